@@ -1,0 +1,42 @@
+"""Federated learning as a mean-field game. Only the names in `__all__` are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mfgfl.errors import InputError, NotConverged
+from mfgfl.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from mfgfl.api import *
+
+__all__ = [
+    "Client",
+    "Control",
+    "Cost",
+    "Data",
+    "DoubleWell",
+    "Dynamics",
+    "Fault",
+    "Game",
+    "Grid",
+    "InputError",
+    "Linear",
+    "Loss",
+    "NotConverged",
+    "Quadratic",
+    "Solver",
+    "Start",
+    "Training",
+    "load_game",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # NumPy and Numba load on first use, so that `mfgfl --help` does not wait for them.
+    if name in __all__:
+        return getattr(import_module("mfgfl.api"), name)
+    raise AttributeError(f"module 'mfgfl' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,93 @@
+"""What the commands share: their options, their outputs and their exit status."""
+
+import json
+import math
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mfgfl.errors import InputError, NotConverged
+
+if TYPE_CHECKING:
+    from mfgfl.game.game import Game
+    from mfgfl.results.result import Result
+
+BAD_INPUT, NOT_CONVERGED = 2, 3
+
+GameArgument = Annotated[str, typer.Argument(metavar="GAME", help="A game file, or a built-in example's name.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Change a key of the game. Repeatable."),
+]
+OutputOption = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE.h5", help="Save the result.")]
+PlotOption = Annotated[Path | None, typer.Option("--plot", metavar="FILE", help="Draw it as PNG, PDF or SVG.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
+
+
+def run_on_game(
+    verb: Callable[["Game"], "Result"],
+    source: str,
+    assignments: list[str] | None,
+    output: Path | None,
+    plot: Path | None,
+    as_json: bool,
+) -> None:
+    """Load the game, check the outputs, run, and write whatever was reached."""
+    from mfgfl.game.file import load_game
+    from mfgfl.game.overrides import parse_assignments
+
+    game = load_game(source, parse_assignments(assignments or ()))
+    check_outputs([Path(source), game.data.file if game.data else None], output, plot)
+    failure = None
+    try:
+        result = verb(game)
+    except NotConverged as error:
+        result, failure = error.result, error
+    print_result(result, as_json)
+    write_outputs(result, output, plot)
+    if failure:
+        print(f"Error: {failure}", file=sys.stderr)
+        raise typer.Exit(NOT_CONVERGED)
+
+
+def check_outputs(inputs: list[Path | None], output: Path | None, plot: Path | None) -> None:
+    from mfgfl.output import require_writable
+
+    if output:
+        require_writable(output)
+    if plot:
+        from mfgfl.figures.style import require_figure_path
+
+        require_figure_path(plot)
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, (output, plot)):
+        if path.resolve() in taken:
+            raise InputError(f"Cannot write {path}: this command also reads or writes it. Choose another name.")
+        taken.add(path.resolve())
+
+
+def write_outputs(result: "Result", output: Path | None, plot: Path | None) -> None:
+    if output:
+        result.save(output)
+        print(f"Wrote {output}", file=sys.stderr)
+    if plot:
+        from mfgfl.figures.style import save_figure
+
+        save_figure(result.plot(), plot)
+        print(f"Wrote {plot}", file=sys.stderr)
+
+
+def print_result(result: "Result", as_json: bool) -> None:
+    print(json.dumps(_finite_or_null(result.summary())) if as_json else result.report())
+
+
+def _finite_or_null(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _finite_or_null(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite_or_null(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

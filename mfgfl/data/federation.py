@@ -1,0 +1,50 @@
+"""A table of clients as arrays: what the games and training both start from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mfgfl_solvers.arrays import Floats, Integers
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows sorted by client. Client k has rows `starts[k]` to `starts[k + 1]`, and may have none."""
+
+    features: Floats
+    """(row, feature), C-ordered, encoded and standardised. With an intercept, column 0 is all ones."""
+    targets: Floats
+    """(row,): the number to predict, or the index of the class."""
+    starts: Integers
+
+    @property
+    def sizes(self) -> Integers:
+        return np.diff(self.starts)
+
+    def of(self, client: int) -> slice:
+        return slice(self.starts[client], self.starts[client + 1])
+
+
+@dataclass(frozen=True)
+class Federation:
+    clients: tuple[str, ...]
+    train: Rows
+    test: Rows | None
+    shares: Floats
+    """(client,): α of the pooled risk. They sum to 1, and a client with no training rows has 0."""
+    feature_names: tuple[str, ...]
+    """One a column of `features`: "intercept", "age", "gender=M", …"""
+    has_intercept: bool
+    feature_mean: Floats
+    feature_scale: Floats
+    """A column is (the table's value − mean) / scale. They are 0 and 1 where nothing was standardised."""
+    classes: tuple[str, ...]
+    """The labels by index, or none for a regression. For `logistic`, the second is the positive one."""
+    sha256: str
+    """Of the file's bytes, or of the values of a table that has no file."""
+    warnings: tuple[str, ...] = ()
+
+    def flipped_targets(self) -> Floats:
+        """The training targets under a fault: classes reversed, or mirrored about the pooled mean."""
+        targets = self.train.targets
+        return len(self.classes) - 1 - targets if self.classes else 2 * targets.mean() - targets

@@ -1,0 +1,32 @@
+"""The two ways to fail: the input is wrong, or the computation did not arrive."""
+
+import difflib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mfgfl.results.result import Result
+
+
+class InputError(ValueError):
+    """A game, table, file or argument cannot be used. The message says which, and what to change."""
+
+
+class NotConverged(RuntimeError):
+    """A solve stopped short of its tolerance, or training diverged. `result` holds what was reached."""
+
+    def __init__(self, message: str, result: "Result") -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.result)
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence to follow "unknown word": the nearest choice, or else the first few."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.casefold(), by_folded, n=1):
+        return f"Did you mean '{by_folded[nearest[0]]}'?"
+    names = list(by_folded.values())
+    return f"The choices are: {', '.join(names[:20])}{', …' if len(names) > 20 else ''}."

@@ -1,0 +1,1 @@
+"""What a user declares: the game, its losses and its file."""

@@ -1,0 +1,57 @@
+"""Reading a game from its TOML file."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mfgfl.errors import InputError, suggest
+from mfgfl.examples import example_paths
+from mfgfl.game.game import Game
+from mfgfl.game.overrides import apply_overrides
+from mfgfl.text import read_text
+
+
+def load_game(source: str | os.PathLike[str], settings: Mapping[str, Any] | None = None) -> Game:
+    """Read a game file, or the built-in example of that name.
+
+    `settings` changes keys as `--set` does. A `data.file` in the file is relative to the file, and one in
+    `settings` to the working directory.
+
+    >>> load_game("smooth", {"cost.effort": 0.5}).cost.effort
+    0.5
+    """
+    path = _locate(source)
+    try:
+        keys = parse_game(read_text(path), path.parent)
+        return Game(**_anchored(apply_overrides(keys, settings or {}), Path.cwd()))
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def parse_game(text: str, folder: Path) -> dict[str, Any]:
+    try:
+        return _anchored(tomllib.loads(text), folder)
+    except tomllib.TOMLDecodeError as error:
+        hint = " Write a Windows path with forward slashes, or in single quotes." * ("\\" in text)
+        raise InputError(f"This is not valid TOML: {error}.{hint}") from None
+    except RecursionError:
+        raise InputError("This is not a game: its lists or tables are nested too deeply.") from None
+
+
+def _locate(source: str | os.PathLike[str]) -> Path:
+    path, examples = Path(source), example_paths()
+    if str(source) in examples and not path.is_file():
+        return examples[str(source)]
+    if not path.exists():
+        hint = "" if path.suffix else f" Nor is it a built-in example. {suggest(str(source), examples)}"
+        raise InputError(f"There is no game file {source}.{hint}")
+    return path
+
+
+def _anchored(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
+    data = keys.get("data")
+    if isinstance(data, dict) and isinstance(data.get("file"), str):
+        data["file"] = os.path.normpath(folder.resolve() / os.path.expanduser(data["file"]))  # noqa: PTH111
+    return keys

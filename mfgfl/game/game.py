@@ -1,0 +1,143 @@
+"""The game: its tables, and the rules that hold between them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import tomli_w
+from pydantic import Field, model_validator
+
+from mfgfl.errors import InputError, suggest
+from mfgfl.game.data_settings import Data
+from mfgfl.game.losses import Formula
+from mfgfl.game.overrides import apply_overrides
+from mfgfl.game.section import Positive, Section
+from mfgfl.game.settings import Client, Control, Cost, Dynamics, Fault, Grid, Solver, Start
+from mfgfl.game.training_settings import Training
+
+
+class Game(Section):
+    """A federation as a mean-field game. The arguments are the keys of the game file.
+
+    >>> game = Game(client=[Client(name="a", loss={"kind": "quadratic"})], dynamics={"noise": 0.3})
+    >>> game.updated({"cost.effort": 0.5}).cost.effort
+    0.5
+    """
+
+    horizon: Positive | None = None
+    client: tuple[Client, ...] = ()
+    data: Data | None = None
+    fault: tuple[Fault, ...] = ()
+    training: Training = Field(default_factory=Training)
+    start: Start = Field(default_factory=Start)
+    dynamics: Dynamics = Field(default_factory=Dynamics)
+    control: Control = Field(default_factory=Control)
+    cost: Cost = Field(default_factory=Cost)
+    grid: Grid = Field(default_factory=Grid)
+    solver: Solver = Field(default_factory=Solver)
+
+    def updated(self, settings: Mapping[str, Any]) -> "Game":
+        """A copy with keys such as "cost.effort" or "client.NAME.max" changed, as by `--set`."""
+        return Game(**apply_overrides(self.given(), settings))
+
+    def to_toml(self) -> str:
+        """The game file, with the defaults written out."""
+        return tomli_w.dumps(self.resolved())
+
+    def resolved(self) -> dict[str, Any]:
+        keys = super().resolved()
+        keys.pop("horizon", None)
+        return keys if self.training.rounds else {"horizon": self.duration, **keys}
+
+    @property
+    def round_length(self) -> float:
+        """τ"""
+        return self.training.steps_per_round * self.training.step
+
+    @property
+    def duration(self) -> float:
+        """T"""
+        return self.training.rounds * self.round_length if self.training.rounds else self.horizon or 1.0
+
+    @property
+    def round_count(self) -> int:
+        """`training.rounds`, or as many rounds as fill the horizon."""
+        return self.training.rounds or max(1, round(self.duration / self.round_length))
+
+    @property
+    def client_names(self) -> tuple[str, ...]:
+        """Of the [[client]] tables. One without a name goes by its position."""
+        return tuple(client.name or str(position) for position, client in enumerate(self.client, 1))
+
+    def ignored_settings(self) -> list[str]:
+        """A warning for each key that was changed to no effect."""
+        return [
+            f"{name}.{key} is ignored: {reason}."
+            for name, section in self
+            if isinstance(section, Section)
+            for key, reason in section.inapplicable().items()
+            if getattr(section, key) != type(section).model_fields[key].default
+        ]
+
+    def lists_by_weight(self) -> Iterator[tuple[str, int]]:
+        """The key and length of each list that has one entry a weight."""
+        sections: list[tuple[str, Section]] = [
+            *((f"client.{name}", client) for name, client in zip(self.client_names, self.client, strict=True)),
+            *((f"fault[{position}]", fault) for position, fault in enumerate(self.fault, 1)),
+            *((name, getattr(self, name)) for name in ("start", "dynamics", "control", "cost", "grid")),
+        ]
+        for path, section in sections:
+            for key, value in section:
+                if isinstance(value, Formula):
+                    sections.append((f"{path}.{key}", value))
+                elif isinstance(value, tuple) and (key != "bounds" or len(value) > 1):
+                    yield f"{path}.{key}", len(value)
+
+    @model_validator(mode="after")
+    def _clients_have_one_source(self) -> Self:
+        if self.data is None and not self.client:
+            raise ValueError("The game has no clients: add a [[client]] with a loss, or a [data] table")
+        seen = set()
+        for name, client in zip(self.client_names, self.client, strict=True):
+            if name in seen:
+                raise ValueError(f"client.{name}: two clients have this name")
+            seen.add(name)
+            if self.data is None and client.loss is None:
+                raise ValueError(f"client.{name}.loss is missing")
+            if self.data is not None:
+                if client.name is None:
+                    raise ValueError(f"client[{name}].name is missing: it says which of the table's clients is meant")
+                for key in sorted(client.given().keys() & {"loss", "share", "gradient_noise"}):
+                    raise ValueError(f"client.{name}.{key}: with [data], a [[client]] can set only noise, min and max")
+        if self.data is None and not sum(client.share for client in self.client) > 0:
+            raise ValueError("client.share: at least one share must be positive")
+        return self
+
+    @model_validator(mode="after")
+    def _horizon_fits_rounds(self) -> Self:
+        if not self.training.rounds and self.dynamics.aggregation != "rounds":
+            return self
+        filled = self.round_count * self.round_length
+        if not math.isclose(self.horizon or self.duration, filled, rel_tol=1e-9):
+            remedy = "Remove horizon" if self.training.rounds else "Set training.rounds instead"
+            raise ValueError(
+                f"horizon is {self.horizon or self.duration:g}, but {self.round_count} rounds of "
+                f"{self.training.steps_per_round} steps of {self.training.step:g} last {filled:g}. {remedy}"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _faults_fit_clients(self) -> Self:
+        seen = set()
+        for position, fault in enumerate(self.fault, 1):
+            if (fault.client, fault.time) in seen:
+                raise ValueError(f"fault[{position}]: '{fault.client}' already has a fault at this time")
+            seen.add((fault.client, fault.time))
+            if self.data is None and fault.labels:
+                raise ValueError(f"fault[{position}].labels: only a table has labels. Give the fault a loss")
+            if self.data is None and fault.client not in self.client_names:
+                raise InputError(
+                    f"fault[{position}].client: there is no client '{fault.client}'. "
+                    + suggest(fault.client, self.client_names)
+                )
+        return self

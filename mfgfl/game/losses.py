@@ -1,0 +1,113 @@
+"""Losses by formula. Each takes points of shape (n, d)."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from mfgfl.errors import InputError
+from mfgfl.game.section import Section, Vector
+from mfgfl_solvers.arrays import Floats
+
+
+class Formula(Section):
+    """What every loss by formula offers."""
+
+    def value_at(self, points: Floats) -> Floats:
+        raise NotImplementedError
+
+    def gradient_at(self, points: Floats) -> Floats:
+        raise NotImplementedError
+
+    def noise_at(self, points: Floats) -> Floats | None:
+        """The loss's own gradient noise s(w), if it has one."""
+        return None
+
+
+class Quadratic(Formula):
+    """½ Σ curvature · (w − center)²"""
+
+    kind: Literal["quadratic"] = "quadratic"
+    center: Vector = 0.0
+    curvature: Vector = 1.0
+
+    def value_at(self, points: Floats) -> Floats:
+        return 0.5 * np.sum(np.multiply(self.curvature, (points - self.center) ** 2), axis=1)
+
+    def gradient_at(self, points: Floats) -> Floats:
+        return np.multiply(self.curvature, points - self.center)
+
+
+class Linear(Formula):
+    """Σ slope · w"""
+
+    kind: Literal["linear"] = "linear"
+    slope: Vector
+
+    def value_at(self, points: Floats) -> Floats:
+        return np.sum(points * self.slope, axis=1)
+
+    def gradient_at(self, points: Floats) -> Floats:
+        return np.zeros_like(points) + self.slope
+
+
+class DoubleWell(Formula):
+    """Σ height · (w² − radius²)² + tilt · w"""
+
+    kind: Literal["double_well"] = "double_well"
+    height: Vector = 1.0
+    radius: Vector = 1.0
+    tilt: Vector = 0.0
+
+    def value_at(self, points: Floats) -> Floats:
+        return np.sum((points**2 - np.square(self.radius)) ** 2 * self.height + points * self.tilt, axis=1)
+
+    def gradient_at(self, points: Floats) -> Floats:
+        return 4 * points * (points**2 - np.square(self.radius)) * self.height + self.tilt
+
+
+class Loss(Formula):
+    """A loss of your own, as NumPy callables over points of shape (n, d).
+
+    `value` returns shape (n,), `gradient` (n, d), and `noise`, the gradient noise s(w), (n, d).
+    The number of weights comes from the game's lists, such as `start.mean`.
+
+    >>> loss = Loss(value=lambda w: np.cosh(w).sum(axis=1), gradient=np.sinh)
+    """
+
+    kind: Literal["python"] = "python"
+    value: Callable[[Floats], Any] | None = None
+    gradient: Callable[[Floats], Any] | None = None
+    noise: Callable[[Floats], Any] | None = None
+
+    @classmethod
+    def in_memory_keys(cls) -> tuple[str, ...]:
+        return ("value", "gradient", "noise")
+
+    def value_at(self, points: Floats) -> Floats:
+        return self._call("value", points, points.shape[:1])
+
+    def gradient_at(self, points: Floats) -> Floats:
+        return self._call("gradient", points, points.shape)
+
+    def noise_at(self, points: Floats) -> Floats | None:
+        return None if self.noise is None else self._call("noise", points, points.shape)
+
+    def _call(self, name: str, points: Floats, shape: tuple[int, ...]) -> Floats:
+        function = getattr(self, name)
+        if function is None:
+            raise InputError(
+                f"A Python loss has no `{name}`. Files do not store callables, so for a loaded result pass "
+                "the game again, as in compare(result, game=game)."
+            )
+        result = np.asarray(function(points.copy()), dtype=float)
+        if result.shape != shape:
+            raise InputError(
+                f"A loss's `{name}` returned shape {result.shape} for points of shape {points.shape}, and "
+                f"should return {shape}. For more weights, give start.mean one number a weight."
+            )
+        return result
+
+
+AnyLoss = Annotated[Quadratic | Linear | DoubleWell | Loss, Field(discriminator="kind")]

@@ -1,0 +1,67 @@
+"""The root of a result file: its version, its origin, and the checks that it is whole."""
+
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+
+from mfgfl.errors import InputError
+from mfgfl.output import replacing
+from mfgfl.version import __version__
+
+FORMAT_VERSION = 1
+# HDF5 1.10 checksums its own metadata, attributes and chunk indices included.
+_HDF5_LAYOUT = ("v110", "v110")
+
+
+@contextmanager
+def writing_result(path: Path, game_text: str, data_sha256: str) -> Iterator[h5py.File]:
+    # Built in memory, since HDF5 cannot close a file cleanly once a write to a full disk has failed.
+    image = io.BytesIO()
+    with h5py.File(image, "w", libver=_HDF5_LAYOUT) as file:
+        file.attrs.update(
+            format_version=FORMAT_VERSION, mfgfl_version=__version__, game=game_text, data_sha256=data_sha256
+        )
+        yield file
+        file.attrs["text_sha256"] = _text_digest(file)
+    with replacing(path) as stream:
+        stream.write(image.getbuffer())
+
+
+@contextmanager
+def reading_result(path: Path) -> Iterator[h5py.File]:
+    if not path.is_file():
+        raise InputError(f"There is no result file {path}.")
+    try:
+        with h5py.File(path, "r", locking="best-effort") as file:
+            if "format_version" not in file.attrs:
+                raise InputError(f"{path} is an HDF5 file, but not a result of mfgfl.")
+            if file.attrs["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {file.attrs['format_version']}, and mfgfl {__version__} reads "
+                    f"up to {FORMAT_VERSION}. Upgrade mfgfl."
+                )
+            if file.attrs["text_sha256"] != _text_digest(file):
+                raise InputError(f"{path} is damaged: its text does not match its checksum.")
+            yield file
+    except InputError:
+        raise
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot read {path}: it is damaged, in use by a writer, or not a result of mfgfl ({error})."
+        ) from None
+
+
+def _text_digest(file: h5py.File) -> str:
+    """HDF5 keeps strings in a heap that none of its own checksums covers."""
+    texts = [file.attrs["game"], file.attrs["data_sha256"]]
+    for name in sorted(file.keys() & {"equilibrium", "particles", "fedavg", "comparison", "training"}):
+        group = file[name]
+        texts += [value for _, value in sorted(group.attrs.items()) if isinstance(value, str)]
+        for _, dataset in sorted(group.items()):
+            if isinstance(dataset, h5py.Dataset) and h5py.check_string_dtype(dataset.dtype):
+                texts += dataset.asstr()[()].tolist()
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()

@@ -1,0 +1,76 @@
+"""What every result can do: summarise, print, plot and save itself."""
+
+import logging
+import os
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import h5py
+
+from mfgfl.game.file import parse_game
+from mfgfl.game.game import Game
+from mfgfl.results.hdf5 import writing_result
+from mfgfl.results.record import Record, not_stored, stored
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The game and the data that a result came from."""
+
+    game_text: str
+    data_sha256: str
+    live_game: Game | None = field(default=None, compare=False, repr=False)
+    """It holds the callables and DataFrames that the text cannot."""
+
+    @classmethod
+    def of(cls, game: Game, data_sha256: str) -> Self:
+        return cls(game.to_toml(), data_sha256, game)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(Record, ABC):
+    group_name: ClassVar[str]
+
+    origin: Origin = not_stored()
+    warnings: tuple[str, ...] = stored("warning", name="warning")
+
+    @property
+    def game(self) -> Game:
+        return self.origin.live_game or Game(**parse_game(self.origin.game_text, Path.cwd()))
+
+    @abstractmethod
+    def summary(self) -> dict[str, Any]:
+        """The headline numbers as plain Python values: what `--json` prints."""
+
+    @abstractmethod
+    def report(self) -> str:
+        """The summary for a reader, without the warnings."""
+
+    @abstractmethod
+    def plot(self) -> "Figure":
+        """Draw the result. Keep the figure with its `savefig`."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an HDF5 file. A file already there is replaced only once the new one is whole."""
+        with writing_result(Path(path), self.origin.game_text, self.origin.data_sha256) as file:
+            self.write_groups(file)
+
+    def write_groups(self, file: h5py.File) -> None:
+        self.write(file.create_group(self.group_name))
+
+    @classmethod
+    def read_groups(cls, file: h5py.File, origin: Origin) -> Self:
+        return cls.read(file[cls.group_name], origin=origin)
+
+    def __repr__(self) -> str:
+        return "\n".join([self.report(), *(f"Warning: {warning}" for warning in self.warnings)])
+
+
+def log_warnings(warnings: tuple[str, ...]) -> None:
+    for warning in warnings:
+        logging.getLogger("mfgfl").warning("Warning: %s", warning)

@@ -1,0 +1,34 @@
+"""Plain-text tables for reports."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from rich.cells import cell_len
+
+_MOST_ROWS = 12
+_MOST_NUMBERS = 6
+
+
+def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Names on the left and numbers on the right. A long table is cut short, and says so."""
+    lines = [[printable(cell) for cell in line] for line in (header, *rows[:_MOST_ROWS])]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    text = []
+    for line in lines:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        text.append("  ".join(["", line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:])]).rstrip())
+    if len(rows) > _MOST_ROWS:
+        text.append(f"  … and {len(rows) - _MOST_ROWS} more (--json has them all)")
+    return "\n".join(text)
+
+
+def numbers(values: ArrayLike, digits: int = 5) -> str:
+    flat = np.ravel(values)
+    shown = ", ".join(f"{value:.{digits}g}" for value in flat[:_MOST_NUMBERS])
+    return shown + ", …" * (flat.size > _MOST_NUMBERS)
+
+
+def printable(text: str) -> str:
+    """A user's text with control characters spelled out, so that it cannot steer a terminal."""
+    return "".join(repr(letter)[1:-1] if letter < " " or "\x7f" <= letter <= "\x9f" else letter for letter in text)

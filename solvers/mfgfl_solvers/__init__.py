@@ -1,0 +1,1 @@
+"""Numerical kernels of mfgfl: arrays in, arrays out. Not a public interface."""
