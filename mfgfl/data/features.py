@@ -1,0 +1,142 @@
+"""From feature columns to a standardised matrix."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from mfgfl.data.roles import Roles
+from mfgfl.data.size_limits import require_numbers_fit
+from mfgfl.data.tables.cells import quoted
+from mfgfl.data.tables.labels import read_labels, second_spelling
+from mfgfl.data.tables.numbers import NumberReader, has_numbers, truth_values
+from mfgfl.data.tables.table import Column, Mask
+from mfgfl.errors import InputError
+from mfgfl.game.data_settings import Data
+from mfgfl_solvers.arrays import Floats, Integers
+
+_MOST_LEVELS_ASSUMED = 50
+_FEWEST_LEVELS_OF_AN_IDENTIFIER = 6
+_DATE_OR_TIME = re.compile(
+    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T].*)?|\d{1,2}:\d\d.*|\d{1,2}[ .-]+[^\W\d]{3,9}[ .,-]+\d{2,4}"
+    r"|[^\W\d]{3,9}\.? \d{1,2}, \d{4}|-?\d+ days?\b.*"
+)
+_NUMBER_WITH_UNIT = re.compile(r"([^\w\s]*|[A-Z]{3} |[A-Z]{1,2}\$) ?[+-]?[.,]?\d[\d.,' ]*(\D*)")
+
+
+@dataclass(frozen=True)
+class Design:
+    matrix: Floats
+    names: tuple[str, ...]
+    mean: Floats
+    scale: Floats
+
+
+@dataclass(frozen=True)
+class _Indicators:
+    """A text column's part of the matrix, before any memory is spent on it."""
+
+    codes: Integers
+    levels: dict[int, str]
+
+
+def encode_features(roles: Roles, data: Data, is_train: Mask, numbers: NumberReader, warnings: list[str]) -> Design:
+    count = len(is_train)
+    names = ["intercept"] * data.intercept
+    parts: list[Floats | _Indicators] = [np.ones(count)] if data.intercept else []
+    spans_constant = data.intercept
+    for name, column in roles.features.items():
+        is_declared = column in roles.categorical
+        if not is_declared and (has_numbers(column) or truth_values(column) is not None):
+            parts.append(numbers.read(column, _as_category(column)))
+            names.append(name)
+        else:
+            parts.append(indicators := _indicators(column, is_declared, spans_constant, is_train, warnings))
+            names += [f"{name}={level}" for level in indicators.levels.values()]
+            spans_constant = True
+    _require_usable(names, count)
+    matrix = np.empty((count, len(names)), order="F")
+    position = 0
+    for part in parts:
+        for values in (part.codes == code for code in part.levels) if isinstance(part, _Indicators) else [part]:
+            matrix[:, position] = values
+            position += 1
+    mean, scale = np.zeros(len(names)), np.ones(len(names))
+    for position in range(data.intercept, len(names)):
+        values = matrix[is_train, position]
+        if values.min() == values.max() and (data.intercept or not values[0]):
+            warnings.append(f"Feature '{names[position]}' is {values[0]:g} in every training row, so it tells nothing.")
+        if data.standardize:
+            mean[position], scale[position] = _mean_and_scale(values, is_centred=data.intercept)
+    matrix -= mean
+    matrix /= scale
+    return Design(matrix, tuple(names), mean, scale)
+
+
+def _mean_and_scale(values: Floats, is_centred: bool) -> tuple[float, float]:
+    """Without an intercept, centring would change the model, so the spread is then taken about zero."""
+    mean = 0.0
+    if is_centred:
+        # The rounded mean of a constant column would leave a residue, which scaling would blow up to ±1.
+        mean = float(values[0] if values.min() == values.max() else values.mean())
+    largest = float(np.abs(values - mean).max())
+    if largest < 1e-200:
+        return mean, 1.0
+    return mean, largest * float(np.sqrt(np.mean(((values - mean) / largest) ** 2)))
+
+
+def _indicators(column: Column, is_declared: bool, drop_one: bool, is_train: Mask, warnings: list[str]) -> _Indicators:
+    labels, codes = read_labels(column)
+    if not is_declared:
+        _refuse_doubtful_levels(column, labels, codes)
+    counts = np.bincount(codes[is_train], minlength=len(labels))
+    # The commonest level makes the best-conditioned baseline.
+    baseline = int(counts.argmax())
+    if (unseen := counts[codes] == 0).any():
+        row = int(unseen.argmax())
+        warnings.append(
+            f"{column.at(row)}: {quoted(column.cell(row))} is in no training row. The {unseen.sum()} test rows with "
+            f"such a level are treated as {quoted(labels[baseline])}."
+        )
+        codes = np.where(unseen, baseline, codes)
+    levels = {code: label for code, label in enumerate(labels) if counts[code] and not (drop_one and code == baseline)}
+    if not levels:
+        warnings.append(
+            f"Feature '{column.name}' is {quoted(labels[baseline])} in every training row, and is not used."
+        )
+    return _Indicators(codes, levels)
+
+
+def _refuse_doubtful_levels(column: Column, labels: list[str], codes: Integers) -> None:
+    remedy = f"leave it out of data.features, or {_as_category(column)}"
+    if (dates := column.rows_where(lambda cell: _DATE_OR_TIME.fullmatch(str(cell)))).any():
+        raise column.error(dates, f"{{cell}} is a date or a time. Turn the column into numbers, {remedy}.")
+    units = {match and match.groups() for match in map(_NUMBER_WITH_UNIT.fullmatch, labels)}
+    every_row = np.ones(len(codes), dtype=bool)
+    if len(labels) > 1 and None not in units and 2 * len(units) <= len(labels):
+        raise column.error(every_row, f"{{cell}} is not a plain number. Remove the column's units, {remedy}.")
+    if len(labels) > _MOST_LEVELS_ASSUMED or len(labels) >= max(_FEWEST_LEVELS_OF_AN_IDENTIFIER, 0.8 * len(codes)):
+        raise column.error(
+            every_row,
+            f"{{cell}} is one of {len(labels):,} different texts in {len(codes):,} rows, as in a column of names or "
+            f"identifiers. Either {remedy}.",
+        )
+    if problem := second_spelling(column, labels, codes):
+        raise InputError(f"{problem} Correct it, or {_as_category(column)}.")
+
+
+def _as_category(column: Column) -> str:
+    return f"to one-hot encode the column add '{column.name}' to data.categorical"
+
+
+def _require_usable(names: list[str], count: int) -> None:
+    if not names:
+        raise InputError("data.features: with no features and no intercept, the model has no weights.")
+    require_numbers_fit("The encoded table", count, len(names), "Use fewer data.features or data.categorical.")
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise InputError(
+                f"Two weights would be called '{name}'. Rename that column, or leave it out of data.features."
+            )
+        seen.add(name)

@@ -1,0 +1,112 @@
+"""Which column is the client, the target, a feature or the test marker."""
+
+import re
+from dataclasses import dataclass
+
+from mfgfl.data.tables.cells import as_label, quoted
+from mfgfl.data.tables.table import Column, Table, name_key
+from mfgfl.errors import InputError, suggest
+from mfgfl.game.data_settings import Data
+
+# What pandas, R and Arrow call the row labels that they write.
+_INDEX_NAME = re.compile(r"|unnamed:\d+(\.\d+)?|row\.?names?|index|indexlevel\d+|\.\.\.1")
+_IDENTIFIER_NAME = re.compile(r"(?i:(.*[\s_.-])?id)|.*[a-z]I[dD]")
+_FEWEST_ROWS_TO_JUDGE = 10
+
+
+@dataclass(frozen=True)
+class Roles:
+    client: Column | None
+    target: Column
+    features: dict[str, Column]
+    """By the game's spelling of the name, where it gives one."""
+    test: Column | None
+    categorical: tuple[Column, ...]
+
+    def moved(self, to: dict[Column, Column]) -> "Roles":
+        """The same roles for another table's columns."""
+        return Roles(
+            self.client and to[self.client],
+            to[self.target],
+            {name: to[column] for name, column in self.features.items()},
+            self.test and to[self.test],
+            tuple(to[column] for column in self.categorical),
+        )
+
+
+def named_columns(data: Data) -> list[str]:
+    names = [data.client, data.target, *(data.features or ()), *data.categorical, data.test and data.test.column]
+    return [name for name in names if isinstance(name, str)]
+
+
+def assign_roles(table: Table, data: Data, warnings: list[str]) -> Roles:
+    names = [column.name for column in table.columns if column.name]
+    target_name, client_name = data.target or table.target, data.client or table.client
+    if target_name is None:
+        raise InputError(f"data.target is missing: name the column to predict. {suggest('', names)}")
+    if client_name is None and data.partition is None:
+        raise InputError(
+            "data.client is missing: name the column that says whose each row is, or split the rows with "
+            f'partition = {{ kind = "iid", clients = 10 }}. {suggest("", names)}'
+        )
+    client = table.column(client_name, "client") if client_name else None
+    target = table.column(target_name, "target")
+    test = table.column(data.test.column, "test.column") if data.test and data.test.column else None
+    if target is client:
+        raise InputError(f"data.target: '{target.name}' is the client column too.")
+    listed = {name: table.column(name, "features") for name in data.features or ()}
+    categorical = tuple(table.column(name, "categorical") for name in data.categorical)
+    if not table.row_count:
+        raise InputError(f"{table.source} has no rows below its header.")
+    if data.features is None:
+        others = [column for column in table.columns if column not in (client, target, test)]
+        others = [column for column in others if column in categorical or _is_feature(column, table, warnings)]
+        listed = {column.name: table.column(column.name, "features") for column in others}
+    elif target in listed.values():
+        raise InputError(f"data.features: '{target.name}' is the target, so it cannot be a feature too.")
+    elif len(set(listed.values())) < len(data.features):
+        columns = [listed[name] for name in data.features]
+        raise InputError(f"data.features: '{max(columns, key=columns.count).name}' is listed twice.")
+    return Roles(None if data.partition else client, target, listed, test, categorical)
+
+
+def _is_feature(column: Column, table: Table, warnings: list[str]) -> bool:
+    """Judge a column that is a feature only because `features` was not given."""
+    count = table.row_count
+    is_first = column is table.columns[0]
+    if _INDEX_NAME.fullmatch(name_key(column.name)) and (column.name or is_first) and _labels_rows(column):
+        called = f"Column '{column.name}'" if column.name else "The unnamed first column"
+        warnings.append(f"{called} of {table.source} is an index, and is not used. Set data.features to choose.")
+        return False
+    if not column.name:
+        row = int(column.rows_where(lambda cell: cell != "").argmax())
+        raise InputError(
+            f"{column.place(row)}: {quoted(column.cell(row))} is in a column with no name. "
+            "Name the column, delete it, or list the features in data.features."
+        )
+    if _IDENTIFIER_NAME.fullmatch(column.name):
+        raise InputError(
+            f"{table.source}: column '{column.name}' looks like an identifier. "
+            "List the features in data.features, with it or without it."
+        )
+    if count >= _FEWEST_ROWS_TO_JUDGE and _counts_rows(column):
+        warnings.append(
+            f"Column '{column.name}' of {table.source} counts the rows, and is used as a feature. "
+            "Set data.features to choose."
+        )
+    return True
+
+
+def _labels_rows(column: Column) -> bool:
+    """An `index` could be a measurement. The other names leave no doubt."""
+    if name_key(column.name) != "index":
+        return True
+    labels = [as_label(cell) for cell in column.distinct[0]]
+    return len(labels) == len(column.cells) and all(map(str.isdecimal, labels))
+
+
+def _counts_rows(column: Column) -> bool:
+    first = as_label(column.cell(0))
+    return first in ("0", "1") and all(
+        as_label(column.cell(row)) == str(int(first) + row) for row in range(len(column.cells))
+    )

@@ -1,0 +1,105 @@
+"""Dividing rows among clients, and between training and test."""
+
+import numpy as np
+
+from mfgfl.data.tables.cells import as_cell, as_label, as_text, folded, quoted
+from mfgfl.data.tables.labels import read_labels, second_spelling
+from mfgfl.data.tables.table import Column, Mask, factorize
+from mfgfl.errors import InputError, suggest
+from mfgfl.game.data_settings import Dirichlet, Holdout, Iid, Shards
+from mfgfl_solvers.arrays import Floats, Integers
+
+_BINS_OF_A_NUMERIC_TARGET = 10
+# Separate streams, so that a partition and a test split with one seed are still independent.
+_PARTITION_STREAM, _TEST_STREAM = 1, 2
+
+
+def natural_clients(column: Column, listed: tuple[str, ...], warnings: list[str]) -> tuple[tuple[str, ...], Integers]:
+    """The names in order of first appearance, and each row's client."""
+    cells, codes = column.distinct
+    names, merged = factorize([*listed, *map(as_text, cells)])
+    owners = merged[len(listed) :][codes]
+    if problem := second_spelling(column, names, owners):
+        warnings.append(f"{problem} They are kept as two clients.")
+    return tuple(names), owners
+
+
+def partition_clients(
+    partition: Iid | Dirichlet | Shards, targets: Floats, has_classes: bool
+) -> tuple[tuple[str, ...], Integers]:
+    """The names, and each row's client. Every row goes to one client, and every client gets a row."""
+    count, clients = len(targets), partition.clients
+    pieces = clients * partition.shards_per_client if isinstance(partition, Shards) else clients
+    if pieces > count:
+        kind = "shards" if isinstance(partition, Shards) else "clients"
+        raise InputError(f"data.partition: {count:,} rows are too few for {pieces:,} {kind}.")
+    random = np.random.default_rng([_PARTITION_STREAM, partition.seed])
+    order = random.permutation(count)
+    if not isinstance(partition, Iid):
+        order = order[np.argsort(targets[order], kind="stable")]
+    if isinstance(partition, Dirichlet):
+        dealt = _dirichlet(targets[order], has_classes, partition, random)
+    else:
+        dealt = (random.permutation(pieces) % clients)[np.arange(count) * pieces // count]
+    owners = np.empty(count, dtype=np.int64)
+    owners[order] = dealt
+    return tuple(f"client{number}" for number in range(1, clients + 1)), owners
+
+
+def _dirichlet(ascending: Floats, has_classes: bool, partition: Dirichlet, random: np.random.Generator) -> Integers:
+    groups = ascending
+    if not has_classes:
+        groups = np.searchsorted(ascending, ascending) * _BINS_OF_A_NUMERIC_TARGET // len(ascending)
+    clients = np.arange(partition.clients)
+    parts = []
+    # Each class is shared out, rather than each client filled, so no class can run out.
+    for size in np.unique(groups, return_counts=True)[1]:
+        cuts = np.cumsum(random.dirichlet(np.full(len(clients), partition.alpha)))
+        # A random offset rounds each client's part up or down without favouring any.
+        parts.append(np.searchsorted(cuts[:-1], (np.arange(size) + random.random()) / size, side="right"))
+    owners = np.concatenate(parts)
+    empty = np.setdiff1d(clients, owners)
+    shuffled = random.permutation(len(owners))
+    spare = np.delete(shuffled, np.unique(owners[shuffled], return_index=True)[1])
+    owners[spare[: len(empty)]] = empty
+    return owners
+
+
+def held_out_rows(test: Holdout | None, column: Column | None, owners: Integers) -> Mask:
+    if test is None:
+        return np.zeros(len(owners), dtype=bool)
+    is_test = _by_values(test, column) if column else _by_fraction(test.fraction or 0.0, test.seed, owners)
+    if is_test.all() or not is_test.any():
+        raise InputError(f"data.test leaves no {'training' if is_test.all() else 'test'} rows of {len(owners)}.")
+    return is_test
+
+
+def _by_values(test: Holdout, column: Column) -> Mask:
+    labels, codes = read_labels(column)
+    values = [as_label(as_cell(value)) for value in test.values]
+    for value in values:
+        if value not in labels:
+            raise InputError(f"data.test.values: no row has '{value}' in '{column.name}'. {suggest(value, labels)}")
+    by_folded = {folded(value): value for value in values}
+    for code, label in enumerate(labels):
+        if label not in values and folded(label) in by_folded:
+            raise column.error(
+                codes == code,
+                f"{{cell}} is nearly {quoted(by_folded[folded(label)])}. Correct it, or add it to data.test.values.",
+            )
+    return np.isin(codes, [labels.index(value) for value in values])
+
+
+def _by_fraction(fraction: float, seed: int, owners: Integers) -> Mask:
+    """The nearest whole number of rows in all, with each client within one row of its own fraction."""
+    random = np.random.default_rng([_TEST_STREAM, seed])
+    sizes = np.bincount(owners)
+    quotas = np.floor(fraction * sizes).astype(np.int64)
+    remainders = fraction * sizes - quotas
+    # A client's last training row is taken only when no other client can round up.
+    turns = np.lexsort((random.random(len(sizes)), -remainders, quotas + 1 >= sizes, remainders == 0))
+    quotas[turns[: int(fraction * len(owners) + 0.5) - quotas.sum()]] += 1
+    order = np.lexsort((random.random(len(owners)), owners))
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return rank < quotas[owners]

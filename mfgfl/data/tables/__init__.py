@@ -1,0 +1,1 @@
+"""Reading files and Python objects into columns of cells, and cells into numbers and labels."""

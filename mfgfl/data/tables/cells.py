@@ -1,0 +1,56 @@
+"""One cell's value, whichever program typed it."""
+
+import datetime
+import decimal
+import math
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+Cell = str | int | float
+"""Text, or a number that its source stored as one. An empty cell is ""."""
+
+_PADDING = " \t\r\n\u00a0\u202f\u2009\u3000\u200b\ufeff"
+_WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]*))(?:[.,]0+)?")
+_SCIENTIFIC = re.compile(r"[+-]?[0-9]\.[0-9]+[eE][+-][0-9]{2}")
+
+
+def as_cell(value: Any) -> Cell:
+    if isinstance(value, str):
+        return value.strip(_PADDING)
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, int | np.integer):
+        return int(value)
+    if isinstance(value, float | np.floating | decimal.Decimal):
+        return "" if math.isnan(value) else float(value)
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return "" if value is None else str(value)
+
+
+def as_text(cell: Cell) -> str:
+    """Text as it was written. A stored 7.0 is "7"."""
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16 else str(cell)
+
+
+def as_label(cell: Cell) -> str:
+    """The name of a class or a level: 4, "4.0" and "+4" are all "4", and "007" stays as it is."""
+    text = as_text(cell)
+    if _SCIENTIFIC.fullmatch(text):
+        return as_text(float(text))
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1].removeprefix("+").replace("-0", "0")
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def folded(text: str) -> str:
+    """Without the differences that a reader overlooks: case, spacing and how accents are composed."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def quoted(cell: Cell) -> str:
+    text = as_text(cell)
+    return repr(text if len(text) <= 60 else text[:60] + "…")

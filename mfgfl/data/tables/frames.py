@@ -1,0 +1,96 @@
+"""Columns that already have types: a DataFrame, arrays, or a Parquet file."""
+
+import hashlib
+import io
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mfgfl.data.size_limits import require_numbers_fit
+from mfgfl.data.tables.cells import as_cell, as_text
+from mfgfl.data.tables.table import Column, Place, Table
+from mfgfl.errors import InputError
+
+
+def read_memory(table: Any) -> Table:
+    return read_arrays(table, "data.table") if isinstance(table, Mapping) else _read_frame(table, "data.table", 0)
+
+
+def read_parquet(content: bytes, source: str) -> Table:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
+        require_numbers_fit(source, file.metadata.num_rows, file.metadata.num_columns, "Keep fewer rows or columns.")
+        # Without pandas' metadata a stored index is a column like any other.
+        frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{source} is not a readable Parquet file: {error}") from None
+    return _read_frame(frame, source, 1)
+
+
+def read_arrays(arrays: Mapping[Any, Any], source: str, place: Place | None = None) -> Table:
+    """A two-dimensional array "x" gives the columns x1, x2, …"""
+    place = place or (lambda row: f"{source}, row {row}")
+    indexes = [values.index for values in arrays.values() if hasattr(values, "iloc")]
+    if not all(index.equals(indexes[0]) for index in indexes):
+        raise InputError(f"{source}: its pandas objects have different indexes, so their rows may not match.")
+    columns: list[Column] = []
+    for name, values in arrays.items():
+        cells = _cells(values)
+        if cells.ndim not in (1, 2):
+            raise InputError(f"{source}: '{name}' has shape {cells.shape}, and should be (rows,) or (rows, columns).")
+        if columns and len(cells) != len(columns[0].cells):
+            raise InputError(
+                f"{source}: '{name}' has {len(cells)} rows, and '{columns[0].name}' has {len(columns[0].cells)}."
+            )
+        if cells.ndim == 1 or cells.shape[1] == 1:
+            columns.append(Column(str(name), cells.reshape(len(cells)), place))
+        else:
+            columns += [Column(f"{name}{number}", part, place) for number, part in enumerate(cells.T, 1)]
+    return Table(source, tuple(columns))
+
+
+def fingerprint(table: Table) -> str:
+    """A SHA-256 of the names and values."""
+    digest = hashlib.sha256()
+    for column in table.columns:
+        digest.update(json.dumps([column.name, len(column.cells)]).encode())
+        if column.is_typed:
+            digest.update(column.cells.astype("<f8").tobytes())
+        else:
+            digest.update(json.dumps(column.cells.tolist()).encode())
+    return digest.hexdigest()
+
+
+def _read_frame(frame: Any, source: str, first_row: int) -> Table:
+    if frame.ndim != 2 or frame.columns.nlevels > 1:
+        raise InputError(f"{source} should be a DataFrame with one level of column names.")
+    # A named index, as after `set_index` or `groupby`, holds data. An unnamed one only numbers the rows.
+    parts = [
+        (name, frame.index.get_level_values(level))
+        for level, name in enumerate(frame.index.names)
+        if name is not None and name not in frame.columns
+    ]
+    columns = (
+        Column(as_text(as_cell(name)), _cells(values), lambda row: f"{source}, row {row + first_row}")
+        for name, values in [*parts, *frame.items()]
+    )
+    return Table(source, tuple(columns))
+
+
+def _cells(values: Any) -> NDArray[Any]:
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "iuf" and not np.ma.is_masked(values):
+        return np.asarray(values)
+    if hasattr(values, "isna"):
+        values = np.where(values.isna(), None, values.astype(object))
+    elif isinstance(values, np.ndarray):
+        values = (values.astype("datetime64[us]") if values.dtype.kind == "M" else values).tolist()
+    objects = np.array(values, dtype=object)
+    cells = np.array([as_cell(value) for value in objects.flat], dtype=object).reshape(objects.shape)
+    return cells.astype(float) if all(type(cell) is float for cell in cells.flat) else cells

@@ -1,0 +1,168 @@
+"""Reading a column as numbers, in whichever convention it was written."""
+
+import math
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mfgfl.data.tables.cells import Cell, quoted
+from mfgfl.data.tables.table import Column, Mask, Table
+from mfgfl_solvers.arrays import Floats
+
+LARGEST = 1e50
+
+_PLAIN_CHARACTERS = re.compile(r"[0-9.eE+-]*")
+_EITHER_MARK = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
+_CURRENCY = "$€£¥₹₩₽₺"
+_SIGNED = re.compile(
+    rf"(?P<sign>[+-]?) ?(?P<before>[{_CURRENCY}]?) ?(?P<inner_sign>-?)(?P<digits>[0-9.,][0-9.,' eE+-]*?) ?"
+    rf"(?P<after>[%{_CURRENCY}]?)"
+)
+_TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "’": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
+_TRUTH = {"true": 1.0, "false": 0.0}
+
+
+def _grammar(mark: str, separator: str) -> re.Pattern[str]:
+    thousands = rf"[1-9][0-9]{{0,2}}(?P<gap>[{separator} '])[0-9]{{3}}(?:(?P=gap)[0-9]{{3}})*"
+    lakhs = rf"[1-9][0-9]?(?:[{separator}][0-9]{{2}})+[{separator}][0-9]{{3}}" if separator == "," else "(?!)"
+    return re.compile(rf"(?:(?:[0-9]+|{thousands}|{lakhs})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]+)?")
+
+
+_GRAMMAR = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+_TO_PLAIN = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
+
+
+def parse_number(cell: Cell, mark: str) -> tuple[float, str]:
+    """The value under this decimal mark, or NaN, and its percent or currency sign."""
+    if not isinstance(cell, str):
+        return (float(cell) if abs(cell) < 1e300 else math.inf), ""
+    if cell.lower().lstrip("+-") in ("inf", "infinity", "∞"):
+        return math.inf, ""
+    if not cell.isascii():
+        cell = "".join(str(unicodedata.decimal(letter, letter)) for letter in cell.translate(_TYPOGRAPHY))
+    if cell.startswith("(") and cell.endswith(")"):
+        cell = "-" + cell[1:-1]
+    parts = _SIGNED.fullmatch(cell) if len(cell) < 400 else None
+    if not parts or (parts["sign"] and parts["inner_sign"]) or not _GRAMMAR[mark].fullmatch(parts["digits"]):
+        return math.nan, ""
+    value = float(parts["sign"] + parts["inner_sign"] + parts["digits"].translate(_TO_PLAIN[mark]))
+    return value / 100 if parts["after"] == "%" else value, parts["before"] + parts["after"]
+
+
+def is_number(cell: Cell) -> bool:
+    return not all(math.isnan(parse_number(cell, mark)[0]) for mark in ".,")
+
+
+def has_numbers(column: Column) -> bool:
+    return column.is_typed or any(map(is_number, column.distinct[0]))
+
+
+def truth_values(column: Column) -> Floats | None:
+    """Ones and zeros, if the column holds only true and false."""
+    if column.is_typed:
+        return None
+    cells, codes = column.distinct
+    if not all(str(cell).lower() in _TRUTH for cell in cells):
+        return None
+    return np.array([_TRUTH[str(cell).lower()] for cell in cells])[codes]
+
+
+@dataclass
+class NumberReader:
+    """Reads a table's columns. One that could have either decimal mark takes that of the others."""
+
+    table: Table
+    decimal: str | None
+    warnings: list[str]
+
+    def read(self, column: Column, remedy: str) -> Floats:
+        """`remedy` says what to do if the column is not meant to be numbers."""
+        if column.is_typed:
+            values = column.cells.astype(float)
+        elif (truths := truth_values(column)) is not None:
+            values = truths
+        elif self.decimal != "," and (plain := _plain_numbers(column.distinct[0])) is not None:
+            values = plain[column.distinct[1]]
+        else:
+            values = self._read_formatted(column, remedy)
+        if (too_large := np.abs(values) > LARGEST).any():
+            raise column.error(too_large, f"{{cell}} is not a finite number of size at most {LARGEST:g}.")
+        return values
+
+    def _read_formatted(self, column: Column, remedy: str) -> Floats:
+        cells, codes = column.distinct
+        parsed = {mark: [parse_number(cell, mark) for cell in cells] for mark in ".,"}
+        point, comma = (np.array([value for value, _ in parsed[mark]])[codes] for mark in ".,")
+        if (words := np.isnan(point) & np.isnan(comma)).any():
+            raise column.error(words, f"{{cell}} is not a number{_unlike(column, ~words)}. Correct it, or {remedy}.")
+        differing = (point != comma) & ~np.isnan(point) & ~np.isnan(comma)
+        mark = self.decimal or self._decimal_mark(column, np.isnan(point), np.isnan(comma), differing)
+        values = point if mark == "." else comma
+        if (unfit := np.isnan(values)).any():
+            raise column.error(unfit, f'{{cell}} is not a number under data.decimal = "{mark}".')
+        units = np.array([unit for _, unit in parsed[mark]])[codes]
+        if (other_unit := units != units[0]).any():
+            raise column.error(other_unit, f"{{cell}} is not in the same unit{_unlike(column, ~other_unit, 'as')}.")
+        if units[0] == "%":
+            self.warnings.append(f"{column.at(0)}: percentages are read as fractions, this one as {values[0]:g}.")
+        if not self.decimal and (grouped := differing & (np.abs(values) > np.minimum(abs(point), abs(comma)))).any():
+            row = int(grouped.argmax())
+            self.warnings.append(
+                f"{column.at(row)}: {quoted(column.cell(row))} is read as {values[row]:g}, with a thousands "
+                f'separator. Set data.decimal = "{mark}" to confirm that.'
+            )
+        return values
+
+    def _decimal_mark(self, column: Column, needs_comma: Mask, needs_point: Mask, differing: Mask) -> str:
+        if needs_comma.any() and needs_point.any():
+            odd, usual = sorted((needs_comma, needs_point), key=np.count_nonzero)
+            raise column.error(odd, f"{{cell}} does not have the same decimal mark{_unlike(column, usual, 'as')}.")
+        if needs_comma.any():
+            return ","
+        if needs_point.any() or not differing.any():
+            return "."
+        if len(self._marks_in_table) == 1:
+            return next(iter(self._marks_in_table))
+        # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
+        has_commas = any("," in str(cell) for cell in column.distinct[0])
+        if not self._marks_in_table and not has_commas and self.table.delimiter != ";":
+            return "."
+        raise column.error(
+            differing,
+            '{cell} could have a decimal mark or a thousands separator. Set data.decimal to "." or ",", '
+            "whichever marks the decimals.",
+        )
+
+    @cached_property
+    def _marks_in_table(self) -> set[str]:
+        marks = set()
+        for column in self.table.columns:
+            texts = [] if column.is_typed else [cell for cell in column.distinct[0] if cell != ""]
+            fitting = [mark for mark in ".," if not any(math.isnan(parse_number(cell, mark)[0]) for cell in texts)]
+            if len(fitting) == 1:
+                marks.add(fitting[0])
+        return marks
+
+
+def _plain_numbers(cells: list[Cell]) -> Floats | None:
+    """The fast path, for a column such as a program writes: nothing but digits and a sure decimal point."""
+    texts = list(map(str, cells))
+    if not _PLAIN_CHARACTERS.fullmatch(joined := "".join(texts)):
+        return None
+    written = (cell for cell in cells if isinstance(cell, str) and "." in cell)
+    if "." in joined and all(map(_EITHER_MARK.fullmatch, written)):
+        return None
+    try:
+        return np.array(list(map(float, texts)))
+    except ValueError:
+        return None
+
+
+def _unlike(column: Column, others: Mask, word: str = "") -> str:
+    if not others.any():
+        return ""
+    row = int(others.argmax())
+    return f"{f' {word}' if word else ', unlike'} {quoted(column.cell(row))} ({column.place(row).rpartition(', ')[2]})"

@@ -1,0 +1,99 @@
+"""Named columns of cells that remember where each row came from."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mfgfl.data.tables.cells import Cell, as_cell, folded, quoted
+from mfgfl.errors import InputError, suggest
+from mfgfl_solvers.arrays import Integers
+
+Mask = NDArray[np.bool_]
+Place = Callable[[int], str]
+"""From a row's index to words such as "heart.csv, line 12"."""
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one column's name have in common."""
+    return re.sub(r"[\s_\u200b\ufeff]+", "", folded(name))
+
+
+def factorize(items: Sequence[Any]) -> tuple[list[Any], Integers]:
+    """The distinct items in order of first appearance, and each item's index among them."""
+    index = {item: position for position, item in enumerate(dict.fromkeys(items))}
+    return list(index), np.fromiter(map(index.__getitem__, items), np.int64, len(items))
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    cells: NDArray[Any]
+    """Numbers, with NaN for an empty cell, or objects that are each a `Cell`."""
+    place: Place
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether the source stored the whole column as numbers."""
+        return self.cells.dtype != object
+
+    @cached_property
+    def distinct(self) -> tuple[list[Cell], Integers]:
+        """The different cells, so that each is interpreted once, and each row's index among them."""
+        raw, codes = factorize(self.cells.tolist())
+        cells, merged = factorize([as_cell(value) for value in raw])
+        return cells, merged[codes]
+
+    def cell(self, row: int) -> Cell:
+        return as_cell(self.cells[row])
+
+    def rows_where(self, holds: Callable[[Cell], object]) -> Mask:
+        cells, codes = self.distinct
+        return np.array([bool(holds(cell)) for cell in cells], dtype=bool)[codes]
+
+    def at(self, row: int) -> str:
+        return f"{self.place(row)}, column '{self.name}'"
+
+    def error(self, rows: Mask, problem: str) -> InputError:
+        """A refusal that points at the first of these rows, whose cell replaces "{cell}"."""
+        row = int(rows.argmax())
+        return InputError(f"{self.at(row)}: {problem.replace('{cell}', quoted(self.cell(row)), 1)}")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    source: str
+    columns: tuple[Column, ...]
+    delimiter: str = ""
+    client: str | None = None
+    target: str | None = None
+    """LEAF and the generators know their own client and target columns."""
+    clients: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    """All the clients and classes, where the source lists them. Some may have no rows."""
+
+    @property
+    def row_count(self) -> int:
+        return len(self.columns[0].cells) if self.columns else 0
+
+    def column(self, name: str, key: str) -> Column:
+        """The column that the setting `key` names."""
+        found = [column for column in self.columns if column.name == name] or [
+            column for column in self.columns if column.name and name_key(column.name) == name_key(name)
+        ]
+        if not found:
+            names = [column.name for column in self.columns if column.name]
+            raise InputError(f"data.{key}: {self.source} has no column '{name}'. {suggest(name, names)}")
+        if len(found) > 1:
+            positions = " and ".join(str(self.columns.index(column) + 1) for column in found)
+            raise InputError(f"{self.source}: columns {positions} are each called '{name}'. Rename all but one.")
+        return found[0]
+
+    def keeping(self, rows: Mask) -> "Table":
+        kept, place = np.flatnonzero(rows), self.columns[0].place
+        columns = (Column(old.name, old.cells[kept], lambda row: place(int(kept[row]))) for old in self.columns)
+        return replace(self, columns=tuple(columns))

@@ -1,0 +1,99 @@
+"""The target column as numbers to predict, or as classes."""
+
+import numpy as np
+
+from mfgfl.data.size_limits import MAX_CLASSES
+from mfgfl.data.tables.cells import as_cell, as_label, folded, quoted
+from mfgfl.data.tables.labels import read_labels, second_spelling
+from mfgfl.data.tables.numbers import NumberReader, has_numbers, is_number
+from mfgfl.data.tables.table import Column
+from mfgfl.errors import InputError, suggest
+from mfgfl.game.data_settings import Data
+from mfgfl_solvers.arrays import Floats, Integers
+
+_NEGATIVE_AND_POSITIVE = {("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("negative", "positive")}
+_MOST_CLASSES_ASSUMED = 100
+
+
+def read_targets(
+    column: Column, data: Data, is_categorical: bool, numbers: NumberReader, warnings: list[str]
+) -> tuple[Floats, tuple[str, ...]]:
+    """Each row's number or class index, and the classes."""
+    table = numbers.table
+    is_own_target = column.name == table.target
+    known = table.classes if is_own_target else ()
+    if not _classifies(column, data, is_categorical or bool(known), warnings):
+        if is_categorical:
+            raise InputError(f"data.categorical: '{column.name}' is the target of a regression. Change data.model.")
+        values = numbers.read(column, 'for classes set data.model = "logistic" or "softmax"')
+        if is_own_target and data.model == "linear" and "model" not in data.given() and not np.any(values % 1):
+            warnings.append(f'The labels of {table.source} are fitted as numbers. For classes, set model = "softmax".')
+        return values, ()
+    labels, codes = read_labels(column)
+    if known:
+        labels, codes = list(known), np.array(list(map(known.index, labels)))[codes]
+    elif not is_categorical:
+        _refuse_doubtful_classes(column, labels, codes, numbers)
+    _require_class_count(column, labels, codes, data)
+    if data.model == "logistic" and _first_is_positive(column, labels, data, warnings):
+        labels, codes = labels[::-1], 1 - codes
+    return codes.astype(float), tuple(labels)
+
+
+def _classifies(column: Column, data: Data, is_categorical: bool, warnings: list[str]) -> bool:
+    if data.model != "mlp":
+        return data.model != "linear"
+    if data.task:
+        return data.task == "classification"
+    if is_categorical or not has_numbers(column):
+        return True
+    labels = read_labels(column)[0]
+    if len(labels) <= 2:
+        return True
+    if len(labels) > _MOST_CLASSES_ASSUMED or not all(label.isdecimal() for label in labels):
+        return False
+    counts_up = int(labels[0]) <= 1 and int(labels[-1]) < 2 * len(labels) and 2 * len(labels) <= len(column.cells)
+    warnings.append(
+        f"The target '{column.name}' has {len(labels)} whole values, taken as {'classes' if counts_up else 'numbers'}. "
+        'Set data.task to "classification" or "regression".'
+    )
+    return counts_up
+
+
+def _refuse_doubtful_classes(column: Column, labels: list[str], codes: Integers, numbers: NumberReader) -> None:
+    remedy = f"if each value is a class, add '{column.name}' to data.categorical"
+    if has_numbers(column):
+        values = numbers.read(column, remedy)
+        if len(labels) > 2 and (fractional := values % 1 != 0).any():
+            raise column.error(fractional, f'{{cell}} is not a class. Set data.model = "linear" or, {remedy}.')
+    elif problem := second_spelling(column, labels, codes):
+        raise InputError(f"{problem} Correct it, or {remedy}.")
+
+
+def _require_class_count(column: Column, labels: list[str], codes: Integers, data: Data) -> None:
+    if len(labels) == 1:
+        raise InputError(f"data.target: every '{column.name}' is {quoted(labels[0])}, and a classifier needs two.")
+    if len(labels) > MAX_CLASSES:
+        raise InputError(f"data.target: '{column.name}' has {len(labels):,} classes, and the limit is {MAX_CLASSES:,}.")
+    if data.model == "logistic" and len(labels) > 2:
+        first, second, *_, rarest = np.argsort(-np.bincount(codes), kind="stable").tolist()
+        raise column.error(
+            codes == rarest,
+            f"{{cell}} is one of {len(labels)} classes, beside {quoted(labels[first])} and {quoted(labels[second])}, "
+            'but model = "logistic" takes two. Correct it, or set data.model = "softmax".',
+        )
+
+
+def _first_is_positive(column: Column, labels: list[str], data: Data, warnings: list[str]) -> bool:
+    if data.positive is None:
+        if not all(map(is_number, labels)) and tuple(map(folded, labels)) not in _NEGATIVE_AND_POSITIVE:
+            warnings.append(
+                f"The positive class of '{column.name}' is taken to be {quoted(labels[1])}, not {quoted(labels[0])}. "
+                "Set data.positive to choose."
+            )
+        return False
+    positive = as_label(as_cell(data.positive))
+    matches = [label for label in labels if folded(label) == folded(positive)]
+    if not matches:
+        raise InputError(f"data.positive: '{column.name}' has no class '{positive}'. {suggest(positive, labels)}")
+    return (positive if positive in labels else matches[0]) == labels[0]
