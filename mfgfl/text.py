@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 
 from mfgfl.errors import InputError
+
+# Given more candidates, a detector misreads short files: one accent is too little to tell code pages apart.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
 def read_text(path: Path) -> str:
@@ -16,7 +19,8 @@ def read_text(path: Path) -> str:
 
 
 def decode(content: bytes, name: str, remedy: str) -> str:
-    text = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
-        raise InputError(f"{name} is not text in a known encoding. {remedy}")
-    return str(text)
+    encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
+    try:
+        return content.decode(encoding or "")
+    except (LookupError, UnicodeError):
+        raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. {remedy}") from None

@@ -64,7 +64,7 @@ def encode_features(roles: Roles, data: Data, is_train: Mask, numbers: NumberRea
     mean, scale = np.zeros(len(names)), np.ones(len(names))
     for position in range(data.intercept, len(names)):
         values = matrix[is_train, position]
-        if values.min() == values.max() and (data.intercept or not values[0]):
+        if _is_constant(values) and (data.intercept or not values[0]):
             warnings.append(f"Feature '{names[position]}' is {values[0]:g} in every training row, so it tells nothing.")
         if data.standardize:
             mean[position], scale[position] = _mean_and_scale(values, is_centred=data.intercept)
@@ -73,12 +73,16 @@ def encode_features(roles: Roles, data: Data, is_train: Mask, numbers: NumberRea
     return Design(matrix, tuple(names), mean, scale)
 
 
+def _is_constant(values: Floats) -> bool:
+    """But for rounding, which scaling would blow up to ±1."""
+    return bool(np.ptp(values) <= 4 * np.spacing(abs(values[0])))
+
+
 def _mean_and_scale(values: Floats, is_centred: bool) -> tuple[float, float]:
     """Without an intercept, centring would change the model, so the spread is then taken about zero."""
-    mean = 0.0
-    if is_centred:
-        # The rounded mean of a constant column would leave a residue, which scaling would blow up to ±1.
-        mean = float(values[0] if values.min() == values.max() else values.mean())
+    if is_centred and _is_constant(values):
+        return float(values[0]), 1.0
+    mean = float(values.mean()) if is_centred else 0.0
     largest = float(np.abs(values - mean).max())
     if largest < 1e-200:
         return mean, 1.0

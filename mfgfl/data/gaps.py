@@ -1,19 +1,24 @@
 """Rows that are not whole observations: missing values, and totals."""
 
+import re
+
 import numpy as np
 
 from mfgfl.data.roles import Roles
-from mfgfl.data.tables.cells import as_text, folded
+from mfgfl.data.tables.cells import COMPOUND, UNCALCULATED, as_text, folded
 from mfgfl.data.tables.numbers import has_numbers
 from mfgfl.data.tables.table import Column, Mask, Table
-from mfgfl.data.tables.workbook import UNCALCULATED
 from mfgfl.errors import InputError
 
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "<na>", "nat", "null", "\\n", "?"} | _SPREADSHEET_ERRORS
 # These can be levels of a text column, but not numbers.
 _MISSING_NUMBERS = _MISSING | {"none", "missing", "-", "--", "–", "—", ".", ".."}
-_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean", "summe", "gesamt", "totale", "totaal", "合計", "合计", "итого"}  # fmt: skip
+_TOTALS = re.compile(r"(grand |sub-? ?)?total(s|e)?|sum(me)?|average|mean|gesamt(summe)?|totaal|итого|всего|合計|合计")
+_UNUSABLE = {
+    UNCALCULATED: "this formula has no saved value. Recalculate the workbook in a spreadsheet program, and save it.",
+    COMPOUND: "the cell holds a list or other compound value. Give each number a column of its own.",
+}
 
 
 def complete_rows(table: Table, roles: Roles, drop: bool, warnings: list[str]) -> Mask:
@@ -25,26 +30,26 @@ def complete_rows(table: Table, roles: Roles, drop: bool, warnings: list[str]) -
             words = {""} if column in roles.categorical else _MISSING
             gaps[column] = _gaps(column, _MISSING_NUMBERS if has_numbers(column) else words)
     incomplete = np.logical_or.reduce(list(gaps.values()))
+    if not (drop and incomplete[-1]):
+        _refuse_totals(table, roles)
     row, count = int(incomplete.argmax()), int(incomplete.sum())
     if count:
         column = next(column for column, rows in gaps.items() if rows[row])
         if not drop or count == table.row_count:
             raise _missing_value(column, gaps[column], count, roles)
         warnings.append(f"Dropped {count} of {table.row_count} rows for missing values, the first at {column.at(row)}.")
-    if not incomplete[-1]:
-        _refuse_totals(table, roles)
+    if roles.client:
+        _warn_of_subtotals(roles.client, ~incomplete, warnings)
     return ~incomplete
 
 
 def _gaps(column: Column, words: set[str]) -> Mask:
     if column.is_typed:
         return np.isnan(column.cells)
-    cells = column.distinct[0]
-    if UNCALCULATED in cells:
-        raise column.error(
-            column.rows_where(lambda cell: cell == UNCALCULATED),
-            "this formula has no saved value. Open the workbook in a spreadsheet program and save it again.",
-        )
+    cells, codes = column.distinct
+    for stand_in, problem in _UNUSABLE.items():
+        if stand_in in cells:
+            raise column.error(codes == cells.index(stand_in), problem)
     return column.rows_where(lambda cell: isinstance(cell, str) and cell.lower() in words)
 
 
@@ -52,20 +57,35 @@ def _missing_value(column: Column, rows: Mask, count: int, roles: Roles) -> Inpu
     is_empty = column.cell(int(rows.argmax())) == ""
     problem = "the value is missing." if is_empty else "{cell} is a missing value."
     if column is roles.client:
-        problem = "the row has no client. If it is a totals row or a note, delete it."
+        problem = "the row has no client. If it holds totals, units or a note, delete it."
     if rows.all():
         return column.error(rows, f"{problem} So is every other in the column: fill it in, or do not use it.")
     if count == len(rows):
         return column.error(rows, f"{problem} No row is complete: fill in the gaps, or use fewer data.features.")
-    remedy = f'Fill it in, or set data.missing = "drop" to leave out {count} incomplete row{"s" * (count > 1)}.'
+    remedy = f'Fill the gap, or set data.missing = "drop" to leave out {count} incomplete row{"s" * (count > 1)}.'
     if not is_empty and not has_numbers(column):
         remedy += f" If it is a category, add '{column.name}' to data.categorical."
     return column.error(rows, f"{problem} {remedy}")
 
 
 def _refuse_totals(table: Table, roles: Roles) -> None:
-    last = np.arange(table.row_count) == table.row_count - 1
     for column in (table.columns[0], roles.client or table.columns[0]):
-        cell = column.cell(-1)
-        if folded(as_text(cell)).rstrip(":") in _TOTALS and np.sum(column.distinct[1] == column.distinct[1][-1]) == 1:
-            raise column.error(last, "{cell} looks like a totals row. Delete it or, if it is data, move it up.")
+        if _says_total(as_text(column.cell(-1))):
+            codes = column.distinct[1]
+            if (alike := codes == codes[-1]).sum() == 1:
+                raise column.error(alike, "{cell} looks like a totals row. Delete it or, if it is data, move it up.")
+
+
+def _warn_of_subtotals(client: Column, kept: Mask, warnings: list[str]) -> None:
+    cells, codes = client.distinct
+    names = set(cells)
+    for code in np.unique(codes[kept]).tolist():
+        cell = cells[code]
+        group, _, last_word = as_text(cell).rpartition(" ")
+        if _says_total(as_text(cell)) or (group in names and _says_total(last_word)):
+            warnings.append(f"{client.at(int(np.argmax(codes == code)))}: '{cell}' is taken as a client, not a total.")
+            return
+
+
+def _says_total(text: str) -> bool:
+    return bool(_TOTALS.fullmatch(folded(text).rstrip(":")))

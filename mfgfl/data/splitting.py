@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mfgfl.data.tables.cells import as_cell, as_label, as_text, folded, quoted
+from mfgfl.data.tables.cells import as_cell, as_label, as_text, composed, folded, quoted
 from mfgfl.data.tables.labels import read_labels, second_spelling
 from mfgfl.data.tables.table import Column, Mask, factorize
 from mfgfl.errors import InputError, suggest
@@ -17,7 +17,9 @@ _PARTITION_STREAM, _TEST_STREAM = 1, 2
 def natural_clients(column: Column, listed: tuple[str, ...], warnings: list[str]) -> tuple[tuple[str, ...], Integers]:
     """The names in order of first appearance, and each row's client."""
     cells, codes = column.distinct
-    names, merged = factorize([*listed, *map(as_text, cells)])
+    texts = [*listed, *map(as_text, cells)]
+    merged = factorize([composed(text) for text in texts])[1]
+    names = [texts[first] for first in np.unique(merged, return_index=True)[1]]
     owners = merged[len(listed) :][codes]
     if problem := second_spelling(column, names, owners):
         warnings.append(f"{problem} They are kept as two clients.")
@@ -47,9 +49,9 @@ def partition_clients(
 
 
 def _dirichlet(ascending: Floats, has_classes: bool, partition: Dirichlet, random: np.random.Generator) -> Integers:
-    groups = ascending
+    groups = np.searchsorted(ascending, ascending)
     if not has_classes:
-        groups = np.searchsorted(ascending, ascending) * _BINS_OF_A_NUMERIC_TARGET // len(ascending)
+        groups = groups * _BINS_OF_A_NUMERIC_TARGET // len(ascending)
     clients = np.arange(partition.clients)
     parts = []
     # Each class is shared out, rather than each client filled, so no class can run out.

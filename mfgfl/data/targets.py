@@ -21,7 +21,7 @@ def read_targets(
     """Each row's number or class index, and the classes."""
     table = numbers.table
     is_own_target = column.name == table.target
-    known = table.classes if is_own_target else ()
+    known = (table.classes or _class_indices(column, data)) if is_own_target else ()
     if not _classifies(column, data, is_categorical or bool(known), warnings):
         if is_categorical:
             raise InputError(f"data.categorical: '{column.name}' is the target of a regression. Change data.model.")
@@ -31,13 +31,23 @@ def read_targets(
         return values, ()
     labels, codes = read_labels(column)
     if known:
-        labels, codes = list(known), np.array(list(map(known.index, labels)))[codes]
+        labels, codes = list(known), np.array(list(map(int, labels)))[codes]
     elif not is_categorical:
         _refuse_doubtful_classes(column, labels, codes, numbers)
     _require_class_count(column, labels, codes, data)
     if data.model == "logistic" and _first_is_positive(column, labels, data, warnings):
         labels, codes = labels[::-1], 1 - codes
     return codes.astype(float), tuple(labels)
+
+
+def _class_indices(column: Column, data: Data) -> tuple[str, ...]:
+    """LEAF's labels are indices, so 4 is class 4 even in a file that has no 3."""
+    if data.model not in ("softmax", "mlp"):
+        return ()
+    labels = read_labels(column)[0]
+    if not all(label.isdecimal() and len(label) < len(str(MAX_CLASSES)) for label in labels):
+        return ()
+    return tuple(map(str, range(max(map(int, labels)) + 1)))
 
 
 def _classifies(column: Column, data: Data, is_categorical: bool, warnings: list[str]) -> bool:

@@ -18,6 +18,7 @@ def _cell(value: Any) -> Any:
 
 
 CellValue = Annotated[Any, PlainValidator(_cell), PlainSerializer(lambda value: value)]
+_Many = Annotated[Count, Field(le=10**6)]
 _Spread = Annotated[NonNegative, Field(le=1e6)]
 
 
@@ -28,9 +29,9 @@ class Synthetic(Section):
     alpha: _Spread = 1.0
     beta: _Spread = 1.0
     iid: Flag = False
-    clients: Count = 30
-    features: Count = 60
-    classes: Annotated[Count, Field(ge=2)] = 10
+    clients: _Many = 30
+    features: _Many = 60
+    classes: Annotated[Count, Field(ge=2, le=10_000)] = 10
     seed: Seed = 0
 
     @model_validator(mode="after")
@@ -47,9 +48,9 @@ class Clinics(Section):
     """A few unlike clients of unequal sizes. `rows` is their mean size."""
 
     kind: Literal["clinics"] = "clinics"
-    clients: Count = 4
+    clients: _Many = 4
     rows: Count = 200
-    features: Count = 1
+    features: _Many = 1
     heterogeneity: _Spread = 1.0
     seed: Seed = 0
 
@@ -196,8 +197,5 @@ class Data(Section):
 
     def resolved(self) -> dict[str, Any]:
         # An empty list is not the default here, so it must be written out.
-        keys = super().resolved()
-        return keys | {key: [] for key in ("features", "hidden") if getattr(self, key) == () and self._applies(key)}
-
-    def _applies(self, key: str) -> bool:
-        return key not in self.inapplicable()
+        lists = [key for key in ("features", "hidden") if key not in self.inapplicable()]
+        return super().resolved() | {key: [] for key in lists if getattr(self, key) == ()}

@@ -5,6 +5,7 @@ import decimal
 import math
 import re
 import unicodedata
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,13 @@ import numpy as np
 Cell = str | int | float
 """Text, or a number that its source stored as one. An empty cell is ""."""
 
+UNCALCULATED = "<a formula with no saved value>"
+COMPOUND = "<a list or other compound value>"
+"""Stand-ins for cells that hold no usable value. They are refused only in a column that is used."""
+
 _PADDING = " \t\r\n\u00a0\u202f\u2009\u3000\u200b\ufeff"
-_WHOLE = re.compile(r"([+-]?(?:0|[1-9][0-9]*))(?:[.,]0+)?")
+# "1,000" and "1.000" may be a thousand, so they are left as they are.
+_WHOLE = re.compile(r"(?![+-]?[1-9][0-9]{0,2}[.,]000$)([+-]?(?:0|[1-9][0-9]*))(?:[.,]0+)?")
 _SCIENTIFIC = re.compile(r"[+-]?[0-9]\.[0-9]+[eE][+-][0-9]{2}")
 
 
@@ -22,13 +28,19 @@ def as_cell(value: Any) -> Cell:
         return value.strip(_PADDING)
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
-    if isinstance(value, int | np.integer):
+    if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
         return int(value)
     if isinstance(value, float | np.floating | decimal.Decimal):
         return "" if math.isnan(value) else float(value)
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return ""
+    if isinstance(value, bytes):
+        return as_cell(value.decode(errors="backslashreplace"))
+    if isinstance(value, Collection | complex):
+        return COMPOUND
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
-    return "" if value is None else str(value)
+    return str(value)
 
 
 def as_text(cell: Cell) -> str:
@@ -44,6 +56,11 @@ def as_label(cell: Cell) -> str:
     if whole := _WHOLE.fullmatch(text):
         return whole[1].removeprefix("+").replace("-0", "0")
     return text.lower() if text.lower() in ("true", "false") else text
+
+
+def composed(text: str) -> str:
+    """One form for texts that Unicode holds to be the same, such as an ü of one code point or of two."""
+    return unicodedata.normalize("NFC", text)
 
 
 def folded(text: str) -> str:

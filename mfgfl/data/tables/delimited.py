@@ -17,7 +17,7 @@ _LINES_IN_A_HEADER = 20
 
 def read_delimited(text: str, source: str, wanted: Sequence[str]) -> Table:
     # Not `splitlines`, which also breaks at form feeds and Unicode separators.
-    lines = io.StringIO(text.rstrip("\x1a"), newline="").readlines()
+    lines = io.StringIO(text, newline="").readlines()
     start, delimiter = _find_header(lines, wanted)
     require_cells_fit(source, text.count(delimiter) + len(lines))
     where = f"{source}, line"

@@ -90,7 +90,8 @@ def _cells(values: Any) -> NDArray[Any]:
     if hasattr(values, "isna"):
         values = np.where(values.isna(), None, values.astype(object))
     elif isinstance(values, np.ndarray):
-        values = (values.astype("datetime64[us]") if values.dtype.kind == "M" else values).tolist()
+        # In nanoseconds, `tolist` would turn dates and durations into plain integers.
+        values = (values.astype(f"{values.dtype.kind}8[us]") if values.dtype.kind in "Mm" else values).tolist()
     objects = np.array(values, dtype=object)
     cells = np.array([as_cell(value) for value in objects.flat], dtype=object).reshape(objects.shape)
     return cells.astype(float) if all(type(cell) is float for cell in cells.flat) else cells

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mfgfl.data.tables.cells import as_cell, as_text
+from mfgfl.data.tables.cells import as_cell, as_text, quoted
 from mfgfl.data.tables.numbers import is_number
 from mfgfl.data.tables.table import Column, name_key
 from mfgfl.errors import InputError
@@ -39,7 +39,15 @@ def columns_below(header: Sequence[Any], rows: list[Any], numbers: list[int], wh
     names = texts_of(header)
     grid = np.array(rows, dtype=object).reshape(len(rows), -1 if rows else len(names))
     names += [""] * (grid.shape[1] - len(names))
-    columns = (
+    columns = [
         Column(name, cells, lambda row: f"{where} {numbers[row]}") for name, cells in zip(names, grid.T, strict=False)
-    )
+    ]
+    past_header = max((position for position, name in enumerate(names, 1) if name), default=0)
+    for column in columns[past_header : past_header + 1]:
+        if (spilt := column.rows_where(lambda cell: cell != "")).any():
+            row = int(spilt.argmax())
+            raise InputError(
+                f"{column.place(row)}: {quoted(column.cell(row))} lies past the last column, "
+                f"'{names[past_header - 1]}', so the row may have slipped. Correct it, or give that column a name."
+            )
     return tuple(column for column in columns if column.name or any(cell != "" for cell in column.distinct[0]))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mfgfl.data.size_limits import require_cells_fit
-from mfgfl.data.tables.cells import as_cell, as_text
+from mfgfl.data.tables.cells import as_cell, as_text, composed
 from mfgfl.data.tables.frames import read_arrays
 from mfgfl.data.tables.table import Table
 from mfgfl.errors import InputError
@@ -59,17 +59,19 @@ def _parse(text: str, source: str) -> Any:
 def _samples_by_user(leaf: Any, source: str) -> dict[str, tuple[list[Any], list[Any]]]:
     if not (isinstance(leaf, dict) and isinstance(leaf.get("users"), list) and isinstance(leaf.get("user_data"), dict)):
         raise InputError(f"{source} is not LEAF's JSON, which has a list `users` and an object `user_data`.")
-    entries = {as_text(as_cell(user)): entry for user, entry in leaf["user_data"].items()}
+    entries = {composed(as_text(as_cell(user))): entry for user, entry in leaf["user_data"].items()}
     if len(entries) < len(leaf["user_data"]):
-        raise InputError(f"{source}: two names in `user_data` differ only in the spaces around them.")
+        raise InputError(f"{source}: two names in `user_data` differ only in spacing or Unicode form.")
     counts = leaf.get("num_samples")
     if counts is not None and not (isinstance(counts, list) and len(counts) == len(leaf["users"])):
         raise InputError(f"{source}: `num_samples` should have one number for each of `users`.")
     samples = {}
+    listed = set()
     for position, user in enumerate(as_text(as_cell(user)) for user in leaf["users"]):
-        if user in samples:
+        if composed(user) in listed:
             raise InputError(f"{source}: user '{user}' is listed twice in `users`.")
-        entry = entries.get(user)
+        listed.add(composed(user))
+        entry = entries.get(composed(user))
         if not (isinstance(entry, dict) and isinstance(entry.get("x"), list) and isinstance(entry.get("y"), list)):
             raise InputError(f"{source}: user '{user}' needs the lists `x` and `y` in `user_data`.")
         x, y = samples[user] = entry["x"], entry["y"]
@@ -78,6 +80,6 @@ def _samples_by_user(leaf: Any, source: str) -> dict[str, tuple[list[Any], list[
         if counts is not None and as_text(as_cell(counts[position])) != str(len(x)):
             raise InputError(f"{source}: user '{user}' has {len(x)} samples, but `num_samples` is {counts[position]}.")
     for user in entries:
-        if user not in samples:
+        if user not in listed:
             raise InputError(f"{source}: user '{user}' is in `user_data` but not in `users`.")
     return samples

@@ -21,7 +21,7 @@ _SIGNED = re.compile(
     rf"(?P<sign>[+-]?) ?(?P<before>[{_CURRENCY}]?) ?(?P<inner_sign>-?)(?P<digits>[0-9.,][0-9.,' eE+-]*?) ?"
     rf"(?P<after>[%{_CURRENCY}]?)"
 )
-_TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "’": "'", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
+_TYPOGRAPHY = str.maketrans("−–－＋．，％’\u00a0\u202f\u2009", "---+.,%'   ")
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -45,6 +45,8 @@ def parse_number(cell: Cell, mark: str) -> tuple[float, str]:
         cell = "".join(str(unicodedata.decimal(letter, letter)) for letter in cell.translate(_TYPOGRAPHY))
     if cell.startswith("(") and cell.endswith(")"):
         cell = "-" + cell[1:-1]
+    elif cell.endswith("-") and not cell.endswith((".-", ",-")):  # "5.-" is a price of five.
+        cell = "-" + cell[:-1]
     parts = _SIGNED.fullmatch(cell) if len(cell) < 400 else None
     if not parts or (parts["sign"] and parts["inner_sign"]) or not _GRAMMAR[mark].fullmatch(parts["digits"]):
         return math.nan, ""
@@ -124,12 +126,13 @@ class NumberReader:
             return ","
         if needs_point.any() or not differing.any():
             return "."
-        if len(self._marks_in_table) == 1:
-            return next(iter(self._marks_in_table))
-        # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
+        marks, delimiter = self._marks_in_table, self.table.delimiter
         has_commas = any("," in str(cell) for cell in column.distinct[0])
-        if not self._marks_in_table and not has_commas and self.table.delimiter != ";":
+        # A spreadsheet delimits by semicolons where the comma is the decimal mark, and by commas where it is not.
+        if marks == {"."} or (not marks and not has_commas and delimiter != ";"):
             return "."
+        if marks == {","} and (has_commas or delimiter != ","):
+            return ","
         raise column.error(
             differing,
             '{cell} could have a decimal mark or a thousands separator. Set data.decimal to "." or ",", '

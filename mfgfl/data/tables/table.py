@@ -74,7 +74,7 @@ class Table:
     """LEAF and the generators know their own client and target columns."""
     clients: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
-    """All the clients and classes, where the source lists them. Some may have no rows."""
+    """All the clients, and the classes "0", "1", …, where the source lists them. Some may have no rows."""
 
     @property
     def row_count(self) -> int:

@@ -8,22 +8,26 @@ from itertools import islice
 from typing import Any
 
 from mfgfl.data.size_limits import require_cells_fit, require_file_fits
-from mfgfl.data.tables.cells import Cell, as_cell
+from mfgfl.data.tables.cells import UNCALCULATED, Cell, as_cell
 from mfgfl.data.tables.header import ROWS_SEARCHED, columns_below, header_score, refuse_data_above
 from mfgfl.data.tables.table import Table, name_key
 from mfgfl.errors import InputError, suggest
-
-UNCALCULATED = "=<a formula with no saved value>"
 
 
 def read_workbook(content: bytes, source: str, wanted: Sequence[str], sheet: str | None) -> Table:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             require_file_fits(f"{source}, unpacked,", sum(member.file_size for member in archive.infolist()))
+            # A program that cannot calculate saves 0 for each formula, and asks Excel to work them out on opening.
+            is_uncalculated = any(
+                b'fullCalcOnLoad="1"' in archive.read(name) for name in archive.namelist() if name == "xl/workbook.xml"
+            )
         with warnings.catch_warnings():
             # openpyxl warns of styles and extensions that it drops, none of which is a value.
             warnings.simplefilter("ignore", UserWarning)
-            title, rows = _sheet_rows(content, source, wanted, sheet)
+            sheets = _open(content, saved_values=True)
+            title = _choose_sheet(sheets, source, wanted, sheet)
+            rows = _sheet_rows(sheets[title], content, (None, 0) if is_uncalculated else (None,))
     except (InputError, MemoryError):
         raise
     except Exception as error:  # A damaged workbook fails in zipfile, zlib, the XML parser or openpyxl.
@@ -41,28 +45,27 @@ def read_workbook(content: bytes, source: str, wanted: Sequence[str], sheet: str
     return Table(source, columns_below(header, padded, numbers, f"{source}, row"))
 
 
-def _sheet_rows(content: bytes, source: str, wanted: Sequence[str], sheet: str | None) -> tuple[str, list[list[Cell]]]:
-    """The chosen sheet's title and rows, without the empty cells at their ends."""
-    title = _choose_sheet(sheets := _open(content, saved_values=True), source, wanted, sheet)
+def _sheet_rows(sheet: Any, content: bytes, placeholders: tuple[int | None, ...]) -> list[list[Cell]]:
+    """The rows without the empty cells at their ends. A formula whose value is a placeholder has none."""
     rows = []
     unsaved = set()
-    for cells in sheets[title].iter_rows():
+    for cells in sheet.iter_rows():
         rows.append([as_cell(cell.value) for cell in cells])
-        unsaved |= {(cell.row, cell.column) for cell in cells if _may_be_unsaved_formula(cell)}
+        unsaved |= {(cell.row, cell.column) for cell in cells if cell.value in placeholders and _may_be_formula(cell)}
     if unsaved:
-        for cells in _open(content, saved_values=False)[title].iter_rows():
+        for cells in _open(content, saved_values=False)[sheet.title].iter_rows():
             for cell in cells:
                 if cell.data_type == "f" and (cell.row, cell.column) in unsaved:
                     rows[cell.row - 1][cell.column - 1] = UNCALCULATED
     for row in rows:
         while row and row[-1] == "":
             row.pop()
-    return title, rows
+    return rows
 
 
-def _may_be_unsaved_formula(cell: Any) -> bool:
-    """A cell that is in the file but has no value. A formula whose value is "" has the type "str"."""
-    return cell.value is None and hasattr(cell, "row") and cell.data_type != "str"
+def _may_be_formula(cell: Any) -> bool:
+    """Not a mere gap between cells, nor a formula that was calculated to be "", whose type is "str"."""
+    return hasattr(cell, "row") and cell.data_type != "str"
 
 
 def _open(content: bytes, saved_values: bool) -> dict[str, Any]:
