@@ -19,7 +19,9 @@ def natural_clients(column: Column, listed: tuple[str, ...], warnings: list[str]
     cells, codes = column.distinct
     texts = [*listed, *map(as_text, cells)]
     merged = factorize([composed(text) for text in texts])[1]
-    names = [texts[first] for first in np.unique(merged, return_index=True)[1]]
+    # Of spellings that look alike, the listed or else the commonest one is the name.
+    by_use = np.argsort(-np.concatenate([np.full(len(listed), len(codes)), np.bincount(codes)]), kind="stable")
+    names = [texts[by_use[first]] for first in np.unique(merged[by_use], return_index=True)[1]]
     owners = merged[len(listed) :][codes]
     if problem := second_spelling(column, names, owners):
         warnings.append(f"{problem} They are kept as two clients.")

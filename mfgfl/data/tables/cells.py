@@ -17,7 +17,7 @@ UNCALCULATED = "<a formula with no saved value>"
 COMPOUND = "<a list or other compound value>"
 """Stand-ins for cells that hold no usable value. They are refused only in a column that is used."""
 
-_PADDING = " \t\r\n\u00a0\u202f\u2009\u3000\u200b\ufeff"
+_PADDING = "\0 \t\r\n\u00a0\u202f\u2009\u3000\u200b\ufeff"
 # "1,000" and "1.000" may be a thousand, so they are left as they are.
 _WHOLE = re.compile(r"(?![+-]?[1-9][0-9]{0,2}[.,]000$)([+-]?(?:0|[1-9][0-9]*))(?:[.,]0+)?")
 _SCIENTIFIC = re.compile(r"[+-]?[0-9]\.[0-9]+[eE][+-][0-9]{2}")
@@ -25,7 +25,8 @@ _SCIENTIFIC = re.compile(r"[+-]?[0-9]\.[0-9]+[eE][+-][0-9]{2}")
 
 def as_cell(value: Any) -> Cell:
     if isinstance(value, str):
-        return value.strip(_PADDING)
+        # HDF5 cannot store a name that holds a NUL.
+        return value.strip(_PADDING).replace("\0", "\ufffd")
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
@@ -59,8 +60,8 @@ def as_label(cell: Cell) -> str:
 
 
 def composed(text: str) -> str:
-    """One form for texts that Unicode holds to be the same, such as an ü of one code point or of two."""
-    return unicodedata.normalize("NFC", text)
+    """One form for texts that look exactly alike: an ü of one code point or two, a space that breaks or not."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def folded(text: str) -> str:

@@ -13,6 +13,7 @@ from mfgfl.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _LINES_IN_A_HEADER = 20
+_Row = tuple[str, ...]
 
 
 def read_delimited(text: str, source: str, wanted: Sequence[str]) -> Table:
@@ -53,10 +54,10 @@ def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[int, str]:
     return max(scores, key=scores.__getitem__, default=(len(lines), ","))
 
 
-def _records(lines: list[str], start: int, delimiter: str, where: str) -> tuple[list[list[str]], list[int]]:
+def _records(lines: list[str], start: int, delimiter: str, where: str) -> tuple[list[_Row], list[int]]:
     """The rows that are not blank, from the header on, and the line on which each begins."""
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows: list[list[str]] = []
+    rows: list[_Row] = []
     numbers = []
     line = start + 1
     try:
@@ -66,7 +67,7 @@ def _records(lines: list[str], start: int, delimiter: str, where: str) -> tuple[
                 raise csv.Error
             # Files that were joined end to end repeat their header.
             if as_cell("".join(row)) and not (rows and row[-1] == rows[0][-1] and texts_of(row) == texts_of(rows[0])):
-                rows.append(row)
+                rows.append(tuple(row))  # The garbage collector stops tracking tuples of text.
                 numbers.append(line)
             line = following
     except csv.Error:
@@ -85,7 +86,7 @@ def _swallows_rows(row: list[str], delimiter: str, width: int) -> bool:
     return False
 
 
-def _refuse_ragged(header: list[str], rows: list[list[str]], numbers: list[int], where: str) -> None:
+def _refuse_ragged(header: _Row, rows: list[_Row], numbers: list[int], where: str) -> None:
     """All rows must be equally long, or a field may have slipped. Only empty ones may reach past the header."""
     named = max(position for position, name in enumerate(texts_of(header), 1) if name)
     lengths = Counter(map(len, rows))

@@ -40,8 +40,8 @@ def read_arrays(arrays: Mapping[Any, Any], source: str, place: Place | None = No
     if not all(index.equals(indexes[0]) for index in indexes):
         raise InputError(f"{source}: its pandas objects have different indexes, so their rows may not match.")
     columns: list[Column] = []
-    for name, values in arrays.items():
-        cells = _cells(values)
+    for key, values in arrays.items():
+        name, cells = as_text(as_cell(key)), _cells(values)
         if cells.ndim not in (1, 2):
             raise InputError(f"{source}: '{name}' has shape {cells.shape}, and should be (rows,) or (rows, columns).")
         if columns and len(cells) != len(columns[0].cells):
@@ -49,7 +49,7 @@ def read_arrays(arrays: Mapping[Any, Any], source: str, place: Place | None = No
                 f"{source}: '{name}' has {len(cells)} rows, and '{columns[0].name}' has {len(columns[0].cells)}."
             )
         if cells.ndim == 1 or cells.shape[1] == 1:
-            columns.append(Column(str(name), cells.reshape(len(cells)), place))
+            columns.append(Column(name, cells.reshape(len(cells)), place))
         else:
             columns += [Column(f"{name}{number}", part, place) for number, part in enumerate(cells.T, 1)]
     return Table(source, tuple(columns))

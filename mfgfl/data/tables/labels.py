@@ -20,13 +20,13 @@ def read_labels(column: Column) -> tuple[list[str], Integers]:
 
 
 def second_spelling(column: Column, labels: list[str], codes: Integers) -> str | None:
-    """A sentence that points at the rarer of two labels that differ only in case or spacing."""
+    """A sentence that points at the rarer of two labels that are probably meant to be one."""
     seen: dict[str, int] = {}
     for code in np.argsort(-np.bincount(codes, minlength=len(labels)), kind="stable").tolist():
-        if (usual := seen.setdefault(folded(labels[code]), code)) != code:
+        if (usual := seen.setdefault(folded(labels[code]).rstrip(".,;"), code)) != code:
             return (
                 f"{column.at(int(np.argmax(codes == code)))}: {quoted(labels[code])} differs from "
-                f"{quoted(labels[usual])} only in case, spacing or Unicode form."
+                f"{quoted(labels[usual])} only in case, spacing, a final stop or Unicode form."
             )
     return None
 

@@ -95,11 +95,17 @@ def test_dropped_rows_are_counted_and_later_lines_keep_their_numbers(load):
         load("site,x,y\na,?,1\nb,2,2\nb,oops,3\n", missing="drop")
 
 
-@pytest.mark.parametrize("name", ["Total", "a Total", "A"])
+@pytest.mark.parametrize("name", ["Total", "a Total", "A", "a."])
 def test_a_doubtful_client_is_kept_with_a_warning(load, name):
     federation = load(f"site,y\na,1\na,2\n{name},3\nb,4\n")
     assert federation.clients == ("a", name, "b")
     assert "line 4" in federation.warnings[0]
+
+
+def test_invisible_differences_make_no_second_client(load):
+    federation = load("site,y\nNew\u00a0York,1\nBern\0,2\nNew York,3\nNew York,4\nBern,5\n", encoding="utf-8")
+    assert federation.clients == ("New York", "Bern")
+    assert federation.train.targets.tolist() == [1, 3, 4, 2, 5]
 
 
 def test_another_encoding_is_named(load):
