@@ -10,7 +10,7 @@ from mfgfl.game.section import Count, Flag, Fraction, NonNegative, Positive, Sec
 class Training(Section):
     """The federated algorithm. It also sets a game's clock and its gradient noise."""
 
-    algorithm: Literal["fedsgd", "fedavg", "fedprox", "qfedsgd", "qfedavg", "perfedavg"] = "fedavg"
+    algorithm: Literal["fedsgd", "fedavg", "fedprox", "qfedsgd", "qfedavg", "perfedavg", "centralized"] = "fedavg"
     rounds: Count | None = None
     local_steps: Count = 10
     epochs: Count | None = None
@@ -67,6 +67,9 @@ class Training(Section):
         if self.takes_one_full_step:
             for key in ("local_steps", "epochs", "batch"):
                 reasons[key] = f"{self.algorithm} takes one full-batch step a round"
+        if self.algorithm == "centralized":
+            for key in ("fraction", "stragglers", "sampling", "averaging", "server_step"):
+                reasons[key] = "centralized training pools all rows"
         for keys, algorithms in (
             (("proximal",), ("fedprox",)),
             (("q", "lipschitz"), ("qfedsgd", "qfedavg")),

@@ -1,0 +1,85 @@
+"""The figure of a training run."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from mfgfl.figures.style import COLOURS, label, new_figure
+from mfgfl_solvers.arrays import Floats
+
+if TYPE_CHECKING:
+    from mfgfl.results.training_run import TrainingRun
+
+_MOST_NAMED_CLIENTS = 15
+_MOST_WEIGHTS = len(COLOURS)
+_LOG_SCALE_FROM_RATIO = 20
+# Beyond this, matplotlib overflows as it places ticks.
+_LARGEST_DRAWN = 1e100
+
+
+def draw_training(run: "TrainingRun") -> Figure:
+    scored = run.metrics is not None
+    with new_figure(10 if scored else 12, 6.5 if scored else 3.6) as figure:
+        panels = list(np.ravel(figure.subplots(2, 2) if scored else figure.subplots(1, 3)))
+        outcome = f", diverged in round {run.risk.size - 1}" * run.diverged
+        figure.suptitle(f"{run.algorithm} on {len(run.clients):,} client{'s' * (len(run.clients) != 1)}{outcome}")
+        _draw_risk(panels[0], run)
+        if scored:
+            _draw_metric(panels[1], run)
+        _draw_weights(panels[-2], run)
+        _draw_clients(panels[-1], run)
+        for axes in panels[:-1]:
+            axes.set_xlabel("round")
+            axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+            axes.legend(fontsize=8)
+    return figure
+
+
+def _drawable(values: Floats) -> Floats:
+    return np.where(np.abs(values) < _LARGEST_DRAWN, values, np.nan)
+
+
+def _draw_risk(axes: Axes, run: "TrainingRun") -> None:
+    curves = _drawable(np.stack([run.risk, run.risk_worst_tenth]))
+    axes.plot(curves[0], label="all clients")
+    axes.plot(curves[1], ":", color=COLOURS[0], label="worst tenth of clients")
+    drawn = curves[np.isfinite(curves)]
+    if drawn.size and 0 < _LOG_SCALE_FROM_RATIO * drawn.min() < drawn.max():
+        axes.set_yscale("log")
+    axes.set_title("Risk")
+
+
+def _draw_metric(axes: Axes, run: "TrainingRun") -> None:
+    metric, title = (
+        ("accuracy", "Accuracy") if "accuracy" in (run.metrics or ()) else ("rmse", "Root mean squared error")
+    )
+    for split, colour in zip(run.splits or (), COLOURS, strict=False):
+        axes.plot(_drawable(run.history(metric, split)), color=colour, label=split.replace("_", " "))
+    worst = _drawable(run.history(metric, split, "worst_tenth"))
+    axes.plot(worst, ":", color=colour, label=f"{split.replace('_', ' ')}, worst tenth of clients")
+    axes.set_title(title)
+
+
+def _draw_weights(axes: Axes, run: "TrainingRun") -> None:
+    server = _drawable(run.server)
+    shown = np.sort(np.argsort(-np.abs(server[-1] - server[0]), kind="stable")[:_MOST_WEIGHTS])
+    for index in shown:
+        axes.plot(server[:, index], label=label(run.parameters[index]))
+    some = f": the {shown.size} of {len(run.parameters):,} that moved most" * (shown.size < len(run.parameters))
+    axes.set_title(f"The server's weights{some}")
+
+
+def _draw_clients(axes: Axes, run: "TrainingRun") -> None:
+    risks = _drawable(run.client_risk)
+    if len(run.clients) <= _MOST_NAMED_CLIENTS:
+        axes.barh(np.arange(risks.size), risks, tick_label=[label(name) for name in run.clients])
+        axes.invert_yaxis()
+        axes.set_xlabel("risk")
+    else:
+        if np.isfinite(risks).any():
+            axes.ecdf(risks[np.isfinite(risks)])
+        axes.set(xlabel="risk", ylabel="share of clients at or below it")
+    axes.set_title("Each client's final risk")

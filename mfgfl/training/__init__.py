@@ -1,0 +1,1 @@
+"""Running a federated algorithm on a game."""

@@ -1,0 +1,133 @@
+"""Any model's loss over chosen rows: their mean, plus the penalty.
+
+`rows` indexes `features` and `targets`, may repeat, and is not empty. All real arrays are contiguous and of one
+precision. The weights are one flat vector, and each thread needs a `new_scratch` of its own.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mfgfl_solvers.arrays import Floats, Integers
+from mfgfl_solvers.jit import kernel
+from mfgfl_solvers.models.network import (
+    network_gradient,
+    network_hessian_product,
+    network_scratch_shape,
+    network_totals,
+)
+from mfgfl_solvers.models.single_output import (
+    single_output_gradient,
+    single_output_hessian_product,
+    single_output_totals,
+)
+
+_CACHE_LINE = 64
+
+
+class Model(NamedTuple):
+    link: int
+    """Of the output: LINEAR, LOGISTIC or SOFTMAX."""
+    layers: Any
+    """As in network.py, or None for linear and logistic regression. Numba compiles only the branch in use."""
+    penalty: Floats
+    """(weight,): l2, or 0 for an intercept. Empty without a penalty."""
+
+
+def new_scratch(model: Model) -> Floats:
+    shape = (0, 0) if model.layers is None else network_scratch_shape(model.layers)
+    return aligned_zeros(shape, model.penalty.dtype)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+    """An array that starts a cache line and shares none, so that neither vector loads nor threads collide."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 3 * _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % _CACHE_LINE)
+
+
+@kernel(inline=True)
+def row_totals(
+    link: int, layers: Any, features: Floats, targets: Floats, rows: Integers, weights: Floats, scratch: Floats
+) -> tuple[float, float, float]:
+    """Sums over the rows: of the loss, of |error| or the wrong classes, and of |error / target|."""
+    if layers is None:
+        return single_output_totals(link, features, targets, rows, weights)
+    return network_totals(link, layers, features, targets, rows, weights, scratch)
+
+
+@kernel(reorder=True)
+def penalty_value(penalty: Floats, weights: Floats) -> float:
+    total = 0.0
+    for index in range(penalty.size):
+        total += 0.5 * penalty[index] * weights[index] * weights[index]
+    return total
+
+
+@kernel(inline=True)
+def value(model: Model, features: Floats, targets: Floats, rows: Integers, weights: Floats, scratch: Floats) -> float:
+    loss = row_totals(model.link, model.layers, features, targets, rows, weights, scratch)[0]
+    return loss / rows.size + penalty_value(model.penalty, weights)
+
+
+@kernel(inline=True)
+def gradient(
+    model: Model, features: Floats, targets: Floats, rows: Integers, weights: Floats, out: Floats, scratch: Floats
+) -> None:
+    _gradient(model.link, model.layers, model.penalty, features, targets, rows, weights, out, scratch)
+
+
+@kernel(inline=True)
+def hessian_product(
+    model: Model,
+    features: Floats,
+    targets: Floats,
+    rows: Integers,
+    weights: Floats,
+    direction: Floats,
+    out: Floats,
+    scratch: Floats,
+) -> None:
+    _hessian_product(model.link, model.layers, model.penalty, features, targets, rows, weights, direction, out, scratch)
+
+
+@kernel()
+def _gradient(
+    link: int,
+    layers: Any,
+    penalty: Floats,
+    features: Floats,
+    targets: Floats,
+    rows: Integers,
+    weights: Floats,
+    out: Floats,
+    scratch: Floats,
+) -> None:
+    if layers is None:
+        single_output_gradient(link, features, targets, rows, weights, out)
+    else:
+        network_gradient(link, layers, features, targets, rows, weights, out, scratch)
+    for index in range(penalty.size):
+        out[index] += penalty[index] * weights[index]
+
+
+@kernel()
+def _hessian_product(
+    link: int,
+    layers: Any,
+    penalty: Floats,
+    features: Floats,
+    targets: Floats,
+    rows: Integers,
+    weights: Floats,
+    direction: Floats,
+    out: Floats,
+    scratch: Floats,
+) -> None:
+    if layers is None:
+        single_output_hessian_product(link, features, rows, weights, direction, out)
+    else:
+        network_hessian_product(link, layers, features, targets, rows, weights, direction, out, scratch)
+    for index in range(penalty.size):
+        out[index] += penalty[index] * direction[index]

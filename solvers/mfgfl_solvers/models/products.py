@@ -1,0 +1,76 @@
+"""Products of small matrices, for which a call to BLAS would cost more than the arithmetic."""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+
+from mfgfl_solvers.jit import kernel
+from mfgfl_solvers.models.instructions import instruction
+from mfgfl_solvers.models.lanes import Lanes, lane_count
+
+# Enough running sums to hide a multiply-add's latency, and few enough for sixteen registers.
+TILE_ROWS = 10
+
+
+@instruction
+def matrix(typing: Any, array: Any, start: Any, rows: Any, columns: Any, stride: Any) -> Any:
+    """An unchecked view of a contiguous array, from its flat index `start`, with `stride` entries between rows."""
+    view_type = types.Array(array.dtype, 2, "A")
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source = context.make_array(array)(context, builder, values[0])
+        view = context.make_array(view_type)(context, builder)
+        item = context.get_constant(types.intp, array.dtype.bitwidth // 8)
+        data, strides = builder.gep(source.data, [values[1]]), [builder.mul(values[4], item), item]
+        context.populate_array(view, data=data, shape=values[2:4], strides=strides, itemsize=item, meminfo=None)
+        return view._getvalue()
+
+    return view_type(array, *[types.intp] * 4), generate
+
+
+@instruction
+def _multiply_tile(typing: Any, left: Any, right: Any, out: Any, row: Any, column: Any, add: Any) -> Any:
+    """One register's width of `TILE_ROWS` rows. Past the last row it repeats that row, and so needs no remainder."""
+    lanes = Lanes(out.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        a, b, c = (context.make_array(signature.args[side])(context, builder, values[side]) for side in range(3))
+        first, column, add = values[3:]
+
+        def moved(pointer: Any, array: Any, axis: int, count: Any) -> Any:
+            return cgutils.pointer_add(builder, pointer, builder.mul(count, builder.extract_value(array.strides, axis)))
+
+        height, width = cgutils.unpack_tuple(builder, c.shape)
+        last = builder.sub(height, height.type(1))
+        rows = [builder.add(first, first.type(offset)) for offset in range(TILE_ROWS)]
+        rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
+        sources = [moved(a.data, a, 0, row) for row in rows]
+        targets = [builder.gep(moved(c.data, c, 0, row), [column]) for row in rows]
+        mask, zero = lanes.mask(builder, width, column), lanes.constant(0.0)
+        sums = [cgutils.alloca_once_value(builder, zero) for _ in rows]
+        with builder.if_then(add):
+            for total, target in zip(sums, targets, strict=True):
+                builder.store(lanes.read(builder, target, mask, zero), total)
+        with cgutils.for_range(builder, builder.extract_value(b.shape, 0)) as loop:
+            line = lanes.read(builder, builder.gep(moved(b.data, b, 0, loop.index), [column]), mask, zero)
+            for total, source in zip(sums, sources, strict=True):
+                factor = lanes.repeat(builder, builder.load(moved(source, a, 1, loop.index)))
+                builder.store(lanes.call(builder, "fmuladd", factor, line, builder.load(total)), total)
+        for total, target in zip(sums, targets, strict=True):
+            lanes.write(builder, target, mask, builder.load(total))
+
+    return types.none(left, right, out, types.intp, types.intp, types.boolean), generate
+
+
+@kernel()
+def _multiply(left: Any, right: Any, out: Any, add: bool) -> None:
+    for row in range(0, out.shape[0], TILE_ROWS):
+        for column in range(0, out.shape[1], lane_count(out)):
+            _multiply_tile(left, right, out, row, column, add)
+
+
+@kernel(inline=True)
+def multiply(left: Any, right: Any, out: Any, add: bool) -> None:
+    """`out` = `left` @ `right`, or += if `add`. The rows of `right` and `out` must be contiguous."""
+    _multiply(left, right, out, bool(add))  # A literal flag would compile the loops once for each value.

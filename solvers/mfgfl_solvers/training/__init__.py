@@ -1,0 +1,1 @@
+"""Federated training: cohorts, local steps, aggregation and scores."""
