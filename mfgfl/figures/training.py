@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from mfgfl.errors import InputError, suggest
 from mfgfl.figures.style import COLOURS, label, new_figure
 from mfgfl_solvers.arrays import Floats
 
@@ -20,21 +21,23 @@ _LOG_SCALE_FROM_RATIO = 20
 _LARGEST_DRAWN = 1e100
 
 
-def draw_training(run: "TrainingRun") -> Figure:
-    scored = run.metrics is not None
-    with new_figure(10 if scored else 12, 6.5 if scored else 3.6) as figure:
-        panels = list(np.ravel(figure.subplots(2, 2) if scored else figure.subplots(1, 3)))
+def draw_training(run: "TrainingRun", kind: str) -> Figure:
+    panels = {"risk": _draw_risk, "metric": _draw_metric, "weights": _draw_weights, "clients": _draw_clients}
+    if run.metrics is None:
+        del panels["metric"]
+    if kind not in ("overview", *panels):
+        raise InputError(f"This training run has no figure '{kind}'. {suggest(kind, ('overview', *panels))}")
+    shown = list(panels) if kind == "overview" else [kind]
+    rows, columns = (2, 2) if len(shown) == 4 else (1, len(shown))
+    with new_figure(1.5 + 4.2 * columns, 0.5 + 3 * rows) as figure:
         outcome = f", diverged in round {run.risk.size - 1}" * run.diverged
         figure.suptitle(f"{run.algorithm} on {len(run.clients):,} client{'s' * (len(run.clients) != 1)}{outcome}")
-        _draw_risk(panels[0], run)
-        if scored:
-            _draw_metric(panels[1], run)
-        _draw_weights(panels[-2], run)
-        _draw_clients(panels[-1], run)
-        for axes in panels[:-1]:
-            axes.set_xlabel("round")
-            axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-            axes.legend(fontsize=8)
+        for name, axes in zip(shown, figure.subplots(rows, columns, squeeze=False).flat, strict=True):
+            panels[name](axes, run)
+            if name != "clients":
+                axes.set_xlabel("round")
+                axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+                axes.legend(fontsize=8)
     return figure
 
 

@@ -132,7 +132,8 @@ class TrainingRun(Result):
             ]
         )
 
-    def plot(self) -> "Figure":
+    def plot(self, kind: str = "overview") -> "Figure":
+        """`kind` is "overview", or one of its parts: "risk", "metric", "weights" or "clients"."""
         from mfgfl.figures.training import draw_training
 
-        return draw_training(self)
+        return draw_training(self, kind)

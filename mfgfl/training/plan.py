@@ -41,7 +41,7 @@ def build_plan(game: Game, population: Population) -> Plan:
         (client, first_step_from(min(fault.time, last_time), training.step), fault)
         for client, fault in population.faults
     )
-    table = federation and as_table(federation.train, training.precision, federation.flipped_targets())
+    table = as_table(federation.train, training.precision, federation.flipped_targets()) if federation else None
     if training.algorithm == "centralized":
         if table is None:
             raise InputError('training.algorithm: "centralized" pools the rows of a table, and this game has none.')
@@ -70,10 +70,10 @@ def build_plan(game: Game, population: Population) -> Plan:
 def as_table(rows: Rows, precision: str, flipped_targets: Floats | None = None) -> Table:
     targets = [rows.targets] if flipped_targets is None else [rows.targets, flipped_targets]
     with np.errstate(over="ignore"):
-        arrays: list[Any] = [np.require(values, precision, "CW") for values in (rows.features, np.stack(targets))]
+        arrays: list[Any] = [np.require(values, precision, ["C", "W"]) for values in (rows.features, np.stack(targets))]
     if not all(np.isfinite(values).all() for values in arrays):
         raise InputError(f'training.precision: the table holds a number too large for "{precision}".')
-    return Table(arrays[0], arrays[1], np.require(rows.starts, np.int64, "CW"), np.arange(rows.targets.size))
+    return Table(arrays[0], arrays[1], np.require(rows.starts, np.int64, ["C", "W"]), np.arange(rows.targets.size))
 
 
 def nearest_count(share: float, total: int) -> int:

@@ -42,7 +42,7 @@ class Scorer:
         self.metrics: tuple[str, ...] = ()
         federation, training = population.federation, game.training
         if federation and model and table:
-            tables = {"train": table._replace(starts=np.require(federation.train.starts, np.int64, "CW"))}
+            tables = {"train": table._replace(starts=np.require(federation.train.starts, np.int64, ["C", "W"]))}
             if federation.test:
                 tables["test"] = as_table(federation.test, training.precision)
             self._splits = {name: (rows, 0.0) for name, rows in tables.items()}
@@ -119,7 +119,7 @@ class Scorer:
 
     def _rounded(self, path: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            return np.require(path, self._game.training.precision, "CW")
+            return np.require(path, self._game.training.precision, ["C", "W"])
 
     def _totals(self, path: Floats, table: Table, inner_step: float) -> Floats:
         assert self._model is not None

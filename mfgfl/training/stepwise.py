@@ -60,7 +60,9 @@ class StepwiseRounds:
         def derivatives(purpose: int, points: Floats, directions: Floats | None = None) -> Floats:
             return self._derivatives(members, streams, clock, step, purpose, points, directions)
 
-        adapted = weights - rule.inner_step * derivatives(ADAPTATION_BATCH, weights) if rule.inner_step else weights
+        adapted = weights.copy()
+        if rule.inner_step:
+            adapted -= rule.inner_step * derivatives(ADAPTATION_BATCH, weights)
         slopes = derivatives(BATCH, adapted)
         if rule.inner_step and not rule.first_order:
             slopes -= rule.inner_step * derivatives(HESSIAN_BATCH, weights, slopes)

@@ -47,7 +47,7 @@ class Trainer:
         parameters = self.layout.parameters() if self.layout else formula_parameters(game)
         self.population = build_population(game, federation, parameters)
         self.plan = build_plan(game, self.population)
-        self.model = self.layout and self.layout.model(game.training.precision)
+        self.model = self.layout.model(game.training.precision) if self.layout else None
         self._needs_python = self.layout is None or any(fault.loss for _, _, fault in self.plan.faults)
         self._round_seconds = seconds_per_round(self.plan, len(parameters), self.model, self._needs_python)
         require_feasible_run(game.round_count, self.plan, len(parameters), self._round_seconds)
@@ -71,7 +71,7 @@ class Trainer:
         values, columns = tabulate_schedule(
             1.0 if constant else schedule, self.game.round_count, self.plan.names, len(self.population.parameters)
         )
-        return Rates(np.require(values, requirements="CW"), columns, self.plan.fixed_rates)
+        return Rates(np.require(values, requirements=["C", "W"]), columns, self.plan.fixed_rates)
 
     def run(
         self,

@@ -1,9 +1,21 @@
-"""Operations that Numba lacks, written in LLVM's own instructions."""
+"""Two ways to extend Numba that `kernel` does not offer."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from numba.extending import intrinsic
+
+from mfgfl_solvers.jit import Function, kernel
+
+
+def pasted(function: Function) -> Function:
+    """A kernel whose source is pasted into its callers'.
+
+    Numba optimises all of a function's callees again, so each thin layer above large kernels costs seconds.
+    """
+    compiled: Any = kernel()(function)
+    compiled.targetoptions["inline"] = "always"
+    return cast(Function, compiled)
 
 
 def instruction(define: Callable[..., Any]) -> Any:

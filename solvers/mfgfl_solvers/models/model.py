@@ -11,6 +11,7 @@ import numpy as np
 
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
+from mfgfl_solvers.models.instructions import pasted
 from mfgfl_solvers.models.network import (
     network_gradient,
     network_hessian_product,
@@ -65,20 +66,20 @@ def penalty_value(penalty: Floats, weights: Floats) -> float:
     return total
 
 
-@kernel(inline=True)
+@pasted
 def value(model: Model, features: Floats, targets: Floats, rows: Integers, weights: Floats, scratch: Floats) -> float:
     loss = row_totals(model.link, model.layers, features, targets, rows, weights, scratch)[0]
     return loss / rows.size + penalty_value(model.penalty, weights)
 
 
-@kernel(inline=True)
+@pasted
 def gradient(
     model: Model, features: Floats, targets: Floats, rows: Integers, weights: Floats, out: Floats, scratch: Floats
 ) -> None:
     _gradient(model.link, model.layers, model.penalty, features, targets, rows, weights, out, scratch)
 
 
-@kernel(inline=True)
+@pasted
 def hessian_product(
     model: Model,
     features: Floats,

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from mfgfl_solvers.jit import kernel
-from mfgfl_solvers.models.instructions import instruction
+from mfgfl_solvers.models.instructions import instruction, pasted
 from mfgfl_solvers.models.lanes import Lanes, lane_count
 
 # Enough running sums to hide a multiply-add's latency, and few enough for sixteen registers.
@@ -27,6 +28,14 @@ def matrix(typing: Any, array: Any, start: Any, rows: Any, columns: Any, stride:
         return view._getvalue()
 
     return view_type(array, *[types.intp] * 4), generate
+
+
+def _forbid_unrolling(module: Any, back_edge: Any) -> None:
+    """Unrolled, the tile's loop would push its rows' addresses out of the registers."""
+    wish = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
+    loop = module.add_metadata([ir.MetaDataString(module, str(len(module.metadata))), wish])
+    loop.operands = (loop, wish)  # LLVM wants a loop's node to begin with itself.
+    back_edge.set_metadata("llvm.loop", loop)
 
 
 @instruction
@@ -52,11 +61,17 @@ def _multiply_tile(typing: Any, left: Any, right: Any, out: Any, row: Any, colum
         with builder.if_then(add):
             for total, target in zip(sums, targets, strict=True):
                 builder.store(lanes.read(builder, target, mask, zero), total)
-        with cgutils.for_range(builder, builder.extract_value(b.shape, 0)) as loop:
-            line = lanes.read(builder, builder.gep(moved(b.data, b, 0, loop.index), [column]), mask, zero)
+        cursor = cgutils.alloca_once_value(builder, builder.gep(b.data, [column]))
+        step = builder.extract_value(a.strides, 1)
+        end = builder.mul(step, builder.extract_value(b.shape, 0))
+        with cgutils.for_range_slice(builder, step.type(0), end, step) as (offset, _):
+            line = lanes.read(builder, builder.load(cursor), mask, zero)
+            builder.store(moved(builder.load(cursor), b, 0, step.type(1)), cursor)
             for total, source in zip(sums, sources, strict=True):
-                factor = lanes.repeat(builder, builder.load(moved(source, a, 1, loop.index)))
+                factor = lanes.repeat(builder, builder.load(cgutils.pointer_add(builder, source, offset)))
                 builder.store(lanes.call(builder, "fmuladd", factor, line, builder.load(total)), total)
+            last_block = builder.block
+        _forbid_unrolling(builder.module, last_block.terminator)
         for total, target in zip(sums, targets, strict=True):
             lanes.write(builder, target, mask, builder.load(total))
 
@@ -70,7 +85,7 @@ def _multiply(left: Any, right: Any, out: Any, add: bool) -> None:
             _multiply_tile(left, right, out, row, column, add)
 
 
-@kernel(inline=True)
+@pasted
 def multiply(left: Any, right: Any, out: Any, add: bool) -> None:
     """`out` = `left` @ `right`, or += if `add`. The rows of `right` and `out` must be contiguous."""
     _multiply(left, right, out, bool(add))  # A literal flag would compile the loops once for each value.

@@ -20,27 +20,28 @@ def span_of(table: Table, client: int) -> slice:
 
 @kernel()
 def place_batch(
-    own: Integers, batch: int, shuffles: bool, stream: int, purpose: int, step: int, resumed: bool, buffer: Integers
-) -> slice:
-    """Put a batch of a client's `own` rows in the buffer, and return where.
+    own: Integers, rule: Rule, stream: int, purpose: int, step: int, resumed: bool, buffer: Integers
+) -> tuple[int, int]:
+    """Put a batch of a client's `own` rows in the buffer, and return where it starts and ends.
 
     Unless `resumed`, the buffer must be as this seat's previous step left it.
     """
+    batch = rule.batch
     if batch == 0:
         if resumed or step == 0:
             for index in range(own.size):
                 buffer[index] = own[index]
-        return slice(0, own.size)
+        return 0, own.size
     stream = draw(stream, purpose)
-    if not (shuffles and purpose == BATCH):
+    if not (rule.shuffles and purpose == BATCH):
         start = buffer.size - batch
         for index in range(batch):
             buffer[start + index] = own[0] + below(stream, step * batch + index, own.size)
-        return slice(start, buffer.size)
+        return start, buffer.size
     epoch, position = divmod(step, (own.size + batch - 1) // batch)
     if resumed or position == 0:
         for index in range(own.size):
             place = below(stream, epoch * own.size + index, index + 1)
             buffer[index] = buffer[place]
             buffer[place] = own[index]
-    return slice(position * batch, min((position + 1) * batch, own.size))
+    return position * batch, min((position + 1) * batch, own.size)

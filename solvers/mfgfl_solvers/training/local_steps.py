@@ -1,12 +1,13 @@
 """One client's work in a round."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
+from mfgfl_solvers.models.instructions import pasted
 from mfgfl_solvers.models.model import Model, aligned_zeros, gradient, hessian_product, new_scratch, value
 from mfgfl_solvers.training.batches import place_batch, row_buffer_size, span_of
 from mfgfl_solvers.training.counters import read
@@ -20,11 +21,14 @@ class Workspace(NamedTuple):
     vectors: Floats
     rows: Integers
     scratch: Floats
+    hessian_product: Any
+    """None unless the rule needs one, which spares compiling it."""
 
 
 def new_workspace(model: Model, table: Table, rule: Rule, weight_count: int) -> Workspace:
     vectors = aligned_zeros((4, -(-weight_count // 16) * 16), table.features.dtype)
-    return Workspace(vectors, aligned_zeros((row_buffer_size(table, rule),), np.int64), new_scratch(model))
+    room = aligned_zeros((weight_count,), vectors.dtype) if rule.inner_step and not rule.first_order else None
+    return Workspace(vectors, aligned_zeros((row_buffer_size(table, rule),), np.int64), new_scratch(model), room)
 
 
 @kernel()
@@ -67,7 +71,24 @@ def _copy(source: Floats, out: Floats) -> None:
         out[index] = source[index]
 
 
-@kernel(inline=True)
+@kernel()
+def _subtract_hessian_term(
+    model: Model,
+    features: Floats,
+    targets: Floats,
+    rows: Integers,
+    weights: Floats,
+    inner_step: float,
+    slope: Floats,
+    room: Any,
+    scratch: Floats,
+) -> None:
+    if room is not None:
+        hessian_product(model, features, targets, rows, weights, slope, room, scratch)
+        subtract_multiple(slope, inner_step, room, slope)
+
+
+@pasted
 def train_client(
     model: Model,
     table: Table,
@@ -85,7 +106,7 @@ def train_client(
 ) -> float:
     """Take `steps` from `server` into `out`. Returns the loss before them, if q-FFL needs it."""
     size, vectors, buffer, scratch = server.size, workspace.vectors, workspace.rows, workspace.scratch
-    weights, rate, slope, other = vectors[0, :size], vectors[1, :size], vectors[2, :size], vectors[3, :size]
+    weights, rate, slope, adapted = vectors[0, :size], vectors[1, :size], vectors[2, :size], vectors[3, :size]
     features, own, noise = table.features, table.every_row[span_of(table, client)], clients.noise[client]
     # Epochs give each client its own number of steps, which share the round's time evenly.
     flips_at = (clients.flips_at[client] - round_index * rule.clock_steps) * clients.full_steps[client]
@@ -97,16 +118,16 @@ def train_client(
             break
         targets, point = table.targets[int(flips_at <= step * rule.clock_steps)], weights
         if rule.inner_step > 0:
-            rows = buffer[place_batch(own, rule.batch, rule.shuffles, stream, ADAPTATION_BATCH, step, False, buffer)]
-            gradient(model, features, targets, rows, weights, slope, scratch)
-            subtract_multiple(weights, rule.inner_step, slope, other)
-            point = other
-        rows = buffer[place_batch(own, rule.batch, rule.shuffles, stream, BATCH, step, False, buffer)]
-        gradient(model, features, targets, rows, point, slope, scratch)
+            first, last = place_batch(own, rule, stream, ADAPTATION_BATCH, step, False, buffer)
+            gradient(model, features, targets, buffer[first:last], weights, slope, scratch)
+            subtract_multiple(weights, rule.inner_step, slope, adapted)
+            point = adapted
+        first, last = place_batch(own, rule, stream, BATCH, step, False, buffer)
+        gradient(model, features, targets, buffer[first:last], point, slope, scratch)
         if rule.inner_step > 0 and not rule.first_order:
-            rows = buffer[place_batch(own, rule.batch, rule.shuffles, stream, HESSIAN_BATCH, step, False, buffer)]
-            hessian_product(model, features, targets, rows, weights, slope, other, scratch)
-            subtract_multiple(slope, rule.inner_step, other, slope)
+            first, last = place_batch(own, rule, stream, HESSIAN_BATCH, step, False, buffer)
+            rows, room = buffer[first:last], workspace.hessian_product
+            _subtract_hessian_term(model, features, targets, rows, weights, rule.inner_step, slope, room, scratch)
         _descend(weights, rate, slope, rule.proximal, server)
         if noise.size:
             add_noise(stream, step, noise, weights)

@@ -60,7 +60,8 @@ def cohort_derivatives(
     features, buffer, scratch = table.features, workspace.rows, workspace.scratch
     for seat in range(members.size):
         own, targets = table.every_row[span_of(table, members[seat])], table.targets[flipped[seat]]
-        rows = buffer[place_batch(own, rule.batch, rule.shuffles, streams[seat], purpose, step, True, buffer)]
+        first, last = place_batch(own, rule, streams[seat], purpose, step, True, buffer)
+        rows = buffer[first:last]
         if directions is None:
             gradient(model, features, targets, rows, points[seat], out[seat], scratch)
         else:

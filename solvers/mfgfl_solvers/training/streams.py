@@ -1,6 +1,7 @@
 """Random numbers by counter (SplitMix64): a draw depends on what it is for, not on what was drawn before."""
 
 import math
+from typing import cast
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.jit import kernel
 
 # Purposes. As plain integers, each would make Numba compile the callee again.
-COHORT, STRAGGLING, BATCH, ADAPTATION_BATCH, HESSIAN_BATCH, NOISE = np.arange(6)
+COHORT, STRAGGLING, BATCH, ADAPTATION_BATCH, HESSIAN_BATCH, NOISE = cast(list[int], np.arange(6))
 
 
 @kernel(inline=True)
