@@ -11,11 +11,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Client",
+    "Comparison",
     "Control",
     "Cost",
     "Data",
     "DoubleWell",
     "Dynamics",
+    "Equilibrium",
     "Fault",
     "Game",
     "Grid",
@@ -27,7 +29,13 @@ __all__ = [
     "Solver",
     "Start",
     "Training",
+    "TrainingRun",
+    "compare",
+    "evaluate",
+    "load",
     "load_game",
+    "solve",
+    "train",
 ]
 
 

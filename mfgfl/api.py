@@ -1,8 +1,16 @@
 """Where each public name is defined."""
 
+from mfgfl.comparing.compare import compare
+from mfgfl.evaluating import evaluate
 from mfgfl.game.data_settings import Data
 from mfgfl.game.file import load_game
 from mfgfl.game.game import Game
 from mfgfl.game.losses import DoubleWell, Linear, Loss, Quadratic
 from mfgfl.game.settings import Client, Control, Cost, Dynamics, Fault, Grid, Solver, Start
 from mfgfl.game.training_settings import Training
+from mfgfl.results.comparison import Comparison
+from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.loading import load
+from mfgfl.results.training_run import TrainingRun
+from mfgfl.solving import solve
+from mfgfl.training.train import train

@@ -7,10 +7,16 @@ from typing import Annotated
 import typer
 
 from mfgfl.cli.running import BAD_INPUT
+from mfgfl.cli.solve import compare, solve
+from mfgfl.cli.train import train
+from mfgfl.cli.viewing import examples, plot, show
 from mfgfl.errors import InputError
 from mfgfl.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+for command in (solve, compare, train, show, plot, examples):
+    app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 BAD_INPUT, NOT_CONVERGED = 2, 3
 
 GameArgument = Annotated[str, typer.Argument(metavar="GAME", help="A game file, or a built-in example's name.")]
+ResultArgument = Annotated[Path, typer.Argument(metavar="RESULT.h5", help="A file written with -o.")]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Change a key of the game. Repeatable."),

@@ -30,10 +30,10 @@ class _NotebookFigure(Figure):
 
 @contextmanager
 def new_figure(width: float, height: float) -> Iterator[Figure]:
-    """Draw inside this block. Text is never read as mathematics, since a client's name may hold `$`."""
+    """Draw inside this block, and pass every name of the user's through `label`."""
     with matplotlib.rc_context(
         {
-            "text.parse_math": False,
+            "text.parse_math": True,
             "text.usetex": False,
             "font.size": 9,
             "axes.titlesize": 10,
@@ -50,10 +50,10 @@ def new_figure(width: float, height: float) -> Iterator[Figure]:
 
 
 def label(name: str) -> str:
-    """A user's name, short enough for a legend, which would hide one that starts with an underscore."""
+    """A user's name, shortened, and safe from being read as mathematics or hidden for its underscore."""
     name = " ".join(name.split())
     name = name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
-    return " " + name if name.startswith("_") else name
+    return (" " + name if name.startswith("_") else name).replace("$", r"\$")
 
 
 def require_figure_path(path: Path) -> None:

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Data
-from mfgfl.game.losses import Formula
+from mfgfl.game.losses import Formula, Loss
 from mfgfl.game.overrides import apply_overrides
 from mfgfl.game.section import Positive, Section
 from mfgfl.game.settings import Client, Control, Cost, Dynamics, Fault, Grid, Solver, Start
@@ -40,6 +40,21 @@ class Game(Section):
         """A copy with keys such as "cost.effort" or "client.NAME.max" changed, as by `--set`."""
         return Game(**apply_overrides(self.given(), settings))
 
+    def with_objects_of(self, other: "Game") -> "Game":
+        """A copy that has the other's table and Python losses, which a stored game lacks."""
+        lent: dict[str, Any] = {}
+        if self.data and other.data:
+            lent["data"] = self.data.model_copy(update={"file": other.data.file, "table": other.data.table})
+        if isinstance(self.cost.target, Loss):
+            lent["cost.target"] = other.cost.target
+        for name, client, lender in zip(self.client_names, self.client, other.client, strict=False):
+            if isinstance(client.loss, Loss):
+                lent[f"client.{name}.loss"] = lender.loss
+        for position, (fault, other_fault) in enumerate(zip(self.fault, other.fault, strict=False), 1):
+            if isinstance(fault.loss, Loss):
+                lent[f"fault.{position}.loss"] = other_fault.loss
+        return self.updated(lent)
+
     def to_toml(self) -> str:
         """The game file, with the defaults written out."""
         return tomli_w.dumps(self.resolved())
@@ -63,6 +78,11 @@ class Game(Section):
     def round_count(self) -> int:
         """`training.rounds`, or as many rounds as fill the horizon."""
         return self.training.rounds or max(1, round(self.duration / self.round_length))
+
+    @property
+    def sgd_steps(self) -> int:
+        """The local steps of one client over all rounds."""
+        return self.round_count * self.training.steps_per_round
 
     @property
     def client_names(self) -> tuple[str, ...]:

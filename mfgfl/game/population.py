@@ -1,6 +1,7 @@
 """A game's clients as arrays, whether they came from formulas or from a table."""
 
 import math
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,8 @@ class Population:
     start_std: Floats
     faults: tuple[tuple[int, Fault], ...]
     """Each with its client's index, in order of time."""
+    overridden: tuple[int, ...]
+    """The clients that have a [[client]] table."""
 
 
 def build_population(game: Game, federation: Federation | None, parameters: tuple[str, ...]) -> Population:
@@ -47,29 +50,28 @@ def build_population(game: Game, federation: Federation | None, parameters: tupl
         shares = sizes / sizes.sum()
     else:
         names, sizes, shares = federation.clients, federation.train.sizes.astype(float), federation.shares
-    indices = {name: index for index, name in enumerate(names)}
+    indices = {_composed(name): index for index, name in enumerate(names)}
 
     def index_of(name: str, key: str) -> int:
-        if name not in indices:
+        if _composed(name) not in indices:
             raise InputError(f"{key}: the table has no client '{name}'. {suggest(name, names)}")
-        return indices[name]
+        return indices[_composed(name)]
+
+    overridden = tuple(index_of(name, f"client.{name}") for name in game.client_names)
 
     def by_weight(value: Any) -> Floats:
         return np.full(len(parameters), value, dtype=float)
 
     def by_client(key: str, default: Any) -> Floats:
         values = np.tile(by_weight(default), (len(names), 1))
-        for name, client in zip(game.client_names, game.client, strict=True):
-            index = index_of(name, f"client.{name}")
+        for index, client in zip(overridden, game.client, strict=True):
             if getattr(client, key) is not None:
                 values[index] = getattr(client, key)
         return values
 
     lowest, highest = by_client("min", game.control.min), by_client("max", game.control.max)
     for index, weight in np.argwhere(lowest > highest)[:1]:
-        own = names[index] in game.client_names and any(
-            game.client[game.client_names.index(names[index])].given().keys() & {"min", "max"}
-        )
+        own = index in overridden and game.client[overridden.index(index)].given().keys() & {"min", "max"}
         table = f"client.{names[index]}" if own else "control"
         raise InputError(
             f"{table}.min ({lowest[index, weight]:g}) is greater than {table}.max ({highest[index, weight]:g})."
@@ -87,8 +89,14 @@ def build_population(game: Game, federation: Federation | None, parameters: tupl
         reference_rate=by_weight(game.control.reference),
         start_mean=by_weight(game.start.mean),
         start_std=by_weight(game.start.std),
+        overridden=overridden,
         faults=tuple(sorted(faults, key=lambda pair: pair[1].time)),
     )
+
+
+def _composed(name: str) -> str:
+    """A file and a keyboard may spell "ü" with one character or with two."""
+    return unicodedata.normalize("NFC", name)
 
 
 def formula_parameters(game: Game) -> tuple[str, ...]:

@@ -52,7 +52,7 @@ class Result(Record, ABC):
         """The summary for a reader, without the warnings."""
 
     @abstractmethod
-    def plot(self) -> "Figure":
+    def plot(self, kind: str = "overview") -> "Figure":
         """Draw the result. Keep the figure with its `savefig`."""
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -29,6 +29,17 @@ def numbers(values: ArrayLike, digits: int = 5) -> str:
     return shown + ", …" * (flat.size > _MOST_NUMBERS)
 
 
+def small_number(value: float, beside: ArrayLike) -> str:
+    """A difference between numbers such as `beside`, of which rounding leaves twelve digits."""
+    noise = 10.0 ** np.ceil(np.log10(np.max(np.abs(beside)) + 1e-100) - 12)
+    return f"below {noise:.0e}" if abs(value) < noise else f"{value:.1e}"
+
+
+def names_and_numbers(names: Sequence[str], values: ArrayLike) -> str:
+    pairs = zip(names[:_MOST_NUMBERS], np.ravel(values), strict=False)
+    return ", ".join(f"{printable(name)} = {value:.5g}" for name, value in pairs) + ", …" * (len(names) > _MOST_NUMBERS)
+
+
 def printable(text: str) -> str:
     """A user's text with control characters spelled out, so that it cannot steer a terminal."""
     return "".join(repr(letter)[1:-1] if letter < " " or "\x7f" <= letter <= "\x9f" else letter for letter in text)

@@ -19,3 +19,19 @@ def map_in_threads(work: Callable[[Item], Outcome], items: Iterable[Item]) -> li
     """For long, independent kernel calls. Kernels release the interpreter's lock."""
     with ThreadPoolExecutor(thread_count()) as pool:
         return list(pool.map(work, items))
+
+
+class Team:
+    """Threads kept ready for many short rounds of work. The caller does a share itself."""
+
+    def __init__(self, tasks: int, is_worthwhile: bool = True) -> None:
+        size = min(tasks, thread_count()) if is_worthwhile else 1
+        self._shares = [(tasks * member // size, tasks * (member + 1) // size) for member in range(size)]
+        self._pool = ThreadPoolExecutor(max(size - 1, 1))
+
+    def run(self, work: Callable[[int, int], None]) -> None:
+        """Call `work(first, last)` on ranges that together cover the tasks."""
+        others = [self._pool.submit(work, *share) for share in self._shares[1:]]
+        work(*self._shares[0])
+        for other in others:
+            other.result()

@@ -1,0 +1,76 @@
+"""`mfgfl solve` and `mfgfl compare`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mfgfl.cli.running import GameArgument, JsonOption, OutputOption, PlotOption, SetOption, run_on_game
+
+if TYPE_CHECKING:
+    from mfgfl.game.game import Game
+    from mfgfl.results.comparison import Comparison
+    from mfgfl.results.equilibrium import Equilibrium
+
+GuessOption = Annotated[Path | None, typer.Option(metavar="RESULT.h5", help="Start from an earlier result.")]
+ErrorOption = Annotated[
+    bool, typer.Option("--estimate-error", help="Solve again on a finer grid, to estimate the grid's error.")
+]
+ParticlesOption = Annotated[
+    int | None, typer.Option(metavar="N", help="Particles a type. [default: 100,000, or fewer if that is slow]")
+]
+ReplicasOption = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="FedAvg's copies of each client, or 0 for none. [default: 10,000, or fewer]"),
+]
+
+
+def solve(
+    game: GameArgument,
+    assignments: SetOption = None,
+    output: OutputOption = None,
+    plot: PlotOption = None,
+    as_json: JsonOption = False,
+    guess: GuessOption = None,
+    estimate_error: ErrorOption = False,
+) -> None:
+    """Find the equilibrium learning rates."""
+    run_on_game(lambda loaded: _solved(loaded, guess, estimate_error), game, assignments, output, plot, as_json)
+
+
+def compare(
+    game: GameArgument,
+    assignments: SetOption = None,
+    output: OutputOption = None,
+    plot: PlotOption = None,
+    as_json: JsonOption = False,
+    particles: ParticlesOption = None,
+    replicas: ReplicasOption = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="[default: training.seed]")] = None,
+    particle_tolerance: Annotated[float, typer.Option(metavar="X", help="In standard deviations.")] = 0.05,
+    fedavg_tolerance: Annotated[float, typer.Option(metavar="X", help="In standard deviations.")] = 0.15,
+    guess: GuessOption = None,
+    estimate_error: ErrorOption = False,
+) -> None:
+    """Solve, then check the density against particles and real FedAvg."""
+    from mfgfl.comparing import compare as verb
+
+    def compared(loaded: "Game") -> "Comparison":
+        verb.require_valid_options(particles, replicas, seed, particle_tolerance, fedavg_tolerance)
+        return verb.compare(
+            _solved(loaded, guess, estimate_error),
+            particles=particles,
+            replicas=replicas,
+            seed=seed,
+            particle_tolerance=particle_tolerance,
+            fedavg_tolerance=fedavg_tolerance,
+        )
+
+    run_on_game(compared, game, assignments, output, plot, as_json)
+
+
+def _solved(game: "Game", guess: Path | None, estimate_error: bool) -> "Equilibrium":
+    from mfgfl import solving
+    from mfgfl.results.loading import load_equilibrium
+
+    return solving.solve(game, guess=load_equilibrium(guess) if guess else None, estimate_error=estimate_error)

@@ -1,0 +1,1 @@
+"""Holding an equilibrium's density against particles and against real FedAvg."""

@@ -1,0 +1,31 @@
+"""`evaluate`: scoring a policy of the user's own."""
+
+from typing import Any
+
+from mfgfl.game.game import Game
+from mfgfl.game.playable import client_types
+from mfgfl.grid.scoring import evaluate_on_grid
+from mfgfl.progress import showing_progress
+from mfgfl.results.evaluation import Evaluation
+from mfgfl.results.result import log_warnings
+
+
+def evaluate(game: Game, policy: Any) -> Evaluation:
+    """The cost and exploitability of any policy, which must stay within the game's `control.min` and `max`.
+
+    `policy` is one of:
+
+    - a result of `solve`, or an array shaped like its `policy`;
+    - a number: a constant rate;
+    - a schedule: an array by equal interval, (interval, type) or (interval, type, weight);
+    - a callable `policy(t, w)`, which maps points of shape (n, d) to a number or to rates of shape (n, d);
+    - a dict that gives each type a number, a schedule or a callable.
+
+    >>> import mfgfl
+    >>> mfgfl.evaluate(mfgfl.load_game("smooth"), 1.0).exploitability > 0.01
+    True
+    """
+    with showing_progress("Evaluating the policy"):
+        evaluation = evaluate_on_grid(client_types(game), policy)
+    log_warnings(evaluation.warnings)
+    return evaluation

@@ -1,0 +1,96 @@
+"""Arranging panels into the figures of an equilibrium or a comparison."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+
+from mfgfl.errors import InputError, suggest
+from mfgfl.figures import densities, paths
+from mfgfl.figures.policy import policy_panels
+from mfgfl.figures.style import new_figure
+from mfgfl.results.comparison import Comparison
+from mfgfl.results.equilibrium import Equilibrium
+
+Panel = Callable[[Axes], None]
+
+_FULL_WIDTH, _PANEL_WIDTH, _ROW_HEIGHT = 13.0, 5.5, 2.9
+
+
+class _Band(NamedTuple):
+    """A strip across the figure, with the size in inches that suits it."""
+
+    draw: Callable[[SubFigure], None]
+    width: float
+    height: float
+
+
+def draw(kind: str, result: Equilibrium, comparison: Comparison | None) -> Figure:
+    figures = _figures(result, comparison)
+    if kind not in figures:
+        raise InputError(f"This result has no figure '{kind}'. {suggest(kind, figures)}")
+    bands = figures[kind]
+    heights = [band.height for band in bands]
+    with new_figure(max(band.width for band in bands), sum(heights) + 0.4) as figure:
+        for part, band in zip(
+            figure.subfigures(len(bands), 1, squeeze=False, height_ratios=heights).flat, bands, strict=True
+        ):
+            band.draw(part)
+        _add_legend(figure, result)
+    return figure
+
+
+def _figures(result: Equilibrium, comparison: Comparison | None) -> dict[str, list[_Band]]:
+    weights = range(len(result.parameters))
+    rates: list[Panel] = [partial(paths.rate_panel, result=result, weight=weight) for weight in weights]
+    moves: list[Panel] = [partial(paths.weight_panel, result=result, comparison=comparison, weight=w) for w in weights]
+    ridges: list[Panel] = [
+        partial(densities.ridge_panel, result=result, comparison=comparison, weight=w) for w in weights
+    ]
+    summaries: dict[str, Panel] = {
+        "risk": partial(paths.risk_panel, result=result),
+        "convergence": partial(paths.convergence_panel, result=result),
+    }
+    policy = _Band(partial(policy_panels, result=result), _FULL_WIDTH, 0.8 + 1.8 * len(weights))
+    figures = {
+        "rates": [_row(*rates)],
+        "density": [_row(*pair) for pair in zip(moves, ridges, strict=True)],
+        "policy": [policy],
+    }
+    details = [policy]
+    if comparison:
+        summaries["distance"] = partial(paths.distance_panel, comparison=comparison)
+        height = 0.6 + 1.4 * min(len(result.types), densities.MOST_CLOUD_TYPES)
+        figures["clouds"] = [_Band(partial(densities.cloud_panels, comparison=comparison), _FULL_WIDTH, height)]
+        if result.aggregation == "rounds":
+            details = figures["clouds"]
+    figures |= {name: [_row(panel)] for name, panel in summaries.items()}
+    by_weight = [_row(*panels) for panels in zip(rates, moves, ridges, strict=True)]
+    return {"overview": [*by_weight, *details, _row(*summaries.values())], **figures}
+
+
+def _row(*panels: Panel) -> _Band:
+    def draw_row(figure: SubFigure) -> None:
+        for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False).flat, panels, strict=True):
+            panel(axes)
+
+    return _Band(draw_row, min(_PANEL_WIDTH * len(panels), _FULL_WIDTH), _ROW_HEIGHT)
+
+
+def _add_legend(figure: Figure, result: Equilibrium) -> None:
+    """One legend for all panels that have none of their own."""
+    entries = {
+        (text, str(handle.get_color())): handle
+        for axes in figure.axes
+        if not axes.get_legend()
+        for handle in axes.lines
+        if not (text := str(handle.get_label())).startswith("_") and text != "density"
+    }
+    title = None if result.converged else "NOT CONVERGED"
+    if entries or title:
+        columns = max(1, min(len(entries), int(figure.get_figwidth() / 1.5)))
+        figure.legend(
+            entries.values(), [text for text, _ in entries], loc="outside upper center", ncols=columns, title=title
+        )

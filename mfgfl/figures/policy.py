@@ -1,0 +1,49 @@
+"""Maps of the feedback policy over time and one weight."""
+
+import numpy as np
+from matplotlib.figure import SubFigure
+
+from mfgfl.figures.paths import leading_types
+from mfgfl.figures.style import label
+from mfgfl.results.equilibrium import Equilibrium
+from mfgfl_solvers.arrays import Floats
+
+_MOST_TYPES = 4
+
+
+def policy_panels(figure: SubFigure, result: Equilibrium) -> None:
+    assert result.policy is not None
+    kinds, weights = leading_types(result, _MOST_TYPES), len(result.axes)
+    grid = figure.subplots(weights, len(kinds), squeeze=False, sharex=True, sharey="row")
+    lowest, highest = result.policy.min(), result.policy.max()
+    if lowest == highest:
+        lowest, highest = lowest - 1, highest + 1
+    for weight, row in enumerate(grid):
+        name = label(result.parameters[weight])
+        for axes, (kind, colour) in zip(row, kinds.items(), strict=True):
+            rates = _along(result, kind, weight)
+            image = axes.pcolormesh(
+                result.time, result.axes[weight], rates.T, vmin=lowest, vmax=highest, rasterized=True
+            )
+            mean, std = result.mean[:, kind, weight], result.std[:, kind, weight]
+            axes.plot(result.time, mean, color="white", linewidth=1.3)
+            axes.plot(result.time, np.transpose([mean - 2 * std, mean + 2 * std]), ":", color="white", linewidth=1)
+            axes.set(xlim=result.time[[0, -1]], ylim=result.axes[weight][[0, -1]])
+            if weight == 0:
+                axes.set_title(label(result.types[kind]), color=colour)
+        row[0].set_ylabel(name)
+        figure.colorbar(image, ax=row, label=f"Λ for {name}", pad=0.01)
+    for axes in grid[-1]:
+        axes.set_xlabel("time")
+    others = ", with the other weights at the type's mean" * (weights > 1)
+    figure.suptitle(f"The policy{others}. White: the clients' mean ± 2 std", x=0.01, ha="left", fontsize=10)
+
+
+def _along(result: Equilibrium, kind: int, weight: int) -> Floats:
+    """(time, node): the policy on the line through the type's mean."""
+    assert result.policy is not None
+    lines = []
+    for policy, mean in zip(result.policy[:, kind, weight], result.mean[:, kind], strict=True):
+        nearest = [np.abs(nodes - place).argmin() for nodes, place in zip(result.axes, mean, strict=True)]
+        lines.append(policy[(*nearest[:weight], slice(None), *nearest[weight + 1 :])])
+    return np.array(lines)

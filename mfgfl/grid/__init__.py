@@ -1,0 +1,1 @@
+"""The grid engine: feedback policies for up to three weights."""

@@ -1,0 +1,94 @@
+"""The warnings of a grid solve: each way in which its numbers could look right and be wrong."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mfgfl.game.client_types import ClientTypes, TypeLosses
+from mfgfl.game.losses import Loss
+from mfgfl.game.type_losses import FormulaLoss
+from mfgfl.grid.history import History, WindowQuality
+from mfgfl.grid.statistics import Resolution
+from mfgfl_solvers.lattice import Lattice
+
+_EDGE_MASS = 1e-4
+# This share of the variance widens a cloud by 2.6%.
+_GRID_SHARE = 0.05
+_LEAST_CELLS_A_STD = 1.5
+_WINDOW_GRID_SHARE, _WINDOW_EDGE_MASS = 0.15, 2e-3
+_STRONG_CORRELATION = 0.8
+_GRADIENT_MISMATCH = 1e-2
+
+
+def is_too_coarse(resolution: Resolution) -> bool:
+    return bool(resolution.grid_share.max() > _GRID_SHARE or resolution.narrowest.min() < _LEAST_CELLS_A_STD)
+
+
+def edge_warnings(types: ClientTypes, lattice: Lattice, resolution: Resolution) -> Iterator[str]:
+    for axis, side in np.argwhere(resolution.edge_mass > _EDGE_MASS):
+        yield (
+            f"Up to {resolution.edge_mass[axis, side]:.2%} of a type's mass reaches the box's edge at "
+            f"{types.parameters[axis]} = {(lattice.low, lattice.high)[side][axis]:.4g}, where a wall stops it. "
+            "Widen grid.bounds."
+        )
+
+
+def coarseness_warning(types: ClientTypes, resolution: Resolution, has_windows: bool) -> str:
+    kind, axis = np.unravel_index(resolution.grid_share.argmax(), resolution.grid_share.shape)
+    share, fault = resolution.grid_share[kind, axis], f"a cloud is only {resolution.narrowest.min():.2g} cells wide"
+    if share > _GRID_SHARE:
+        fault = (
+            f"its own numerical diffusion makes {share:.0%} of the variance of '{types.names[kind]}' "
+            f"in {types.parameters[axis]}"
+        )
+    outcome = "The costs are only first-order accurate."
+    if has_windows:
+        outcome = "The densities were recomputed in moving windows, but the policy is only first-order accurate."
+    return f"The grid is coarse: {fault}. {outcome} Use more grid.points or tighter grid.bounds to check it."
+
+
+def window_warnings(types: ClientTypes, quality: WindowQuality) -> Iterator[str]:
+    is_bang_bang = types.game.cost.effort == 0 and np.any(types.lowest_rate < types.highest_rate)
+    if is_bang_bang and not types.noise.all():
+        yield (
+            "With cost.effort = 0 and no dynamics.noise, clients stop dead and pile up in clouds of no width, which "
+            "no density resolves. Means and costs hold, but not the spreads. Use a small positive cost.effort."
+        )
+    elif quality.grid_share > _WINDOW_GRID_SHARE:
+        yield (
+            f"Even in its window, numerical diffusion makes up to {quality.grid_share:.0%} of a cloud's variance. "
+            "Check the spreads with `compare`."
+        )
+    if quality.edge_mass > _WINDOW_EDGE_MASS:
+        yield (
+            f"A cloud has tails too long for its window, and {quality.edge_mass:.1%} of its mass is at the edge. "
+            "Check the spreads with `compare`."
+        )
+
+
+def correlation_warnings(types: ClientTypes, losses: TypeLosses, history: History) -> Iterator[str]:
+    """Judged by the noise that each type gathers along its mean path."""
+    weights = len(types.parameters)
+    if weights == 1 or not types.population.federation:
+        return
+    strongest = np.zeros(len(types.names))
+    for kind, (loss, rates) in enumerate(zip(losses.losses, history.mean_rate.transpose(1, 2, 0), strict=False)):
+        covariance = rates[:, None] * rates * loss.tabulate(history.mean[:, kind].T).covariance
+        covariance = covariance.mean(axis=2) + np.diag(types.noise[kind] ** 2)
+        scale = np.sqrt(np.diag(covariance)) + 1e-150
+        strongest[kind] = np.abs(np.tril(covariance / scale / scale[:, None], -1)).max()
+    if count := np.sum(strongest > _STRONG_CORRELATION):
+        yield (
+            f"The gradient noise of {count} type{'s' * int(count > 1)} is strongly correlated between weights "
+            f"({strongest.max():.2f} for '{types.names[strongest.argmax()]}'). The grid keeps only each weight's "
+            "own variance, so those spreads may differ from real training's. `compare` measures by how much."
+        )
+
+
+def gradient_warnings(losses: TypeLosses, lattice: Lattice) -> Iterator[str]:
+    for loss in losses.losses:
+        if isinstance(loss, FormulaLoss) and isinstance(loss.formula, Loss):
+            places = np.random.default_rng(0).uniform(0.1, 0.9, (len(lattice.shape), 15))
+            points = lattice.low[:, None] + places * (lattice.high - lattice.low)[:, None]
+            if loss.gradient_mismatch(points, lattice.spacing) > _GRADIENT_MISMATCH:
+                yield f"{loss.key}: `gradient` is not the derivative of `value`. Both are used as given."

@@ -1,0 +1,156 @@
+"""A game on one lattice: its tables, its time steps, and its equilibrium there."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from mfgfl.errors import InputError
+from mfgfl.game.client_types import ClientTypes, TypeLosses
+from mfgfl.game.settings import Solver
+from mfgfl.grid.budget import require_affordable
+from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.fixed_point import Anderson, FixedPoint, Update, fictitious_play, find_fixed_point, picard
+from mfgfl_solvers.grid.problem import Costs, GridProblem
+from mfgfl_solvers.grid.sweeper import Policy, Sweeper, Unstable
+from mfgfl_solvers.lattice import Lattice
+from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
+
+Outcome = TypeVar("Outcome")
+
+# Stability alone would allow a few long steps where little happens, and Euler's error would then dominate.
+_LEAST_STEPS_A_POINT = 2
+# So that 101 saved times and ten compared ones are evenly spaced.
+_STEP_MULTIPLE = 100
+
+
+@dataclass(frozen=True)
+class Solution:
+    sweeper: Sweeper
+    fixed_point: FixedPoint
+    policy: Policy
+    """The best response to the fixed point's field."""
+
+
+class Discretisation:
+    def __init__(self, types: ClientTypes, losses: TypeLosses, lattice: Lattice) -> None:
+        require_affordable(types, losses, lattice, steps=1)
+        self.types, self.losses, self.lattice = types, losses, lattice
+        weights = len(lattice.shape)
+        self.tables = np.empty((len(losses.losses), 2 * weights + 1, lattice.size))
+        for table, loss in zip(self.tables, losses.losses, strict=True):
+            own = loss.tabulate(lattice.positions)
+            table[:weights], table[weights:-1], table[-1] = own.gradient, own.variance, own.value
+        self.tables[:, -1] = losses.running_loss(lattice.positions, self.tables[:, -1])
+        self.start_mass = lattice.normal_mass(types.population.start_mean, types.population.start_std)
+
+    def problem(self, steps: int) -> GridProblem:
+        types, cost = self.types, self.types.game.cost
+        motion = types.motion(steps)
+        return GridProblem(
+            self.lattice,
+            motion,
+            Costs(cost.running, cost.terminal, cost.effort, cost.spread),
+            self.tables,
+            self.losses.table_of(motion),
+            types.lowest_rate,
+            types.highest_rate,
+            types.population.reference_rate,
+            self.start_mass,
+        )
+
+    def stable_steps(self, field: Floats | None = None) -> float:
+        """The fewest steps that are stable in this mean field, and in that of the start."""
+        weights, count = len(self.lattice.shape), len(self.types.names)
+        start_gradient = self.types.influence @ (self.tables[:count, :weights] @ self.start_mass)
+        start = np.array([[start_gradient, self.lattice.positions @ self.start_mass]])
+        field = start if field is None else np.concatenate([start, field])
+        problem = self.problem(self._step_multiple())
+        pushes = problem.motion.consensus * field[:, SERVER] - problem.motion.coupling * field[:, MEAN_GRADIENT]
+        slack = 0.05 * np.ptp(pushes, axis=0)
+        with np.errstate(over="ignore"):
+            longest = problem.largest_stable_step(pushes.min(axis=0) - slack, pushes.max(axis=0) + slack)
+        return self.types.game.duration / max(longest, 1e-200)
+
+    def automatic_steps(self, field: Floats | None = None) -> int:
+        return self.whole_steps(max(self.stable_steps(field), _LEAST_STEPS_A_POINT * max(self.lattice.shape)))
+
+    def given_or_automatic_steps(self, field: Floats | None) -> tuple[int, list[str]]:
+        """With a note if the given number had to change."""
+        game = self.types.game
+        if game.grid.steps is None:
+            return self.automatic_steps(field), []
+        if game.dynamics.aggregation == "continuous" or game.grid.steps % game.sgd_steps == 0:
+            return game.grid.steps, []
+        steps = self.whole_steps(game.grid.steps)
+        return steps, [f"grid.steps was raised to {steps}, a multiple of the {game.sgd_steps} steps of training."]
+
+    def whole_steps(self, steps: float) -> int:
+        return self._step_multiple() * math.ceil(steps / self._step_multiple())
+
+    def _step_multiple(self) -> int:
+        game = self.types.game
+        return game.sgd_steps if game.dynamics.aggregation == "rounds" else _STEP_MULTIPLE
+
+    def run(self, work: Callable[[Sweeper], Outcome], steps: int, may_add_steps: bool = True) -> Outcome:
+        """Stability depends on a mean field that is not known in advance, so `work` may have to start again."""
+        while True:
+            require_affordable(self.types, self.losses, self.lattice, steps)
+            try:
+                return work(Sweeper(self.problem(steps)))
+            except Unstable as unstable:
+                needed = self.whole_steps(max(self.stable_steps(unstable.field), 1.2 * steps))
+            if not may_add_steps:
+                raise InputError(
+                    f"grid.steps: {steps} steps are unstable on this grid. Use {needed} or more, or fewer points, "
+                    "or remove the key to have it chosen."
+                )
+            steps = needed
+
+    def equilibrium(
+        self, sweeper: Sweeper, solver: Solver, guess: Floats | None, watch: Callable[[list[float]], None]
+    ) -> Solution:
+        problem = sweeper.problem
+        if not problem.policy_depends_on_field:
+            policy = sweeper.best_response(np.zeros((problem.motion.steps + 1, 2, len(self.lattice.shape))))
+            return Solution(sweeper, FixedPoint(sweeper.mean_field(policy), np.zeros(1), converged=True), policy)
+        policies: list[Policy] = []
+
+        def outcome_of_best_response(field: Floats) -> Floats:
+            policies.clear()  # Its checkpoints go before the next are made.
+            policies.append(sweeper.best_response(field))
+            return sweeper.mean_field(policies[0])
+
+        if guess is None:
+            guess = sweeper.mean_field(sweeper.reference_policy())
+        fixed_point = find_fixed_point(
+            outcome_of_best_response,
+            resample_field(guess, problem.motion.steps),
+            self._field_unit(),
+            _update_rule(solver),
+            solver.tolerance,
+            solver.max_iterations,
+            watch,
+        )
+        return Solution(sweeper, fixed_point, policies[0])
+
+    def _field_unit(self) -> Floats:
+        """The mean size of ∇L and of w over the box, so that a residual does not depend on the game's units."""
+        weights, count = len(self.lattice.shape), len(self.types.names)
+        gradient = self.types.influence @ np.abs(self.tables[:count, :weights]).mean(axis=2)
+        return np.array([np.where(gradient > 0, gradient, 1.0), (self.lattice.high - self.lattice.low) / 4])
+
+
+def resample_field(field: Floats, steps: int) -> Floats:
+    if len(field) == steps + 1:
+        return field
+    old, new = np.linspace(0, 1, len(field)), np.linspace(0, 1, steps + 1)
+    return np.ascontiguousarray(np.apply_along_axis(lambda path: np.interp(new, old, path), 0, field))
+
+
+def _update_rule(solver: Solver) -> Update:
+    if solver.method == "anderson":
+        return Anderson()
+    return picard(solver.damping) if solver.method == "picard" else fictitious_play()

@@ -1,0 +1,158 @@
+"""Solving a game on a grid."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mfgfl.errors import InputError
+from mfgfl.game.client_types import ClientTypes, TypeLosses, type_losses
+from mfgfl.grid import cautions
+from mfgfl.grid.automatic import choose_lattice
+from mfgfl.grid.budget import require_affordable, require_affordable_windows, saved_time_count
+from mfgfl.grid.clock import clock_of
+from mfgfl.grid.discretisation import Discretisation
+from mfgfl.grid.history import fixed_grid_history, window_history
+from mfgfl.grid.landscape import tabulate_landscape
+from mfgfl.grid.statistics import measure_resolution, policy_cost
+from mfgfl.progress import Progress
+from mfgfl.results.equilibrium import Equilibrium
+from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.clouds.windows import Windows
+from mfgfl_solvers.grid.feedback import Feedback
+from mfgfl_solvers.lattice import Lattice
+from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
+
+MOST_WEIGHTS = 3
+# How much finer the grid of an error estimate is, by the number of weights.
+_REFINEMENT = {1: 2.0, 2: 1.5, 3: 1.25}
+
+
+def solve_on_grid(
+    types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress
+) -> Equilibrium:
+    losses = grid_losses(types)
+    progress.label = "Choosing the grid"
+    lattice, field = choose_lattice(types, losses, field_of(guess) if guess else None)
+    grid = Discretisation(types, losses, lattice)
+    steps, notes = grid.given_or_automatic_steps(field)
+    if estimate_error:
+        require_affordable(types, losses, *_refined(grid, steps))
+    result = _solve(grid, steps, types.game.grid.steps is None, field, progress)
+    if estimate_error and result.converged:
+        result = _with_error_estimate(result, grid, progress)
+    return dataclasses.replace(result, warnings=(*notes, *result.warnings))
+
+
+def grid_losses(types: ClientTypes) -> TypeLosses:
+    game, weights = types.game, len(types.parameters)
+    if weights > MOST_WEIGHTS:
+        raise InputError(
+            f"solver.engine: a grid takes at most {MOST_WEIGHTS} weights, and this game has {weights}. "
+            f'Set solver.engine = "schedule"{", or list fewer data.features" * bool(game.data)}.'
+        )
+    if game.control.shape == "scalar" and weights > 1:
+        raise InputError('control.shape: one rate for all weights needs solver.engine = "schedule".')
+    if game.solver.objective != "nash":
+        raise InputError(f'solver.objective: "{game.solver.objective}" needs solver.engine = "schedule".')
+    return type_losses(types)
+
+
+def field_of(result: Equilibrium) -> Floats:
+    """The mean field that a result's policy answers."""
+    field = np.empty((result.steps + 1, 2, len(result.parameters)))
+    field[:, MEAN_GRADIENT], field[:, SERVER] = result.field_gradient, result.field_server
+    return field
+
+
+def _solve(
+    grid: Discretisation, steps: int, may_add_steps: bool, guess: Floats | None, progress: Progress
+) -> Equilibrium:
+    types, losses, lattice, game = grid.types, grid.losses, grid.lattice, grid.types.game
+    progress.label, progress.fraction = "Solving", None
+    watch = _watcher(progress, game.solver.tolerance)
+    solution = grid.run(lambda sweeper: grid.equilibrium(sweeper, game.solver, guess, watch), steps, may_add_steps)
+    sweeper, fixed_point, problem = solution.sweeper, solution.fixed_point, solution.sweeper.problem
+    steps = problem.motion.steps
+
+    progress.label, progress.fraction = "Measuring the result", None
+    clock = clock_of(game, steps, saved_time_count(types, lattice))
+    kept = np.union1d(clock.saved, clock.compared) if game.dynamics.aggregation == "continuous" else clock.saved
+    flow = sweeper.flow(solution.policy, clock.steps(kept, steps))
+    values = sweeper.least_values(flow.field, clock.steps(clock.saved, steps))
+    regret = policy_cost(problem, flow) - values[0] @ problem.start_mass
+    resolution = measure_resolution(problem, flow, types.population.start_std)
+    warnings = [*cautions.gradient_warnings(losses, lattice), *cautions.edge_warnings(types, lattice, resolution)]
+    is_coarse = cautions.is_too_coarse(resolution)
+    if is_coarse or game.dynamics.aggregation == "rounds":
+        progress.label = "Following the densities in moving windows"
+        require_affordable_windows(types, clock.simulated_steps)
+        motion, population = types.motion(clock.simulated_steps), types.population
+        landscape = tabulate_landscape(types, losses, lattice, motion)
+        windows = Windows(
+            motion, landscape, problem.costs, problem.reference_rate, population.start_mean, population.start_std
+        )
+        history, quality = window_history(windows, Feedback(sweeper, solution.policy), clock, progress)
+        warnings += cautions.window_warnings(types, quality)
+        if is_coarse and game.dynamics.aggregation == "continuous":
+            warnings.append(cautions.coarseness_warning(types, resolution, has_windows=True))
+    else:
+        history = fixed_grid_history(problem, flow, clock)
+    warnings += cautions.correlation_warnings(types, losses, history)
+
+    axes: dict[str, Any] = {f"w{position}": axis for position, axis in enumerate(lattice.axes, 1)}
+    by_node = (clock.saved.size, len(types.names))
+    return Equilibrium(
+        **types.description(),
+        **history.by_name(),
+        **axes,
+        warnings=tuple(warnings),
+        engine="grid",
+        converged=fixed_point.converged,
+        exploitability=max(float(types.shares @ regret), 0.0),
+        seconds=0.0,
+        steps=steps,
+        time=clock.times(clock.saved),
+        compared_time=clock.times(clock.compared),
+        risk=losses.risk(history.server.T),
+        residuals=fixed_point.residuals,
+        step_time=np.linspace(0, game.duration, steps + 1),
+        field_gradient=fixed_point.point[:, MEAN_GRADIENT],
+        field_server=fixed_point.point[:, SERVER],
+        value=values.reshape(*by_node, *lattice.shape),
+        policy=flow.policy[np.searchsorted(kept, clock.saved)].reshape(*by_node, -1, *lattice.shape),
+    )
+
+
+def _watcher(progress: Progress, tolerance: float) -> Callable[[list[float]], None]:
+    def watch(residuals: list[float]) -> None:
+        progress.label = f"Solving: sweep {len(residuals)}, residual {residuals[-1]:.1e}"
+        if min(residuals) > tolerance:
+            progress.advance_to(math.log(residuals[0] / min(residuals)) / math.log(residuals[0] / tolerance))
+
+    return watch
+
+
+def _refined(grid: Discretisation, steps: int) -> tuple[Lattice, int]:
+    lattice, factor = grid.lattice, _REFINEMENT[len(grid.lattice.shape)]
+    shape = tuple(math.ceil((points - 1) * factor) + 1 for points in lattice.shape)
+    return Lattice(lattice.low, lattice.high, shape), grid.whole_steps(steps * factor**2)
+
+
+def _with_error_estimate(result: Equilibrium, grid: Discretisation, progress: Progress) -> Equilibrium:
+    """Richardson's estimate. The scheme is second order in h, or first where the grid adds diffusion."""
+    lattice, steps = _refined(grid, result.steps)
+    finer = _solve(Discretisation(grid.types, grid.losses, lattice), steps, True, field_of(result), progress)
+    if not finer.converged:
+        warning = "There is no estimate of the discretisation error, because the finer solve did not converge."
+        return dataclasses.replace(result, warnings=(*result.warnings, warning))
+    order = 2 if result.window_density is None else 1
+    scale = 1 / (1 - _REFINEMENT[len(lattice.shape)] ** -order)
+    return dataclasses.replace(
+        result,
+        cost_error=scale * np.abs(result.cost - finer.cost),
+        final_mean_error=scale * np.abs(result.final_mean - finer.final_mean),
+        final_std_error=scale * np.abs(result.final_std - finer.final_std),
+    )

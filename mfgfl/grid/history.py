@@ -1,0 +1,142 @@
+"""What the clients do over time, from the fixed grid or from moving windows."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from mfgfl.grid.clock import Clock
+from mfgfl.grid.statistics import marginal_masses, mean_and_std, negligible_width, policy_cost
+from mfgfl.progress import Progress
+from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.clouds import windows as window_tally
+from mfgfl_solvers.clouds.cloud import follow
+from mfgfl_solvers.clouds.windows import Windows
+from mfgfl_solvers.grid.feedback import Feedback
+from mfgfl_solvers.grid.problem import GridProblem
+from mfgfl_solvers.grid.sweeper import Flow
+from mfgfl_solvers.lattice import Lattice
+from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
+
+
+@dataclass(frozen=True)
+class History:
+    """The fields of an Equilibrium that follow from its densities."""
+
+    cost: Floats
+    mean: Floats
+    std: Floats
+    mean_rate: Floats
+    rate_std: Floats
+    server: Floats
+    mean_gradient: Floats
+    running_loss: Floats
+    density: Floats
+    marginal_origin: Floats
+    marginal_spacing: Floats
+    marginal_mass: Floats
+    window_origin: Floats | None = None
+    window_spacing: Floats | None = None
+    window_density: Floats | None = None
+
+    def by_name(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+
+@dataclass(frozen=True)
+class WindowQuality:
+    """The worst of each, over types and compared times."""
+
+    grid_share: float
+    edge_mass: float
+
+
+def fixed_grid_history(problem: GridProblem, flow: Flow, clock: Clock) -> History:
+    """`flow` has the clock's saved and compared times."""
+    lattice, kept = problem.lattice, np.union1d(clock.saved, clock.compared)
+    saved, steps = np.searchsorted(kept, clock.saved), clock.steps(clock.saved, problem.motion.steps)
+    masses, marginals = flow.masses[saved], _stacked(marginal_masses(flow.masses, lattice))
+    mean, std = mean_and_std(marginals[saved], _stacked(list(lattice.axes)))
+    rates = np.array([mean_and_std(flow.masses[slot, :, None], flow.policy[slot]) for slot in saved])
+    compared = marginals[np.searchsorted(kept, clock.compared)]
+    return History(
+        cost=policy_cost(problem, flow),
+        mean=mean,
+        std=std,
+        mean_rate=rates[:, 0],
+        rate_std=rates[:, 1],
+        server=flow.field[steps, SERVER],
+        mean_gradient=flow.field[steps, MEAN_GRADIENT],
+        running_loss=np.vecdot(masses, problem.tables[:, -1][problem.table_of[steps]]),
+        density=masses.reshape(*masses.shape[:2], *lattice.shape) / lattice.spacing.prod(),
+        marginal_origin=np.zeros(compared.shape[:3]) + lattice.low,
+        marginal_spacing=np.zeros(compared.shape[:3]) + lattice.spacing,
+        marginal_mass=compared,
+    )
+
+
+def window_history(
+    windows: Windows, feedback: Feedback, clock: Clock, progress: Progress
+) -> tuple[History, WindowQuality]:
+    motion, unit = windows.motion, windows.unit_window
+    saved_steps, compared_steps = (set(clock.steps(ticks, motion.steps)) for ticks in (clock.saved, clock.compared))
+    saved, compared, rates, shares = [], [], [], []
+    for step in follow(windows, feedback):
+        progress.advance_to(step / motion.steps)
+        # A step's rates are known once it has been taken, and the final time repeats the last.
+        for _ in range((step - 1 in saved_steps) + (step == motion.steps)):
+            rates.append(windows.tallies[..., [window_tally.RATE, window_tally.RATE_VARIANCE]])
+        frame = (windows.centre + unit.low * windows.spacing, windows.spacing.copy())
+        if step in saved_steps:
+            saved.append((*frame, windows.masses.copy(), windows.field(), windows.mean_loss.copy()))
+        if step in compared_steps:
+            compared.append((*frame, _stacked(marginal_masses(windows.masses, unit))))
+            shares.append(windows.tallies[..., window_tally.GRID_SHARE].copy())
+    origin, spacing, masses, field, running_loss = map(np.array, zip(*saved, strict=True))
+    marginal_origin, marginal_spacing, marginal_mass = map(np.array, zip(*compared, strict=True))
+    place, width = mean_and_std(_stacked(marginal_masses(masses, unit)), np.arange(unit.shape[0], dtype=float))
+    mean_rate, rate_variance = np.moveaxis(np.array(rates), -1, 0)
+    shaped = masses.reshape(*masses.shape[:2], *unit.shape)
+    history = History(
+        cost=windows.cost(),
+        mean=origin + place * spacing,
+        std=width * spacing,
+        mean_rate=mean_rate,
+        rate_std=np.sqrt(rate_variance),
+        server=field[:, SERVER],
+        mean_gradient=field[:, MEAN_GRADIENT],
+        running_loss=running_loss,
+        density=_on_fixed_grid(shaped, origin, spacing, feedback.lattice),
+        marginal_origin=marginal_origin,
+        marginal_spacing=marginal_spacing,
+        marginal_mass=marginal_mass,
+        window_origin=origin,
+        window_spacing=spacing,
+        window_density=shaped / np.expand_dims(spacing.prod(axis=2), tuple(range(2, shaped.ndim))),
+    )
+    widths = mean_and_std(marginal_mass, np.arange(unit.shape[0], dtype=float))[1] * marginal_spacing
+    matters = widths > negligible_width(history.mean, history.std, feedback.lattice)
+    worst = (np.max(measure, where=matters, initial=0.0) for measure in (shares, marginal_mass[..., [0, -1]].sum(-1)))
+    return history, WindowQuality(*map(float, worst))
+
+
+def _stacked(by_weight: list[Floats]) -> Floats:
+    """(..., weight, cell), with zeros after the end of a shorter axis."""
+    stacked = np.zeros((*by_weight[0].shape[:-1], len(by_weight), max(row.shape[-1] for row in by_weight)))
+    for weight, row in enumerate(by_weight):
+        stacked[..., weight, : row.shape[-1]] = row
+    return stacked
+
+
+def _on_fixed_grid(masses: Floats, origin: Floats, spacing: Floats, lattice: Lattice) -> Floats:
+    """The windows' mass as a density on the grid: each window cell is shared among the grid cells it overlaps."""
+    density = np.empty((*masses.shape[:2], *lattice.shape))
+    for index in np.ndindex(masses.shape[:2]):
+        mass = masses[index]
+        for axis, nodes in enumerate(lattice.axes):
+            edges = np.concatenate([[-np.inf], (nodes[1:] + nodes[:-1]) / 2, [np.inf]])
+            places = (edges - origin[index][axis]) / spacing[index][axis] + 0.5
+            overlap = np.diff(np.clip(places - np.arange(len(mass))[:, None], 0, 1), axis=1)
+            mass = np.tensordot(mass, overlap, axes=(0, 0))
+        density[index] = mass / lattice.spacing.prod()
+    return density

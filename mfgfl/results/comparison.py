@@ -1,0 +1,148 @@
+"""What `compare` returns."""
+
+import textwrap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import h5py
+import numpy as np
+
+from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.record import Record, not_stored, stored
+from mfgfl.results.result import Origin, Result
+from mfgfl.results.tables import printable, text_table
+from mfgfl_solvers.arrays import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CHECKS = {"particles": "particles", "fedavg": "FedAvg", "correlated_particles": "correlated particles"}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Check(Record):
+    """One simulation, held against the density."""
+
+    count: int
+    """Particles a type, or copies of each client."""
+    tolerance: float
+    sampling_floor: float
+    server_gap: float
+    """The largest difference of any weight between this server's path and the density's."""
+
+    time: Floats = stored("time")
+    types: tuple[str, ...] = stored("type", name="type")
+    parameters: tuple[str, ...] = stored("parameter", name="parameter")
+    distances: Floats = stored("time", "type", "parameter", name="distance")
+    absolute_distances: Floats = stored("time", "type", "parameter", name="absolute_distance")
+    mean: Floats = stored("time", "type", "parameter")
+    std: Floats = stored("time", "type", "parameter")
+    histogram_origin: Floats = stored("time", "type", "parameter")
+    histogram_spacing: Floats = stored("time", "type", "parameter")
+    histogram_mass: Floats = stored("time", "type", "parameter", "bin")
+    samples: Floats = stored("time", "type", "parameter", "sample")
+    server_time: Floats = stored("server_time")
+    server: Floats = stored("server_time", "parameter")
+
+    @property
+    def distance(self) -> float:
+        """The largest Wasserstein-1 distance of a marginal, in the samples' standard deviations."""
+        return float(self.distances.max())
+
+    @property
+    def threshold(self) -> float:
+        return 2 * self.sampling_floor + self.tolerance
+
+    @property
+    def agrees(self) -> bool:
+        return self.distance <= self.threshold
+
+    @property
+    def final_server(self) -> Floats:
+        return self.server[-1]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "distance": self.distance,
+            "absolute_distance": float(self.absolute_distances.max()),
+            "sampling_floor": self.sampling_floor,
+            "tolerance": self.tolerance,
+            "agrees": self.agrees,
+            "final_server": self.final_server.tolist(),
+            "server_gap": self.server_gap,
+            "count": self.count,
+            "times": self.time.tolist(),
+            "distance_by_time": self.distances.max(axis=(1, 2)).tolist(),
+        }
+
+    def __repr__(self) -> str:
+        return f"Check(distance={self.distance:.3g}, sampling_floor={self.sampling_floor:.2g}, agrees={self.agrees})"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Comparison(Result):
+    """An equilibrium, and the simulations that it was held against."""
+
+    group_name: ClassVar[str] = "comparison"
+
+    equilibrium: Equilibrium = not_stored()
+    particles: Check = not_stored()
+    fedavg: Check | None = not_stored(default=None)
+    correlated_particles: Check | None = not_stored(default=None)
+    """Particles with the whole covariance of the gradient noise, run only to explain a disagreement."""
+
+    verdict: str
+    cause: str
+    """The likely cause of a disagreement, or ""."""
+    seed: int
+    parameters: tuple[str, ...] = stored("parameter", name="parameter")
+    least_unit: Floats = stored("parameter")
+    """The floor under the standard deviations in which distances are measured."""
+
+    @property
+    def checks(self) -> dict[str, Check]:
+        return {name: check for name in _CHECKS if (check := getattr(self, name))}
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            **self.equilibrium.summary(),
+            **{name: check.summary() for name, check in self.checks.items()},
+            "verdict": self.verdict,
+            "cause": self.cause or None,
+            "least_unit": self.least_unit.tolist(),
+            "warnings": list(self.warnings),
+        }
+
+    def report(self) -> str:
+        rows = [
+            [
+                _CHECKS[name],
+                f"{check.count:,}",
+                *(f"{value:.3f}" for value in (check.distance, check.sampling_floor, check.threshold)),
+                *(f"{value:.1e}" for value in (check.absolute_distances.max(), check.server_gap)),
+                "yes" if check.agrees else "NO",
+            ]
+            for name, check in self.checks.items()
+        ]
+        header = ["density against", "copies", "distance", "floor", "allowed", "absolute", "server gap", "agrees"]
+        verdict = textwrap.fill(printable(self.verdict), 100)
+        return "\n\n".join([self.equilibrium.report(), text_table(header, rows), verdict])
+
+    def plot(self, kind: str = "overview") -> "Figure":
+        """`kind` is any of the equilibrium's, "distance", or "clouds" for the three side by side."""
+        from mfgfl.figures.layout import draw
+
+        return draw(kind, self.equilibrium, self)
+
+    def write_groups(self, file: h5py.File) -> None:
+        self.equilibrium.write_groups(file)
+        super().write_groups(file)
+        for name, check in self.checks.items():
+            check.write(file.create_group(name))
+            file[name].attrs.update(largest_distance=check.distance, agrees=np.int8(check.agrees))
+
+    @classmethod
+    def read_groups(cls, file: h5py.File, origin: Origin) -> Self:
+        checks = {name: Check.read(file[name]) for name in _CHECKS if name in file}
+        equilibrium = Equilibrium.read_groups(file, origin)
+        return cls.read(file[cls.group_name], origin=origin, equilibrium=equilibrium, **checks)

@@ -1,0 +1,64 @@
+"""`solve`: finding a game's equilibrium."""
+
+import dataclasses
+import time
+
+from mfgfl.errors import InputError, NotConverged
+from mfgfl.game.client_types import ClientTypes
+from mfgfl.game.game import Game
+from mfgfl.game.playable import client_types, setting_warnings
+from mfgfl.grid.engine import solve_on_grid
+from mfgfl.progress import showing_progress
+from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.result import log_warnings
+
+
+def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool = False) -> Equilibrium:
+    """Find the learning rates from which no client gains by departing.
+
+    `guess` is an earlier result to start from: a warm start, or a way to look for another equilibrium.
+    `estimate_error` solves again on a finer grid, and reports how far the costs and final moments may be off.
+    Raises NotConverged, which carries the last iterate, if the tolerance is not met.
+
+    >>> import mfgfl
+    >>> mfgfl.solve(mfgfl.load_game("smooth")).cost.round(2)
+    array([1.06, 1.36])
+    """
+    with showing_progress("Reading the game") as progress:
+        types = client_types(game)
+        _require_solvable(types, guess)
+        started = time.perf_counter()
+        result = solve_on_grid(types, guess, estimate_error, progress)
+    warnings = (*setting_warnings(types), *result.warnings)
+    result = dataclasses.replace(result, seconds=time.perf_counter() - started, warnings=warnings)
+    log_warnings(warnings)
+    if not result.converged:
+        raise NotConverged(_failure(result, game), result)
+    return result
+
+
+def _require_solvable(types: ClientTypes, guess: Equilibrium | None) -> None:
+    game = types.game
+    if guess is not None and not isinstance(guess, Equilibrium):
+        raise InputError(f"guess should be a result of solve, not {type(guess).__name__}.")
+    if guess is not None and len(guess.parameters) != len(types.parameters):
+        raise InputError(f"The guess has {len(guess.parameters)} weights, and the game {len(types.parameters)}.")
+    has_choice = (types.lowest_rate < types.highest_rate).any()
+    is_selfish_in_rounds = game.dynamics.aggregation == "rounds" and game.solver.objective == "nash"
+    if is_selfish_in_rounds and has_choice and game.cost.running == 0 and game.round_count > 1:
+        raise InputError(
+            "cost.running: at 0, a Nash client is indifferent to its risk before the last round, because averaging "
+            'erases what it did. Make it positive, or set solver.objective to "social" or "server".'
+        )
+
+
+def _failure(result: Equilibrium, game: Game) -> str:
+    remedy = {
+        "anderson": "Raise solver.max_iterations or solver.tolerance, or smooth the policy with more cost.effort.",
+        "picard": 'Lower solver.damping, raise solver.max_iterations, or use solver.method = "anderson".',
+        "fictitious_play": 'Fictitious play is slow: raise solver.tolerance, or use solver.method = "anderson".',
+    }[game.solver.method]
+    return (
+        f"Not converged: the residual is {result.residual:.2g} after {result.iterations} iterations, and "
+        f"solver.tolerance is {result.tolerance:g}. {remedy}"
+    )

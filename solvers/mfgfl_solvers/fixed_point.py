@@ -1,0 +1,87 @@
+"""Finding x = f(x), where each value of f is costly."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mfgfl_solvers.arrays import Floats
+
+Update = Callable[[Floats, Floats], Floats]
+"""The next point, from a point x and its residual f(x) − x."""
+
+ANDERSON_DEPTH = 20
+_STALL_SWEEPS = 8
+
+
+@dataclass(frozen=True)
+class FixedPoint:
+    point: Floats
+    """The last x at which f was evaluated."""
+    residuals: Floats
+    """The largest entry of |f(x) − x| / unit at each x: undamped, whatever the method."""
+    converged: bool
+
+
+def find_fixed_point(
+    function: Callable[[Floats], Floats],
+    guess: Floats,
+    unit: Floats,
+    update: Update,
+    tolerance: float,
+    max_iterations: int,
+    watch: Callable[[list[float]], None] = lambda residuals: None,
+) -> FixedPoint:
+    point, residuals = guess, []
+    while True:
+        residual = (function(point) - point) / unit
+        residuals.append(float(np.abs(residual).max()))
+        watch(residuals)
+        if not residuals[-1] > tolerance or len(residuals) == max_iterations:
+            return FixedPoint(point, np.array(residuals), converged=residuals[-1] <= tolerance)
+        point = update((point / unit).ravel(), residual.ravel()).reshape(point.shape) * unit
+
+
+def picard(damping: float) -> Update:
+    return lambda point, residual: point + damping * residual
+
+
+def fictitious_play() -> Update:
+    """Answer the average of all past outcomes, the n-th weighted by n, so that poor early ones fade as 1/n²."""
+    plays = 0
+
+    def update(point: Floats, residual: Floats) -> Floats:
+        nonlocal plays
+        plays += 1
+        return point + 2 / (plays + 1) * residual
+
+    return update
+
+
+class Anderson:
+    """Step from the combination of recent points whose residual is least.
+
+    Where f has kinks, old points mislead. So when progress stalls the history is dropped and the step halved.
+    """
+
+    def __init__(self) -> None:
+        self._history: deque[tuple[Floats, Floats]] = deque(maxlen=ANDERSON_DEPTH + 1)
+        self._damping = 1.0
+        self._least_norm, self._sweeps_since_least = np.inf, 0
+
+    def __call__(self, point: Floats, residual: Floats) -> Floats:
+        norm = float(np.linalg.norm(residual))
+        self._sweeps_since_least = 0 if norm < 0.9 * self._least_norm else self._sweeps_since_least + 1
+        self._least_norm = min(self._least_norm, norm)
+        if self._sweeps_since_least >= _STALL_SWEEPS:
+            self._history.clear()
+            self._damping = self._damping / 2 if self._damping > 0.1 else 1.0
+            self._least_norm, self._sweeps_since_least = norm, 0
+        self._history.append((point + self._damping * residual, residual))
+        if len(self._history) == 1:
+            return self._history[0][0]
+        steps, changes = np.diff(self._history, axis=0).transpose(1, 0, 2)
+        sizes = np.linalg.norm(changes, axis=1, keepdims=True) + np.finfo(float).tiny
+        weights = np.linalg.lstsq((changes / sizes).T, residual, rcond=1e-10)[0]
+        return self._history[-1][0] - (weights / sizes[:, 0]) @ steps

@@ -1,0 +1,182 @@
+"""Backward and forward passes over the whole horizon, in bounded memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from mfgfl_solvers.arrays import Floats, Integers
+from mfgfl_solvers.grid.backward import backward_steps, backward_steps_threaded
+from mfgfl_solvers.grid.forward import Ledger, forward_steps, forward_steps_threaded, read_field, tally_final
+from mfgfl_solvers.grid.pace import Pace
+from mfgfl_solvers.grid.problem import GridProblem
+from mfgfl_solvers.grid.tally import TALLIES
+from mfgfl_solvers.motion import SERVER
+from mfgfl_solvers.threads import thread_count
+
+Policy = Callable[[int, int], Floats]
+"""The rates (step, type, weight, node) of one segment's steps, first to last. One step stands for all."""
+
+# A policy of this size stays in the processor's cache, where keeping it is cheaper than recomputing it.
+_CACHED_POLICY_BYTES = 8e6
+_NODES_A_THREAD = 6000
+
+
+class Unstable(Exception):
+    """The time step is too long for the mean field that arose. `field` is that field so far."""
+
+    def __init__(self, field: Floats) -> None:
+        self.field = field
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A forward pass in full."""
+
+    field: Floats
+    tallies: Floats
+    """(step, type, weight, tally), with the final time too."""
+    masses: Floats
+    """(saved step, type, node), before any averaging at that step."""
+    policy: Floats
+    """(saved step, type, weight, node). The final time repeats the last step's."""
+
+
+def segment_length(steps: int, values_a_step: int, weights: int) -> int:
+    """The length at which checkpoints and one segment's policy together take the least memory."""
+    cached = int(_CACHED_POLICY_BYTES / (8 * values_a_step * weights))
+    return steps if steps <= cached else math.ceil(math.sqrt(steps / weights))
+
+
+class Sweeper:
+    """Keeps the value only at the ends of segments, and recomputes a segment's policy when it is needed."""
+
+    def __init__(self, problem: GridProblem) -> None:
+        self.problem, self._chain = problem, problem.chain
+        self._steps, self._nodes = problem.motion.steps, problem.lattice.size
+        self._types, self._weights = problem.lowest_rate.shape
+        self._tiles, self._margin = self._chain.tile_edges.size - 1, int(self._chain.strides[0])
+        length = segment_length(self._steps, self._types * self._nodes, self._weights)
+        self.segments = list(pairwise([*range(0, self._steps, length), self._steps]))
+        self._values = np.zeros((2, self._types, self._nodes + 2 * self._margin))
+        self._rates = np.empty((length, self._types, self._weights, self._nodes))
+        self._no_slots = np.full(self._steps + 1, -1)
+        threads = min(self._types * self._tiles, self._types * self._nodes * self._weights // _NODES_A_THREAD)
+        threads = min(threads, thread_count()) if threads > 1 else 1
+        self._pace = Pace(threads)
+        self._scratch = np.zeros((threads, 4, np.diff(self._chain.tile_edges).max() + 4 * self._margin))
+
+    def best_response(self, field: Floats) -> Policy:
+        """The best policy against a mean field. What it returns is overwritten by this sweeper's next call."""
+        if not self.problem.has_choice:
+            return self.reference_policy()
+        self._value_at(self._steps)[:] = self._terminal_value()
+        checkpoints = {}
+        for first, last in reversed(self.segments):
+            checkpoints[last] = self._value_at(last).copy()
+            if first > 0 and not self.problem.motion.averages_before(first):
+                # What follows the next averaging does not matter.
+                self._backward(field, first, self._pieces(first, last)[0][1], self._rates[:1])
+
+        def policy(first: int, last: int) -> Floats:
+            self._value_at(last)[:] = checkpoints[last]
+            self._backward(field, first, last, self._rates)
+            return self._rates
+
+        return policy
+
+    def reference_policy(self) -> Policy:
+        """Everyone keeps as close to the reference rate as they may."""
+        problem = self.problem
+        usual = np.clip(problem.reference_rate, problem.lowest_rate, problem.highest_rate)
+        rates = np.repeat(usual[None, :, :, None], self._nodes, axis=3)
+        return lambda first, last: rates
+
+    def least_values(self, field: Floats, saved_steps: Integers) -> Floats:
+        """The exact best response's value (saved step, type, node), after any averaging at that step."""
+        saved = np.empty((saved_steps.size, self._types, self._nodes))
+        saved[saved_steps == self._steps] = self._value_at(self._steps)[:] = self._terminal_value()
+        slots = self._slots(saved_steps)
+        for first, last in reversed(self.segments):
+            self._backward(field, first, last, self._rates[:1], (slots, saved))
+        return saved
+
+    def mean_field(self, policy: Policy) -> Floats:
+        """The mean field that a policy produces."""
+        ledger = self._ledger(0, self._no_slots, 0)
+        for _ in self._forward(policy, ledger):
+            pass
+        return ledger.field
+
+    def flow(self, policy: Policy, saved_steps: Integers) -> Flow:
+        ledger = self._ledger(self._steps + 1, self._slots(saved_steps), saved_steps.size)
+        ledger.saved[saved_steps == 0] = self.problem.start_mass
+        saved_policy = np.empty((saved_steps.size, *self._rates.shape[1:]))
+        acting = np.minimum(saved_steps, self._steps - 1)
+        for first, last, rates in self._forward(policy, ledger):
+            inside = (first <= acting) & (acting < last)
+            saved_policy[inside] = rates[(acting[inside] - first) % len(rates)]
+        tallies = ledger.tallies.sum(axis=2)
+        return Flow(ledger.field, tallies, ledger.saved, saved_policy)
+
+    def _forward(self, policy: Policy, ledger: Ledger) -> Iterator[tuple[int, int, Floats]]:
+        masses = np.empty((2, self._types, self._nodes))
+        for first, last in self.segments:
+            rates = policy(first, last)
+            for begin, end in self._pieces(first, last):
+                is_stable = True
+                if begin == 0 or self.problem.motion.averages_before(begin):
+                    masses[begin % 2] = self._point_mass(ledger.field, begin) if begin else self.problem.start_mass
+                    is_stable = read_field(self._chain, begin, masses, ledger)
+                with self._pace.timing(("forward", len(ledger.tallies)), end - begin) as threaded:
+                    advance = forward_steps_threaded if threaded else forward_steps
+                    own = rates[(begin - first) % len(rates) :]
+                    if not (is_stable and advance(self._chain, begin, end, masses, own, ledger, self._scratch)):
+                        raise Unstable(ledger.field[np.isfinite(ledger.field).all(axis=(1, 2))])
+            yield first, last, rates
+        if len(ledger.tallies):
+            tally_final(self._chain, masses[self._steps % 2], rates[(last - 1 - first) % len(rates)], ledger)
+
+    def _backward(
+        self, field: Floats, first: int, last: int, rates: Floats, exact: tuple[Integers, Floats] | None = None
+    ) -> None:
+        slots, saved = exact or (self._no_slots, self._values[:0])
+        for begin, end in reversed(self._pieces(first, last)):
+            if self.problem.motion.averages_before(end):
+                value = self._value_at(end)
+                # A policy does not depend on this constant, and without it not even by rounding.
+                value[:] = (value @ self._point_mass(field, end))[:, None] if exact else 0.0
+            with self._pace.timing(("backward", bool(exact)), end - begin) as threaded:
+                own = rates[(begin - first) % len(rates) :]
+                recede = backward_steps_threaded if threaded else backward_steps
+                recede(self._chain, field, begin, end, bool(exact), self._values, own, slots, saved, self._scratch)
+
+    def _pieces(self, first: int, last: int) -> list[tuple[int, int]]:
+        """A segment cut at each averaging."""
+        length = self.problem.motion.round_steps
+        return list(pairwise([first, *range(first - first % length + length, last, length), last]))
+
+    def _point_mass(self, field: Floats, step: int) -> Floats:
+        return self.problem.lattice.normal_mass(field[step, SERVER], np.zeros(self._weights))
+
+    def _value_at(self, step: int) -> Floats:
+        return self._values[step % 2, :, self._margin : -self._margin]
+
+    def _terminal_value(self) -> Floats:
+        return self.problem.costs.terminal * self.problem.tables[self.problem.table_of[-1], -1]
+
+    def _slots(self, saved_steps: Integers) -> Integers:
+        slots = self._no_slots.copy()
+        slots[saved_steps] = np.arange(saved_steps.size)
+        return slots
+
+    def _ledger(self, tallied_steps: int, slots: Integers, saved_count: int) -> Ledger:
+        return Ledger(
+            np.full((self._steps + 1, 2, self._weights), np.nan),
+            np.empty((self._types, self._tiles, 2, self._weights)),
+            np.zeros((tallied_steps, self._types, self._tiles, self._weights, TALLIES)),
+            slots,
+            np.empty((saved_count, self._types, self._nodes)),
+        )

@@ -1,0 +1,27 @@
+"""The dynamics that the grid, the windows and the particles all follow."""
+
+from typing import NamedTuple
+
+from mfgfl_solvers.arrays import Floats
+
+# Channels of a mean field, an array of shape (step, channel, weight).
+MEAN_GRADIENT, SERVER = 0, 1
+
+
+class Motion(NamedTuple):
+    """dw = −[Λ (∇L + μ (w − anchor)) + β m + κ (w − w̄)] dt + sqrt(σ² + Λ² s²) dW, in steps of `dt`."""
+
+    dt: float
+    steps: int
+    round_steps: int
+    """Clients are averaged after every so many steps. It is `steps` if they never are."""
+    coupling: float
+    consensus: float
+    proximal: float
+    noise_variance: Floats
+    """(type, weight): σ²"""
+    influence: Floats
+    """(type,): the weights of the types in m and w̄"""
+
+    def averages_before(self, step: int) -> bool:
+        return 0 < step < self.steps and step % self.round_steps == 0
