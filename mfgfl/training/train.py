@@ -53,7 +53,7 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
                 *(federation.warnings if federation else ()),
                 *trainer.plan.warnings,
                 *(_overruled(rates) if schedule is not None and isinstance(rates, Rates) else ()),
-                *(_risen(risk.pooled) if failed is None else ()),
+                *(_risen(risk.pooled) if failed is None and not _better_adapted(trainer, scores) else ()),
             ),
             algorithm=game.training.algorithm,
             diverged=failed is not None,
@@ -103,6 +103,15 @@ def _overruled(rates: Rates) -> list[str]:
     return ["The schedule is ignored where min = max fixes the rate. Widen [control] to follow it."] * bool(
         differs.any()
     )
+
+
+def _better_adapted(trainer: Trainer, scores: Spread) -> bool:
+    """Per-FedAvg may rightly raise the risk before adaptation, to lower the loss after it."""
+    splits = trainer.scorer.splits
+    if "adapted_train" not in splits:
+        return False
+    losses = scores.pooled[:, splits.index("adapted_train"), -1]
+    return bool(losses[-1] < losses[0])
 
 
 def _risen(risk: Floats) -> list[str]:

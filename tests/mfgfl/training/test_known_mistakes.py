@@ -105,6 +105,15 @@ def test_a_risk_that_rises_gently_is_a_warning():
     assert "The risk rose" in warning
 
 
+def test_per_fedavg_may_raise_the_risk_before_adaptation_without_a_warning():
+    # One step fits a from anywhere, so the server moves towards b alone.
+    table = {"site": ["a"] * 9 + ["b"], "x": [1.0] * 9 + [0.1], "y": [0.0] * 9 + [10.0]}
+    data = {"table": table, "features": ["x"], "intercept": False, "standardize": False}
+    run = train(means_game({"a": [0.0]}, data, algorithm="perfedavg", inner_step=1.0, step=1.0, rounds=5))
+    assert run.final_risk > run.risk[0]
+    assert run.warnings == ()
+
+
 def test_a_spike_that_passes_and_noise_about_an_optimum_are_not_divergence():
     game = means_game({"a": [1.0]}, algorithm="fedsgd", step=1.0, rounds=2)
     assert final(game, [1e4, 1.0]) == 1
