@@ -37,7 +37,8 @@ def draw_training(run: "TrainingRun", kind: str) -> Figure:
             if name != "clients":
                 axes.set_xlabel("round")
                 axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-                axes.legend(fontsize=8)
+                beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 1} if name == "weights" else {}
+                axes.legend(fontsize=8, **beside)
     return figure
 
 
