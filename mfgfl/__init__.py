@@ -28,6 +28,7 @@ __all__ = [
     "Quadratic",
     "Solver",
     "Start",
+    "Sweep",
     "Training",
     "TrainingRun",
     "compare",
@@ -35,6 +36,7 @@ __all__ = [
     "load",
     "load_game",
     "solve",
+    "sweep",
     "train",
 ]
 

@@ -11,6 +11,8 @@ from mfgfl.game.training_settings import Training
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.loading import load
+from mfgfl.results.sweep import Sweep
 from mfgfl.results.training_run import TrainingRun
 from mfgfl.solving import solve
+from mfgfl.sweeping.sweep import sweep
 from mfgfl.training.train import train

@@ -8,6 +8,7 @@ import typer
 
 from mfgfl.cli.running import BAD_INPUT
 from mfgfl.cli.solve import compare, solve
+from mfgfl.cli.sweep import sweep
 from mfgfl.cli.train import train
 from mfgfl.cli.viewing import examples, plot, show
 from mfgfl.errors import InputError
@@ -15,7 +16,7 @@ from mfgfl.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-for command in (solve, compare, train, show, plot, examples):
+for command in (solve, compare, train, sweep, show, plot, examples):
     app.command()(command)
 
 

@@ -1,5 +1,9 @@
 """From the [data] table to a federation."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import numpy as np
 
 from mfgfl.data.features import encode_features
@@ -17,11 +21,27 @@ from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Data
 from mfgfl_solvers.arrays import Floats, Integers
 
+_supplier: ContextVar[Callable[[Data], Federation]] = ContextVar("supplier")
+
 
 def load_federation(data: Data) -> Federation:
-    """Read, check, split and encode the rows that `data` describes."""
+    return _supplier.get(read_federation)(data)
+
+
+@contextmanager
+def supplying_federations(supplier: Callable[[Data], Federation]) -> Iterator[None]:
+    """Inside this block `load_federation` asks `supplier`. A sweep's worker has the rows, but not their file."""
+    token = _supplier.set(supplier)
+    try:
+        yield
+    finally:
+        _supplier.reset(token)
+
+
+def read_federation(data: Data, content: bytes | None = None) -> Federation:
+    """Read, check, split and encode the rows that `data` describes. `content` stands in for its file's bytes."""
     warnings: list[str] = []
-    table, sha256 = _read_source(data)
+    table, sha256 = _read_source(data, content)
     roles = assign_roles(table, data, warnings)
     complete = complete_rows(table, roles, data.missing == "drop", warnings)
     if not complete.all():
@@ -66,9 +86,9 @@ def load_federation(data: Data) -> Federation:
     )
 
 
-def _read_source(data: Data) -> tuple[Table, str]:
+def _read_source(data: Data, content: bytes | None) -> tuple[Table, str]:
     if data.file is not None:
-        return read_file(data.file, named_columns(data), data.encoding, data.sheet)
+        return read_file(data.file, named_columns(data), data.encoding, data.sheet, content)
     if data.generator is not None:
         table = generate(data.generator, data)
     elif data.table is not None:

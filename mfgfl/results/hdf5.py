@@ -58,10 +58,10 @@ def reading_result(path: Path) -> Iterator[h5py.File]:
 def _text_digest(file: h5py.File) -> str:
     """HDF5 keeps strings in a heap that none of its own checksums covers."""
     texts = [file.attrs["game"], file.attrs["data_sha256"]]
-    for name in sorted(file.keys() & {"equilibrium", "particles", "fedavg", "comparison", "training"}):
+    for name in sorted(file.keys() & {"equilibrium", "particles", "fedavg", "comparison", "training", "sweep"}):
         group = file[name]
         texts += [value for _, value in sorted(group.attrs.items()) if isinstance(value, str)]
         for _, dataset in sorted(group.items()):
             if isinstance(dataset, h5py.Dataset) and h5py.check_string_dtype(dataset.dtype):
-                texts += dataset.asstr()[()].tolist()
+                texts += dataset.asstr()[()].ravel().tolist()
     return hashlib.sha256("\0".join(texts).encode()).hexdigest()

@@ -16,16 +16,22 @@ from mfgfl.text import decode
 _UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".gz", ".bz2", ".xz", ".pkl", ".npy", ".npz", ".h5")
 
 
-def read_file(path: Path, wanted: Sequence[str], encoding: str | None, sheet: str | None) -> tuple[Table, str]:
-    """The table and the file's SHA-256. `wanted` are the columns that the game names."""
-    suffix, source = path.suffix.lower(), path.name
+def read_content(path: Path) -> bytes:
     try:
-        require_file_fits(source, path.stat().st_size)
+        require_file_fits(path.name, path.stat().st_size)
         if not path.is_file():
             raise InputError(f"data.file: {path} is not a file.")
-        content = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"data.file: cannot read {path}: {error.strerror}.") from None
+
+
+def read_file(
+    path: Path, wanted: Sequence[str], encoding: str | None, sheet: str | None, content: bytes | None = None
+) -> tuple[Table, str]:
+    """The table and the file's SHA-256. `wanted` are the columns that the game names."""
+    suffix, source = path.suffix.lower(), path.name
+    content = read_content(path) if content is None else content
     if suffix in _UNREAD_SUFFIXES:
         raise InputError(f"data.file: {suffix} files are not read. Save {source} as CSV, xlsx or Parquet.")
     if suffix in (".xlsx", ".xlsm"):

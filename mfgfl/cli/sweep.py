@@ -1,0 +1,64 @@
+"""`mfgfl sweep`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mfgfl.cli.running import (
+    NOT_CONVERGED,
+    GameArgument,
+    JsonOption,
+    PlotOption,
+    SetOption,
+    check_outputs,
+    print_result,
+    write_outputs,
+)
+from mfgfl.cli.solve import ParticlesOption, ReplicasOption
+
+
+def sweep(
+    game: GameArgument,
+    over: Annotated[
+        list[str], typer.Option(metavar="TABLE.KEY=A,B,C", help="A key of the game and its values. Repeatable.")
+    ],
+    assignments: SetOption = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE.h5", help="Save the runs, and reuse those already saved."),
+    ] = None,
+    plot: PlotOption = None,
+    as_json: JsonOption = False,
+    verb: Annotated[str, typer.Option(metavar="solve|compare|train", help="What each run does.")] = "solve",
+    particles: ParticlesOption = None,
+    replicas: ReplicasOption = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Local processes. [default: one a core]")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+) -> None:
+    """Run once for each combination of values."""
+    from mfgfl.game.file import load_game
+    from mfgfl.game.overrides import parse_assignments
+    from mfgfl.sweeping import sweep as sweeping
+    from mfgfl.sweeping.axes import parse_axes
+
+    axes = parse_axes(over)
+    loaded = load_game(game, parse_assignments(assignments or ()))
+    check_outputs([Path(game), loaded.data.file if loaded.data else None], output, plot)
+    result = sweeping.sweep(
+        loaded,
+        axes,
+        verb=verb,
+        particles=particles,
+        replicas=replicas,
+        workers=workers,
+        scheduler=scheduler,
+        output=output,
+    )
+    print_result(result, as_json)
+    if output:
+        print(f"Wrote {output}", file=sys.stderr)
+    write_outputs(result, None, plot)
+    if result.failures:
+        raise typer.Exit(NOT_CONVERGED)

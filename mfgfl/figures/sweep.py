@@ -1,0 +1,204 @@
+"""The figure of a sweep: one dimension along the x axis, one as lines, and the rest as panels."""
+
+import itertools
+import math
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, NullLocator
+from numpy.typing import NDArray
+
+from mfgfl.figures.style import COLOURS, label, new_figure
+from mfgfl_solvers.arrays import Floats
+
+if TYPE_CHECKING:
+    from mfgfl.results.sweep import Sweep
+
+_MOST_PANELS, _MOST_OVERVIEW_PANELS = 16, 9
+_MOST_MARKERS, _MOST_TICKS = 25, 8
+_LOG_SCALE_FROM_RATIO = 20
+# Beyond this, matplotlib overflows as it places ticks.
+_LARGEST_DRAWN = 1e100
+_SMALLEST_SHOWN_CHANGE = 1e-9
+
+
+@dataclass(frozen=True)
+class _Dimension:
+    name: str
+    values: NDArray[Any]
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.values.dtype != object and bool((np.abs(self.values) < _LARGEST_DRAWN).all())
+
+    @property
+    def is_seed(self) -> bool:
+        return self.name.endswith(".seed")
+
+    def text(self, index: int) -> str:
+        value = self.values[index]
+        return _wrapped(f"{value:.4g}" if isinstance(value, float) else str(value))
+
+
+@dataclass(frozen=True)
+class _Panel:
+    title: str
+    x: _Dimension
+    lines: _Dimension | None
+    values: Floats
+    """By x, line and seed."""
+    failed: NDArray[np.bool_]
+
+
+def draw_sweep(sweep: "Sweep", names: list[str]) -> Figure:
+    """The first quantity, and as many of the others as fit."""
+    panels = list(itertools.islice(_panels(sweep, names[0]), _MOST_PANELS + 1)) if names else []
+    for name in names[1:]:
+        more = list(itertools.islice(_panels(sweep, name), _MOST_OVERVIEW_PANELS))
+        panels += more * (len(panels) + len(more) <= _MOST_OVERVIEW_PANELS)
+    count, failed = len(sweep.outcomes), int(sweep.failed.sum())
+    title = f"{count:,} run{'s' * (count > 1)} of {sweep.verb}" + f", {failed:,} failed (×)" * bool(failed)
+    title += f", the first {_MOST_PANELS} panels" * (len(panels) > _MOST_PANELS)
+    panels = panels[:_MOST_PANELS]
+    if seeds := max((panel.values.shape[2] for panel in panels), default=1) - 1:
+        title += f"\nmean and range over {seeds + 1:,} seeds"
+    columns = max(len(panels), 1) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
+    rows = max(math.ceil(len(panels) / columns), 1)
+    with new_figure(1.8 + 3.6 * columns, 0.8 + 2.8 * rows) as figure:
+        figure.suptitle(title)
+        for index, panel in enumerate(panels):
+            _draw_panel(figure.add_subplot(rows, columns, index + 1), panel)
+        _add_legends(figure, panels)
+    return figure
+
+
+def _panels(sweep: "Sweep", name: str) -> Iterator[_Panel]:
+    values, coordinates = sweep[name], sweep.coordinates
+    dimensions = [_Dimension(dimension, coordinates[dimension]) for dimension in sweep.quantities[name]]
+    keys = range(len(sweep.over))
+    varied = [axis for axis, dimension in enumerate(dimensions) if dimension.values.size > 1]
+    if dimensions[-1].name == "round":
+        x = len(dimensions) - 1
+    else:
+        x = min(keys, key=lambda axis: (axis not in varied, dimensions[axis].is_seed, not dimensions[axis].is_numeric))
+    seeds = [axis for axis in varied if axis != x and dimensions[axis].is_seed]
+    others = [axis for axis in varied if axis != x and axis not in seeds]
+    lines, facets = others[:1], others[1:]
+
+    def arranged(array: NDArray[Any]) -> NDArray[Any]:
+        order = [*facets, x, *lines]
+        leading = [array.shape[axis] for axis in (*facets, x)]
+        return np.moveaxis(array, order, range(len(order))).reshape(*leading, array.shape[lines[0]] if lines else 1, -1)
+
+    failed = arranged(
+        np.broadcast_to(sweep.failed.reshape(sweep.shape + (1,) * (values.ndim - len(keys))), values.shape)
+    )
+    values = arranged(np.where(np.abs(values) < _LARGEST_DRAWN, values, np.nan))
+    for place in np.ndindex(values.shape[:-3]):
+        chosen = (dimensions[axis] for axis in facets)
+        where = [f"{_wrapped(facet.name)} = {facet.text(index)}" for facet, index in zip(chosen, place, strict=True)]
+        title = "\n".join([name.replace("_", " ").capitalize(), *where])
+        yield _Panel(title, dimensions[x], dimensions[lines[0]] if lines else None, values[place], failed[place])
+
+
+def _draw_panel(axes: Axes, panel: _Panel) -> None:
+    x, count = panel.x, panel.values.shape[1]
+    order = np.argsort(x.values) if x.is_numeric else np.arange(x.values.size)
+    places = x.values[order] if x.is_numeric else order
+    is_ordered, is_curve = x.is_numeric and not x.is_seed, x.name == "round"
+    style = ("o" * (not is_curve and (places.size <= _MOST_MARKERS or not is_ordered))) + "-" * is_ordered
+    for line, colour in enumerate(_colours(panel.lines)):
+        # Side by side, so that one category's points do not hide each other.
+        at = places + (0 if x.is_numeric else 0.5 * ((line + 0.5) / count - 0.5))
+        values = panel.values[order, line]
+        # A failed seed leaves a gap: the mean of the others would flatter the setting.
+        axes.plot(at, values.mean(axis=1), style, color=colour, markersize=4)
+        if values.shape[1] > 1 and is_ordered:
+            axes.fill_between(at, values.min(axis=1), values.max(axis=1), color=colour, alpha=0.15, linewidth=0)
+        elif values.shape[1] > 1:
+            axes.vlines(at, values.min(axis=1), values.max(axis=1), color=colour, alpha=0.5)
+        if not is_curve and (lost := at[panel.failed[order, line].any(axis=1)]).size:
+            floor = np.zeros(lost.size)
+            axes.plot(lost, floor, "x", color=colour, transform=axes.get_xaxis_transform(), clip_on=False)
+    axes.set_title(panel.title)
+    axes.set_xlabel(_wrapped(x.name))
+    _scale_x(axes, x, places)
+    _scale_y(axes, panel.values[np.isfinite(panel.values)])
+
+
+def _scale_x(axes: Axes, x: _Dimension, places: NDArray[Any]) -> None:
+    if not x.is_numeric:
+        shown = places[:: math.ceil(places.size / _MOST_MARKERS)]
+        texts = [x.text(index) for index in shown]
+        is_crowded = len(texts) * max(map(len, texts)) > 45
+        axes.set_xticks(shown, texts, **({"rotation": 35, "ha": "right"} if is_crowded else {}))
+        axes.set_xlim(-0.5, places.size - 0.5)
+    elif not x.is_seed and _is_geometric(places[places != 0]):
+        if places[0] == 0:
+            axes.set_xscale("symlog", linthresh=places[1], linscale=0.5)
+        else:
+            axes.set_xscale("log")
+        if places.size <= _MOST_TICKS:
+            axes.set_xticks(
+                places, [f"{place:.3g}" if place < 1e3 or place >= 1e5 else f"{place:.0f}" for place in places]
+            )
+            axes.xaxis.set_minor_locator(NullLocator())
+    elif places.dtype.kind == "i":
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+
+
+def _is_geometric(places: NDArray[Any]) -> bool:
+    """Whether sorted values are spread more evenly on a log scale."""
+    if places.size < 3 or places[0] <= 0 or places[-1] < 8 * places[0]:
+        return False
+    gaps, log_gaps = np.diff(places), np.diff(np.log(places))
+    return bool(log_gaps.max() / log_gaps.sum() < gaps.max() / gaps.sum())
+
+
+def _scale_y(axes: Axes, drawn: Floats) -> None:
+    if not drawn.size:
+        axes.set_yticks([])
+    elif 0 < _LOG_SCALE_FROM_RATIO * drawn.min() < drawn.max():
+        axes.set_yscale("log")
+    else:
+        axes.ticklabel_format(axis="y", useOffset=False)
+        if 0 < np.ptp(drawn) < _SMALLEST_SHOWN_CHANGE * abs(drawn[0]):  # Rounding would look like a trend.
+            axes.set_ylim(drawn[0] - 0.05 * abs(drawn[0]), drawn[0] + 0.05 * abs(drawn[0]))
+
+
+def _colours(lines: _Dimension | None) -> list[Any]:
+    count = lines.values.size if lines else 1
+    if lines is None or (count <= len(COLOURS) and not (lines.is_numeric and count > 3)):
+        return list(COLOURS[:count])
+    ranks = np.argsort(np.argsort(lines.values)) if lines.is_numeric else np.arange(count)
+    return list(matplotlib.colormaps["viridis"](0.9 * ranks / (count - 1)))
+
+
+def _add_legends(figure: Figure, panels: list[_Panel]) -> None:
+    """One beside the figure if all panels have the same lines, and otherwise one in each."""
+    is_shared = len({panel.lines and panel.lines.name for panel in panels}) == 1
+    for axes, panel in zip(figure.axes[: 1 if is_shared else None], panels, strict=False):
+        if lines := panel.lines:
+            count, colours = lines.values.size, _colours(lines)
+            order = np.argsort(lines.values) if lines.is_numeric else np.arange(count)
+            shown = order[np.linspace(0, count - 1, min(count, len(COLOURS))).round().astype(int)]
+            (figure if is_shared else axes).legend(
+                [Line2D([], [], color=colours[index]) for index in shown],
+                [lines.text(index) for index in shown],
+                title=_wrapped(lines.name) + f"\n({shown.size} of {count:,} named)" * (shown.size < count),
+                loc="outside right center" if is_shared else "best",
+                fontsize=8,
+            )
+
+
+def _wrapped(text: str) -> str:
+    """Swept values often differ only at the end, which `label` alone would cut off."""
+    lines = textwrap.wrap(text, 28)
+    return "\n".join(map(label, lines if len(lines) <= 3 else [lines[0], "…", lines[-1]]))

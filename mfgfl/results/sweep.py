@@ -1,0 +1,252 @@
+"""What `sweep` returns."""
+
+import itertools
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from mfgfl.errors import InputError, suggest
+from mfgfl.results.quantities import Quantity, as_text, coordinate_of, stacked
+from mfgfl.results.record import not_stored
+from mfgfl.results.result import Origin, Result
+from mfgfl.results.tables import numbers, text_table
+from mfgfl_solvers.arrays import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_WARNINGS = _MOST_FAILURES = 5
+_HEADLINES = {
+    "solve": ("final_risk", "cost", "final_server"),
+    "compare": ("particles_distance", "fedavg_distance", "final_risk"),
+    "train": ("final_risk", "test_accuracy", "test_rmse", "worst_tenth_risk"),
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one run ended. One that did not converge has both a summary and an error."""
+
+    summary: dict[str, Any] = field(default_factory=dict)
+    error: str = ""
+    data_sha256: str = ""
+    identity: str = ""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Sweep(Result):
+    """A run for each combination of the swept values. `sweep["final_risk"]` has one axis for each swept key."""
+
+    group_name: ClassVar[str] = "sweep"
+
+    verb: str
+    reused: int
+    """How many runs were taken from an earlier attempt."""
+    options: dict[str, int | None] = not_stored()
+    over: dict[str, list[Any]] = not_stored()
+    outcomes: tuple[Outcome, ...] = not_stored()
+    """The last key varies fastest."""
+
+    @classmethod
+    def of(
+        cls,
+        origin: Origin,
+        verb: str,
+        options: dict[str, int | None],
+        over: dict[str, list[Any]],
+        outcomes: Sequence[Outcome],
+        reused: int,
+    ) -> Self:
+        warnings = _gathered_warnings(_combinations(over), outcomes)
+        return cls(
+            origin=origin,
+            warnings=warnings,
+            verb=verb,
+            reused=reused,
+            options=options,
+            over=over,
+            outcomes=(*outcomes,),
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.over.values()))
+
+    @property
+    def runs(self) -> list[dict[str, Any]]:
+        """Each run's summary, with its `settings`, whether it `failed`, and the `error`."""
+        return [
+            {"settings": settings, "failed": bool(outcome.error), "error": outcome.error or None, **outcome.summary}
+            for settings, outcome in zip(_combinations(self.over), self.outcomes, strict=True)
+        ]
+
+    @property
+    def failures(self) -> list[dict[str, Any]]:
+        return [run for run in self.runs if run["failed"]]
+
+    @property
+    def failed(self) -> NDArray[np.bool_]:
+        return np.reshape([bool(outcome.error) for outcome in self.outcomes], self.shape)
+
+    @property
+    def quantities(self) -> dict[str, tuple[str, ...]]:
+        """The name of each array, and of its dimensions."""
+        return {name: (*self.over, *quantity.dimensions) for name, quantity in self._stacked[0].items()}
+
+    @property
+    def coordinates(self) -> dict[str, NDArray[Any]]:
+        """The values along each dimension."""
+        return self._stacked[1] | {key: coordinate_of(values) for key, values in self.over.items()}
+
+    def __getitem__(self, name: str) -> Floats:
+        """A quantity, which is NaN where a run failed."""
+        quantities = self._stacked[0]
+        if name not in quantities:
+            hint = suggest(str(name), quantities) if quantities else "All its runs failed."
+            raise InputError(f"This sweep has no quantity '{name}'. {hint}")
+        return quantities[name].values.copy()
+
+    @cached_property
+    def _stacked(self) -> tuple[dict[str, Quantity], dict[str, NDArray[Any]]]:
+        return stacked([{} if outcome.error else outcome.summary for outcome in self.outcomes], self.shape)
+
+    @property
+    def _headlines(self) -> list[str]:
+        return [name for name in _HEADLINES[self.verb] if name in self._stacked[0]]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "verb": self.verb,
+            "options": self.options,
+            "over": self.over,
+            "failed": int(self.failed.sum()),
+            "reused": self.reused,
+            "runs": self.runs,
+            "warnings": list(self.warnings),
+        }
+
+    def report(self) -> str:
+        count, failures, headlines = len(self.outcomes), self.failures, self._headlines
+        heading = f"{count:,} run{'s' * (count > 1)} of {self.verb}"
+        heading += f", {self.reused:,} kept from before" * bool(self.reused)
+        heading += f": {len(failures):,} FAILED." if failures else "."
+        columns = [self[name].reshape(count, -1) for name in headlines]
+        rows = [
+            [
+                *map(_short_text, run["settings"].values()),
+                *("failed" if run["failed"] else _present(column[index]) for column in columns),
+            ]
+            for index, run in enumerate(self.runs)
+        ]
+        parts = [heading, text_table([*self.over, *(name.replace("_", " ") for name in headlines)], rows)]
+        reasons = [f"Failed at {_where(run['settings'])}: {_line(run['error'])}" for run in failures[:_MOST_FAILURES]]
+        if len(failures) > _MOST_FAILURES:
+            reasons.append(f"… and {len(failures) - _MOST_FAILURES:,} more (--json has them all)")
+        return "\n\n".join([*parts, "\n".join(reasons)]).rstrip()
+
+    def plot(self, kind: str = "overview") -> "Figure":
+        """`kind` is "overview", or one of `quantities`."""
+        from mfgfl.figures.sweep import draw_sweep
+
+        curves = ["risk"] * ("risk" in self.quantities)
+        return draw_sweep(self, [*self._headlines, *curves] if kind == "overview" else [kind])
+
+    def write_groups(self, file: h5py.File) -> None:
+        super().write_groups(file)
+        group = file[self.group_name]
+        group.attrs.update(over=json.dumps(self.over), options=json.dumps(self.options))
+        quantities, inner = self._stacked
+        swept = {_dimension_name(key): coordinate_of(values) for key, values in self.over.items()}
+        for name, values in (swept | inner).items():
+            _create(group, name, values).make_scale(name)
+        by_run = {
+            "summary": [json.dumps(outcome.summary) for outcome in self.outcomes],
+            "error": [_storable(outcome.error) for outcome in self.outcomes],
+            "data_sha256": [outcome.data_sha256 for outcome in self.outcomes],
+            "identity": [outcome.identity for outcome in self.outcomes],
+        }
+        arrays = {
+            "failed": ((), self.failed.astype(np.int8)),
+            **{name: ((), np.array(texts, dtype=object).reshape(self.shape)) for name, texts in by_run.items()},
+            **{name: (quantity.dimensions, quantity.values) for name, quantity in quantities.items()},
+        }
+        for name, (dimensions, values) in arrays.items():
+            dataset = _create(group, name, values)
+            for axis, dimension in enumerate((*swept, *dimensions)):
+                dataset.dims[axis].attach_scale(group[dimension])
+
+    @classmethod
+    def read_groups(cls, file: h5py.File, origin: Origin) -> Self:
+        group = file[cls.group_name]
+        for dataset in group.values():
+            dataset[()]  # The arrays are rebuilt from the summaries, but damage to them should not go unseen.
+        texts = (group[name].asstr()[()].flat for name in ("summary", "error", "data_sha256", "identity"))
+        outcomes = tuple(Outcome(json.loads(summary), *rest) for summary, *rest in zip(*texts, strict=True))
+        over, options = json.loads(group.attrs["over"]), json.loads(group.attrs["options"])
+        return cls.read(group, origin=origin, options=options, over=over, outcomes=outcomes)
+
+    def __eq__(self, other: object) -> bool:
+        # As text, because a diverged run's NaN is not equal to itself.
+        return (
+            isinstance(other, Sweep)
+            and self.origin == other.origin
+            and json.dumps(self.summary()) == json.dumps(other.summary())
+        )
+
+
+def _combinations(over: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(over, values, strict=True)) for values in itertools.product(*over.values())]
+
+
+def _gathered_warnings(combinations: list[dict[str, Any]], outcomes: Sequence[Outcome]) -> tuple[str, ...]:
+    """Each warning once, with where it arose."""
+    places: dict[str, list[dict[str, Any]]] = {}
+    for settings, outcome in zip(combinations, outcomes, strict=True):
+        for warning in outcome.summary.get("warnings", ()):
+            places.setdefault(_line(warning), []).append(settings)
+    warnings = []
+    for warning, runs in sorted(places.items(), key=lambda item: -len(item[1]))[:_MOST_WARNINGS]:
+        others = f" and in {len(runs) - 1:,} more" * (len(runs) > 1)
+        warnings.append(warning if len(runs) == len(outcomes) else f"At {_where(runs[0])}{others}: {warning}")
+    if len(places) > _MOST_WARNINGS:
+        warnings.append(f"There are {len(places) - _MOST_WARNINGS:,} more warnings. Each run's summary has its own.")
+    if failed := sum(bool(outcome.error) for outcome in outcomes):
+        warnings.append(f"{failed:,} of {len(outcomes):,} runs failed. Their numbers are NaN in the sweep's arrays.")
+    return tuple(warnings)
+
+
+def _where(settings: dict[str, Any]) -> str:
+    return ", ".join(f"{as_text(key)} = {_short_text(value)}" for key, value in settings.items())
+
+
+def _short_text(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else as_text(value)
+
+
+def _line(message: str) -> str:
+    return as_text(" ".join(message.splitlines()))
+
+
+def _storable(message: str) -> str:
+    return "\n".join(map(as_text, message.split("\n")))
+
+
+def _present(values: Floats) -> str:
+    return numbers(values[~np.isnan(values)])
+
+
+def _dimension_name(key: str) -> str:
+    """HDF5 reads "/" as a path. A whole table is `cost.*`, since `cost` and `client` name other things."""
+    return key.replace("%", "%25").replace("/", "%2F") + ".*" * ("." not in key and key != "horizon")
+
+
+def _create(group: h5py.Group, name: str, values: NDArray[Any]) -> h5py.Dataset:
+    if values.dtype == object:
+        return group.create_dataset(name, data=values, dtype=h5py.string_dtype())
+    return group.create_dataset(name, data=values, fletcher32=True)

@@ -1,0 +1,39 @@
+"""All that a worker needs for any run of a sweep."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mfgfl.data.federation import Federation
+from mfgfl.data.loading import read_federation
+from mfgfl.game.data_settings import Data
+from mfgfl.game.game import Game
+
+Position = tuple[int, ...]
+"""A run's place along each swept key."""
+
+
+@dataclass
+class Job:
+    game: Game
+    axes: dict[str, list[Any]]
+    verb: str
+    options: dict[str, int | None]
+    files: dict[Path, bytes] = field(default_factory=dict)
+    """The content of every `data.file`, read once: workers may have no such disk, and a file may change."""
+    _latest: tuple[str, Data, Federation] | None = None
+
+    def game_at(self, position: Position) -> Game:
+        settings = [(key, values[index]) for (key, values), index in zip(self.axes.items(), position, strict=True)]
+        # A whole table goes in before the keys inside it, which it would otherwise erase.
+        return self.game.updated(dict(sorted(settings, key=lambda setting: setting[0].count("."))))
+
+    def federation(self, data: Data) -> Federation:
+        """Reading a table can take longer than a run, so the latest is kept."""
+        settings = repr([item for item in data if item[0] != "table"])
+        if not (self._latest and self._latest[0] == settings and self._latest[1].table is data.table):
+            self._latest = settings, data, read_federation(data, self.files[data.file] if data.file else None)
+        return self._latest[2]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_latest": None}
