@@ -3,11 +3,13 @@
 from typing import Any
 
 from mfgfl.game.game import Game
-from mfgfl.game.playable import client_types
+from mfgfl.game.playable import client_types, engine_of
 from mfgfl.grid.scoring import evaluate_on_grid
 from mfgfl.progress import showing_progress
+from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.evaluation import Evaluation
 from mfgfl.results.result import log_warnings
+from mfgfl.scheduling.scoring import evaluate_among_schedules
 
 
 def evaluate(game: Game, policy: Any) -> Evaluation:
@@ -21,11 +23,15 @@ def evaluate(game: Game, policy: Any) -> Evaluation:
     - a callable `policy(t, w)`, which maps points of shape (n, d) to a number or to rates of shape (n, d);
     - a dict that gives each type a number, a schedule or a callable.
 
+    Under the grid engine the best response may be any feedback policy, and under the schedule engine any schedule.
+
     >>> import mfgfl
     >>> mfgfl.evaluate(mfgfl.load_game("smooth"), 1.0).exploitability > 0.01
     True
     """
     with showing_progress("Evaluating the policy"):
-        evaluation = evaluate_on_grid(client_types(game), policy)
+        types = client_types(game)
+        own_engine = policy.engine if isinstance(policy, Equilibrium) and not game.solver.engine else engine_of(types)
+        evaluation = (evaluate_on_grid if own_engine == "grid" else evaluate_among_schedules)(types, policy)
     log_warnings(evaluation.warnings)
     return evaluation

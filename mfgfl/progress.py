@@ -1,5 +1,6 @@
 """A progress display on standard error, which appears only once the work proves long."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -20,6 +21,11 @@ class Progress:
 
     def advance_to(self, fraction: float) -> None:
         self.fraction = fraction
+
+    def follow_residuals(self, residuals: list[float], tolerance: float) -> None:
+        self.label = f"Solving: iteration {len(residuals)}, residual {residuals[-1]:.1e}"
+        if tolerance < min(residuals) < residuals[0] < math.inf:
+            self.fraction = math.log(residuals[0] / min(residuals)) / math.log(residuals[0] / tolerance)
 
 
 @contextmanager

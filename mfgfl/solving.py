@@ -6,15 +6,16 @@ import time
 from mfgfl.errors import InputError, NotConverged
 from mfgfl.game.client_types import ClientTypes
 from mfgfl.game.game import Game
-from mfgfl.game.playable import client_types, setting_warnings
+from mfgfl.game.playable import client_types, engine_of, setting_warnings
 from mfgfl.grid.engine import solve_on_grid
-from mfgfl.progress import showing_progress
+from mfgfl.progress import Progress, showing_progress
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.result import log_warnings
+from mfgfl.scheduling.engine import solve_for_schedules
 
 
 def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool = False) -> Equilibrium:
-    """Find the learning rates from which no client gains by departing.
+    """Find the learning rates from which no client gains by departing, or those that a planner would choose.
 
     `guess` is an earlier result to start from: a warm start, or a way to look for another equilibrium.
     `estimate_error` solves again on a finer grid, and reports how far the costs and final moments may be off.
@@ -28,13 +29,38 @@ def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool 
         types = client_types(game)
         _require_solvable(types, guess)
         started = time.perf_counter()
-        result = solve_on_grid(types, guess, estimate_error, progress)
+        result = _run_engine(types, guess, estimate_error, progress)
+        if game.solver.objective == "social" and result.converged:
+            result = _beside_nash(result, types, progress)
     warnings = (*setting_warnings(types), *result.warnings)
     result = dataclasses.replace(result, seconds=time.perf_counter() - started, warnings=warnings)
     log_warnings(warnings)
     if not result.converged:
         raise NotConverged(_failure(result, game), result)
     return result
+
+
+def _run_engine(types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress) -> Equilibrium:
+    engine = solve_on_grid if engine_of(types) == "grid" else solve_for_schedules
+    return engine(types, guess, estimate_error, progress)
+
+
+def _beside_nash(planned: Equilibrium, types: ClientTypes, progress: Progress) -> Equilibrium:
+    """Selfish play's cost, on the plan's own grid so that the two share its error."""
+    settings = {"solver.objective": "nash"}
+    if grid := planned.summary().get("grid"):
+        settings |= {"grid.bounds": grid["bounds"], "grid.points": grid["points"]}
+    selfish_types = types.playing(types.game.updated(settings))
+    try:
+        _require_solvable(selfish_types, None)
+        selfish = _run_engine(selfish_types, None, False, progress)
+    except InputError as error:
+        reason = f"the Nash game is refused. {error}"
+    else:
+        reason = "the Nash game did not converge."
+        if selfish.converged:
+            return dataclasses.replace(planned, nash_cost=float(selfish.share @ selfish.cost))
+    return dataclasses.replace(planned, warnings=(*planned.warnings, f"There is no price of anarchy: {reason}"))
 
 
 def _require_solvable(types: ClientTypes, guess: Equilibrium | None) -> None:
@@ -54,11 +80,11 @@ def _require_solvable(types: ClientTypes, guess: Equilibrium | None) -> None:
 
 def _failure(result: Equilibrium, game: Game) -> str:
     remedy = {
-        "anderson": "Raise solver.max_iterations or solver.tolerance, or smooth the policy with more cost.effort.",
+        "anderson": "Raise solver.max_iterations or solver.tolerance, or smooth the rates with more cost.effort.",
         "picard": 'Lower solver.damping, raise solver.max_iterations, or use solver.method = "anderson".',
         "fictitious_play": 'Fictitious play is slow: raise solver.tolerance, or use solver.method = "anderson".',
     }[game.solver.method]
     return (
         f"Not converged: the residual is {result.residual:.2g} after {result.iterations} iterations, and "
-        f"solver.tolerance is {result.tolerance:g}. {remedy}"
+        f"the tolerance is {result.tolerance:g}. {remedy}"
     )

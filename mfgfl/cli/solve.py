@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mfgfl.cli.running import GameArgument, JsonOption, OutputOption, PlotOption, SetOption, run_on_game
+from mfgfl.errors import InputError
 
 if TYPE_CHECKING:
     from mfgfl.game.game import Game
@@ -54,9 +55,12 @@ def compare(
 ) -> None:
     """Solve, then check the density against particles and real FedAvg."""
     from mfgfl.comparing import compare as verb
+    from mfgfl.game.playable import client_types, engine_of
 
     def compared(loaded: "Game") -> "Comparison":
         verb.require_valid_options(particles, replicas, seed, particle_tolerance, fedavg_tolerance)
+        if engine_of(client_types(loaded)) != "grid":
+            raise InputError(verb.NEEDS_A_GRID)
         return verb.compare(
             _solved(loaded, guess, estimate_error),
             particles=particles,

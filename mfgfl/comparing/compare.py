@@ -13,8 +13,13 @@ from mfgfl.grid.clock import clock_of
 from mfgfl.grid.solved_policy import require_same_players, solved_feedback, solved_types
 from mfgfl.progress import showing_progress
 from mfgfl.results.comparison import Check, Comparison
-from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
 from mfgfl.results.result import log_warnings
+
+NEEDS_A_GRID = (
+    'compare checks a density, which only solver.engine = "grid" has, for up to three weights. '
+    "To test a schedule in real training, use `baselines`."
+)
 
 
 def compare(
@@ -43,6 +48,8 @@ def compare(
     result = equilibrium.equilibrium if isinstance(equilibrium, Comparison) else equilibrium
     if not isinstance(result, Equilibrium):
         raise InputError(f"compare takes a result of solve, not {type(result).__name__}.")
+    if not isinstance(result, GridEquilibrium):
+        raise InputError(NEEDS_A_GRID)
     require_valid_options(particles, replicas, seed, particle_tolerance, fedavg_tolerance)
     with showing_progress("Recomputing the policy") as progress:
         solved = solved_types(result, game)

@@ -9,7 +9,7 @@ from mfgfl.grid.solved_policy import lattice_of
 from mfgfl.grid.statistics import negligible_width
 from mfgfl.progress import Progress
 from mfgfl.results.comparison import Check
-from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.equilibrium import GridEquilibrium
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.clouds.cloud import follow
 from mfgfl_solvers.clouds.distance import Distribution, of_cells, of_samples, sampling_floor, wasserstein
@@ -31,15 +31,13 @@ class _Marginal(NamedTuple):
     histogram: Floats
 
 
-def least_unit(result: Equilibrium) -> Floats:
+def least_unit(result: GridEquilibrium) -> Floats:
     return negligible_width(result.mean, result.std, lattice_of(result))
 
 
 def run_check(
-    result: Equilibrium, simulation: Simulation, feedback: Feedback, tolerance: float, progress: Progress
+    result: GridEquilibrium, simulation: Simulation, feedback: Feedback, tolerance: float, progress: Progress
 ) -> Check:
-    assert result.compared_time is not None and result.marginal_mass is not None
-    assert result.marginal_origin is not None and result.marginal_spacing is not None
     cloud, motion = simulation.cloud, simulation.cloud.motion
     compared_steps, server_steps = (
         np.minimum(np.rint(times / motion.dt), motion.steps) for times in (result.compared_time, result.time)
@@ -86,9 +84,7 @@ def run_check(
     )
 
 
-def density_marginal(result: Equilibrium, index: tuple[int, int, int]) -> Distribution:
-    assert result.marginal_origin is not None and result.marginal_spacing is not None
-    assert result.marginal_mass is not None
+def density_marginal(result: GridEquilibrium, index: tuple[int, int, int]) -> Distribution:
     return of_cells(result.marginal_origin[index], result.marginal_spacing[index], result.marginal_mass[index])
 
 

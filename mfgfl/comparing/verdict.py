@@ -6,7 +6,7 @@ import numpy as np
 
 from mfgfl.comparing.measuring import distance_between, least_unit
 from mfgfl.results.comparison import Check
-from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.equilibrium import GridEquilibrium
 
 # Chance alone can reach this many floors, since the error of a sample's own mean field moves all its clouds.
 _FLOORS_BY_CHANCE = 4.0
@@ -18,7 +18,7 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    result: Equilibrium, particles: Check, fedavg: Check | None, correlated: Check | None, is_same_game: bool
+    result: GridEquilibrium, particles: Check, fedavg: Check | None, correlated: Check | None, is_same_game: bool
 ) -> Verdict:
     first = _on_particles(particles, is_same_game)
     if fedavg is None:
@@ -38,7 +38,7 @@ def _on_particles(particles: Check, is_same_game: bool) -> Verdict:
     return Verdict(f"{miss} The likely cause is the grid: use more grid.points or wider grid.bounds.", "grid")
 
 
-def _on_fedavg(result: Equilibrium, particles: Check, fedavg: Check, correlated: Check | None) -> Verdict:
+def _on_fedavg(result: GridEquilibrium, particles: Check, fedavg: Check, correlated: Check | None) -> Verdict:
     if fedavg.agrees:
         return Verdict(f"Real FedAvg matches the density{_weakness(fedavg, 'replicas')}")
     if not np.isfinite(fedavg.distance):

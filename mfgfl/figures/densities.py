@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from mfgfl.figures.paths import CHECK_STYLES, leading_types
 from mfgfl.figures.style import label
 from mfgfl.results.comparison import Check, Comparison
-from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.equilibrium import GridEquilibrium
 from mfgfl_solvers.arrays import Floats, Integers
 
 MOST_CLOUD_TYPES, _MOST_CLOUD_TIMES, _MOST_RIDGES = 4, 4, 4
@@ -19,9 +19,8 @@ Index = tuple[int, int, int]
 """Of a compared time, a type and a weight."""
 
 
-def ridge_panel(axes: Axes, result: Equilibrium, comparison: Comparison | None, weight: int) -> None:
+def ridge_panel(axes: Axes, result: GridEquilibrium, comparison: Comparison | None, weight: int) -> None:
     """Each type's marginal at a few times, one above another, each scaled to the same height."""
-    assert result.compared_time is not None
     times = _spread_over(result.compared_time.size, _MOST_RIDGES)
     for row, time in enumerate(times):
         axes.axhline(row, color="0.85", linewidth=0.6, zorder=0)
@@ -39,7 +38,6 @@ def ridge_panel(axes: Axes, result: Equilibrium, comparison: Comparison | None, 
 def cloud_panels(figure: SubFigure, comparison: Comparison) -> None:
     """A row for each type and a column for each time, zoomed in on the cloud."""
     result = comparison.equilibrium
-    assert result.compared_time is not None
     is_saved = np.flatnonzero(np.isin(result.compared_time, result.time))
     times, kinds = is_saved[_spread_over(is_saved.size, _MOST_CLOUD_TIMES)], leading_types(result, MOST_CLOUD_TYPES)
     checks = {key: check for key, check in comparison.checks.items() if key != "correlated_particles"}
@@ -66,7 +64,7 @@ def cloud_panels(figure: SubFigure, comparison: Comparison) -> None:
         grid[0, 0].legend(fontsize=7)
 
 
-def _marginal_cloud(axes: Axes, result: Equilibrium, key: str, check: Check, time: int, kind: int) -> None:
+def _marginal_cloud(axes: Axes, result: GridEquilibrium, key: str, check: Check, time: int, kind: int) -> None:
     name, colour, _ = CHECK_STYLES[key]
     if not axes.lines:
         places, masses, width = _marginal(result, (time, kind, 0))
@@ -75,7 +73,7 @@ def _marginal_cloud(axes: Axes, result: Equilibrium, key: str, check: Check, tim
         axes.stairs(*histogram, fill=True, color=colour, alpha=0.45, label=name)
 
 
-def _joint_cloud(axes: Axes, result: Equilibrium, key: str, check: Check, time: int, kind: int) -> None:
+def _joint_cloud(axes: Axes, result: GridEquilibrium, key: str, check: Check, time: int, kind: int) -> None:
     nodes, density = _joint_density(result, int(np.searchsorted(result.time, check.time[time])), kind)
     ordered = np.sort(density, axis=None)[::-1]
     levels = ordered[np.searchsorted(np.cumsum(ordered) / ordered.sum(), _CONTOUR_MASSES)]
@@ -101,9 +99,8 @@ def _share_limits(panels: np.ndarray) -> None:
             axes.set(**{f"{axis}lim": (low - padding, high + padding)})
 
 
-def _joint_density(result: Equilibrium, saved: int, kind: int) -> tuple[list[Floats], Floats]:
+def _joint_density(result: GridEquilibrium, saved: int, kind: int) -> tuple[list[Floats], Floats]:
     """Of the first two weights."""
-    assert result.density is not None
     nodes, density = list(result.axes), result.density[saved, kind]
     if result.window_density is not None and result.window_origin is not None and result.window_spacing is not None:
         density, cells = result.window_density[saved, kind], np.arange(result.window_density.shape[-1])
@@ -111,10 +108,8 @@ def _joint_density(result: Equilibrium, saved: int, kind: int) -> tuple[list[Flo
     return nodes, density.sum(axis=tuple(range(2, density.ndim)))
 
 
-def _marginal(result: Equilibrium, index: Index) -> tuple[Floats, Floats, float]:
+def _marginal(result: GridEquilibrium, index: Index) -> tuple[Floats, Floats, float]:
     """The visible cells' centres and masses, and their width."""
-    assert result.marginal_mass is not None and result.marginal_origin is not None
-    assert result.marginal_spacing is not None
     masses, width = result.marginal_mass[index], result.marginal_spacing[index]
     visible = np.flatnonzero(masses > _VISIBLE_SHARE_OF_PEAK * masses.max())
     cells = np.arange(max(visible[0] - 1, 0), min(visible[-1] + 2, masses.size))

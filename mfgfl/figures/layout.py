@@ -10,13 +10,15 @@ from matplotlib.figure import Figure, SubFigure
 from mfgfl.errors import InputError, suggest
 from mfgfl.figures import densities, paths
 from mfgfl.figures.policy import policy_panels
+from mfgfl.figures.schedules import schedule_map_panel, schedule_panel
 from mfgfl.figures.style import new_figure
 from mfgfl.results.comparison import Comparison
-from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium, ScheduleEquilibrium
 
 Panel = Callable[[Axes], None]
 
 _FULL_WIDTH, _PANEL_WIDTH, _ROW_HEIGHT = 13.0, 5.5, 2.9
+_MOST_WEIGHTS = 3
 
 
 class _Band(NamedTuple):
@@ -43,32 +45,41 @@ def draw(kind: str, result: Equilibrium, comparison: Comparison | None) -> Figur
 
 
 def _figures(result: Equilibrium, comparison: Comparison | None) -> dict[str, list[_Band]]:
-    weights = range(len(result.parameters))
-    rates: list[Panel] = [partial(paths.rate_panel, result=result, weight=weight) for weight in weights]
+    weights = range(min(len(result.parameters), _MOST_WEIGHTS))
     moves: list[Panel] = [partial(paths.weight_panel, result=result, comparison=comparison, weight=w) for w in weights]
-    ridges: list[Panel] = [
-        partial(densities.ridge_panel, result=result, comparison=comparison, weight=w) for w in weights
-    ]
     summaries: dict[str, Panel] = {
         "risk": partial(paths.risk_panel, result=result),
         "convergence": partial(paths.convergence_panel, result=result),
     }
-    policy = _Band(partial(policy_panels, result=result), _FULL_WIDTH, 0.8 + 1.8 * len(weights))
-    figures = {
-        "rates": [_row(*rates)],
-        "density": [_row(*pair) for pair in zip(moves, ridges, strict=True)],
-        "policy": [policy],
-    }
-    details = [policy]
     if comparison:
         summaries["distance"] = partial(paths.distance_panel, comparison=comparison)
+    if isinstance(result, GridEquilibrium):
+        figures = _grid_figures(result, comparison, moves)
+    else:
+        assert isinstance(result, ScheduleEquilibrium)
+        rates = _row(partial(schedule_panel, result=result), partial(schedule_map_panel, result=result))
+        figures = {"overview": [rates, _row(*moves)], "rates": [rates]}
+    figures["overview"].append(_row(*summaries.values()))
+    return figures | {name: [_row(panel)] for name, panel in summaries.items()}
+
+
+def _grid_figures(result: GridEquilibrium, comparison: Comparison | None, moves: list[Panel]) -> dict[str, list[_Band]]:
+    weights = range(len(result.parameters))
+    rates: list[Panel] = [partial(paths.rate_panel, result=result, weight=weight) for weight in weights]
+    ridges: list[Panel] = [
+        partial(densities.ridge_panel, result=result, comparison=comparison, weight=w) for w in weights
+    ]
+    figures = {
+        "overview": [_row(*panels) for panels in zip(rates, moves, ridges, strict=True)],
+        "rates": [_row(*rates)],
+        "density": [_row(*pair) for pair in zip(moves, ridges, strict=True)],
+        "policy": [_Band(partial(policy_panels, result=result), _FULL_WIDTH, 0.8 + 1.8 * len(weights))],
+    }
+    if comparison:
         height = 0.6 + 1.4 * min(len(result.types), densities.MOST_CLOUD_TYPES)
         figures["clouds"] = [_Band(partial(densities.cloud_panels, comparison=comparison), _FULL_WIDTH, height)]
-        if result.aggregation == "rounds":
-            details = figures["clouds"]
-    figures |= {name: [_row(panel)] for name, panel in summaries.items()}
-    by_weight = [_row(*panels) for panels in zip(rates, moves, ridges, strict=True)]
-    return {"overview": [*by_weight, *details, _row(*summaries.values())], **figures}
+    figures["overview"] += figures["clouds" if comparison and result.rounds else "policy"]
+    return figures
 
 
 def _row(*panels: Panel) -> _Band:

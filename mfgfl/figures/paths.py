@@ -7,7 +7,6 @@ from matplotlib.ticker import MaxNLocator
 from mfgfl.figures.style import COLOURS, label
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium
-from mfgfl.results.tables import small_number
 from mfgfl_solvers.arrays import Floats
 
 _MOST_NAMED_TYPES, _MOST_FAINT_TYPES = 6, 100
@@ -39,9 +38,10 @@ def _bands(axes: Axes, result: Equilibrium, time: Floats, middle: Floats, spread
 
 def _through_averagings(result: Equilibrium, by_type: Floats, after: Floats) -> tuple[Floats, Floats]:
     """A path (time, type), with a second point at each round's end where it drops to `after` (time,)."""
-    if result.aggregation != "rounds" or result.round_ends.size >= result.time.size / 2:
+    if not 0 < result.rounds < result.time.size / 2:
         return result.time, by_type
-    ends = np.flatnonzero(np.isclose(result.time[:-1, None], result.round_ends).any(axis=1))
+    rounds_done = result.time[1:-1] / result.time[-1] * result.rounds
+    ends = 1 + np.flatnonzero(np.isclose(rounds_done, np.round(rounds_done)))
     return np.insert(result.time, ends + 1, result.time[ends]), np.insert(by_type, ends + 1, after[ends, None], axis=0)
 
 
@@ -80,7 +80,7 @@ def convergence_panel(axes: Axes, result: Equilibrium) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     status = "Converged" if result.converged else "NOT converged"
     axes.set(
-        title=f"{status}, exploitability {small_number(result.exploitability, result.cost)}",
+        title=f"{status}, exploitability {result.exploitability_text}",
         xlabel="iteration",
         ylabel="residual",
     )

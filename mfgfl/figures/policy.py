@@ -5,14 +5,13 @@ from matplotlib.figure import SubFigure
 
 from mfgfl.figures.paths import leading_types
 from mfgfl.figures.style import label
-from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.equilibrium import GridEquilibrium
 from mfgfl_solvers.arrays import Floats
 
 _MOST_TYPES = 4
 
 
-def policy_panels(figure: SubFigure, result: Equilibrium) -> None:
-    assert result.policy is not None
+def policy_panels(figure: SubFigure, result: GridEquilibrium) -> None:
     kinds, weights = leading_types(result, _MOST_TYPES), len(result.axes)
     grid = figure.subplots(weights, len(kinds), squeeze=False, sharex=True, sharey="row")
     lowest, highest = result.policy.min(), result.policy.max()
@@ -39,9 +38,8 @@ def policy_panels(figure: SubFigure, result: Equilibrium) -> None:
     figure.suptitle(f"The policy{others}. White: the clients' mean ± 2 std", x=0.01, ha="left", fontsize=10)
 
 
-def _along(result: Equilibrium, kind: int, weight: int) -> Floats:
+def _along(result: GridEquilibrium, kind: int, weight: int) -> Floats:
     """(time, node): the policy on the line through the type's mean."""
-    assert result.policy is not None
     lines = []
     for policy, mean in zip(result.policy[:, kind, weight], result.mean[:, kind], strict=True):
         nearest = [np.abs(nodes - place).argmin() for nodes, place in zip(result.axes, mean, strict=True)]

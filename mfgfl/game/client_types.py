@@ -1,5 +1,7 @@
 """The players of a game: a population's clients, or clusters of them, each with its losses."""
 
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +15,7 @@ from mfgfl.game.population import Population, first_step_from
 from mfgfl.game.type_losses import FormulaLoss, RowsLoss, TypeLoss
 from mfgfl.results.result import Origin
 from mfgfl_solvers.arrays import Floats, Integers
-from mfgfl_solvers.motion import Motion
+from mfgfl_solvers.motion import Costs, Motion
 from mfgfl_solvers.row_losses import LINEAR, LOGISTIC
 
 
@@ -30,6 +32,13 @@ class ClientTypes:
         leaders = [clients[0] for clients in self.members]
         self.noise = population.noise[leaders]
         self.lowest_rate, self.highest_rate = population.lowest_rate[leaders], population.highest_rate[leaders]
+        self.costs = Costs(game.cost.running, game.cost.terminal, game.cost.effort, game.cost.spread)
+
+    def playing(self, game: Game) -> "ClientTypes":
+        """The same players under other [solver] and [grid] settings."""
+        types = copy.copy(self)
+        types.game = game
+        return types
 
     def motion(self, steps: int) -> Motion:
         game = self.game
@@ -64,7 +73,7 @@ class ClientTypes:
             "origin": Origin.of(self.game, self.data_sha256),
             "objective": self.game.solver.objective,
             "aggregation": self.game.dynamics.aggregation,
-            "tolerance": self.game.solver.tolerance,
+            "rounds": self.game.round_count if self.game.dynamics.aggregation == "rounds" else 0,
             "types": self.names,
             "parameters": self.parameters,
             "share": self.shares,
@@ -87,7 +96,7 @@ def _grouping(game: Game, population: Population, influence: Floats) -> Clusteri
     federation = population.federation
     clients = np.flatnonzero(population.sizes > 0) if federation else np.arange(len(population.names))
     if federation and game.data and game.data.types and game.data.types < clients.size:
-        return cluster_clients(game, population, influence)
+        return cluster_clients(game.data, federation, game.data.types, population, influence)
     return Clustering(tuple(population.names[client] for client in clients), tuple(clients[:, None]))
 
 
@@ -104,13 +113,7 @@ class TypeLosses:
     personal: float
 
     def table_of(self, motion: Motion) -> Integers:
-        """(step, type): which loss is in force, with a row for the final time too."""
-        types = len(self.shares)
-        in_force = np.tile(np.arange(types), (motion.steps + 1, 1))
-        for index, (kind, time) in enumerate(self.switches, types):
-            if (step := first_step_from(time, motion.dt)) < motion.steps:
-                in_force[step:, kind] = index
-        return in_force
+        return losses_in_force(len(self.shares), self.switches, motion)
 
     def risk(self, points: Floats, values: Floats | None = None) -> Floats:
         """L* at points (weight, point). Pass the losses' `values` there if they are at hand."""
@@ -123,6 +126,15 @@ class TypeLosses:
     def running_loss(self, points: Floats, values: Floats) -> Floats:
         """F for each loss, from the losses' values at the points."""
         return (1 - self.personal) * self.risk(points, values) + self.personal * values
+
+
+def losses_in_force(players: int, faults: Sequence[tuple[int, float]], motion: Motion) -> Integers:
+    """(step, player), with a row for the final time too. The faults' losses are numbered after the clean ones."""
+    in_force = np.tile(np.arange(players), (motion.steps + 1, 1))
+    for index, (player, time) in enumerate(faults, players):
+        if (step := first_step_from(time, motion.dt)) < motion.steps:
+            in_force[step:, player] = index
+    return in_force
 
 
 def type_losses(types: ClientTypes) -> TypeLosses:

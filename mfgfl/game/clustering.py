@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mfgfl.data.federation import Federation
 from mfgfl.errors import InputError
-from mfgfl.game.game import Game
+from mfgfl.game.data_settings import Data
 from mfgfl.game.pooled import PooledRisk
 from mfgfl.game.population import Population
 from mfgfl_solvers.arrays import Floats, Integers
@@ -22,19 +23,20 @@ class Clustering:
     """The share of the variance of the clients' gradients that lies within types, and is therefore lost."""
 
 
-def cluster_clients(game: Game, population: Population, influence: Floats) -> Clustering:
+def cluster_clients(
+    data: Data, federation: Federation, types: int, population: Population, influence: Floats
+) -> Clustering:
     """A client with a fault or with settings of its own stays a type of its own."""
-    assert game.data and game.data.types and population.federation
     clients = np.flatnonzero(population.sizes > 0)
     named = {*population.overridden, *(client for client, _ in population.faults)}
     is_alone = np.array([client in named for client in clients])
-    count = game.data.types - int(is_alone.sum())
+    count = types - int(is_alone.sum())
     if count < 1:
         raise InputError(
             f"data.types: {is_alone.sum()} clients have a fault or settings of their own, and each stays a type. "
             f"Ask for at least {is_alone.sum() + 1}."
         )
-    signatures = _signatures(PooledRisk(game.data, population.federation), population.start_mean)[clients]
+    signatures = _signatures(PooledRisk(data, federation), population.start_mean)[clients]
     weights = influence[clients]
     labels, lost = _k_means(signatures[~is_alone], weights[~is_alone], count)
     groups = [clients[~is_alone][labels == label] for label in np.unique(labels)] + list(clients[is_alone, None])

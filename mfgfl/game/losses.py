@@ -24,6 +24,10 @@ class Formula(Section):
         """The loss's own gradient noise s(w), if it has one."""
         return None
 
+    def curvature_by_weight(self) -> Vector | None:
+        """The second derivatives, if they are constant."""
+        return None
+
 
 class Quadratic(Formula):
     """½ Σ curvature · (w − center)²"""
@@ -38,6 +42,9 @@ class Quadratic(Formula):
     def gradient_at(self, points: Floats) -> Floats:
         return np.multiply(self.curvature, points - self.center)
 
+    def curvature_by_weight(self) -> Vector:
+        return self.curvature
+
 
 class Linear(Formula):
     """Σ slope · w"""
@@ -50,6 +57,9 @@ class Linear(Formula):
 
     def gradient_at(self, points: Floats) -> Floats:
         return np.zeros_like(points) + self.slope
+
+    def curvature_by_weight(self) -> Vector:
+        return 0.0
 
 
 class DoubleWell(Formula):

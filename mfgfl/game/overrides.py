@@ -8,6 +8,9 @@ from mfgfl.errors import InputError, suggest
 from mfgfl.game.section import Section
 from mfgfl.game.settings import Client
 
+# Keys that exclude each other, so that setting one replaces the other.
+_RIVALS = {"training.epochs": "training.local_steps", "training.local_steps": "training.epochs"}
+
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     """Read `table.key=VALUE`, where the value is TOML or a bare word."""
@@ -34,6 +37,8 @@ def apply_overrides(keys: Mapping[str, Any], settings: Mapping[str, Any]) -> dic
             result[table] = _with_fault_key(result, rest, value)
         else:
             result = _with_key(result, path, value, path)
+            if (rival := _RIVALS.get(path)) and value is not None and rival not in settings:
+                result = _with_key(result, rival, None, rival)
     return result
 
 

@@ -5,6 +5,8 @@ from mfgfl.errors import InputError
 from mfgfl.game.client_types import ClientTypes
 from mfgfl.game.game import Game
 from mfgfl.game.population import build_population, formula_parameters
+from mfgfl.training.effort import require_feasible_layout
+from mfgfl.training.layout import Layout
 
 _NOT_A_DIFFUSION = {
     "qfedsgd": "its server reweights the clients by their losses, so it is not their average",
@@ -22,19 +24,36 @@ def client_types(game: Game) -> ClientTypes:
             f"training.algorithm: the game does not describe {training.algorithm}, because {reason}. "
             "Use fedsgd, fedavg or fedprox, or run it with `train`."
         )
+    if training.algorithm == "centralized":
+        raise InputError('training.algorithm: "centralized" has no clients to play a game. Run it with `train`.')
     if training.epochs and not training.takes_one_full_step:
         raise InputError(
             "training.epochs: the game needs one clock for all, and epochs give large clients more steps. "
             "Use training.local_steps, or run it with `train`."
         )
     federation = load_federation(game.data) if game.data else None
-    parameters = federation.feature_names if federation else formula_parameters(game)
-    return ClientTypes(game, build_population(game, federation, parameters))
+    if game.data and federation:
+        layout = Layout(game.data, federation)
+        require_feasible_layout(layout)
+        return ClientTypes(game, build_population(game, federation, layout.parameters()))
+    return ClientTypes(game, build_population(game, None, formula_parameters(game)))
+
+
+def engine_of(types: ClientTypes) -> str:
+    """The two find different equilibria, so the default goes by the number of weights alone."""
+    return types.game.solver.engine or ("grid" if len(types.parameters) <= 2 else "schedule")
 
 
 def setting_warnings(types: ClientTypes) -> list[str]:
     game, federation = types.game, types.population.federation
     warnings = [*(federation.warnings if federation else ()), *game.ignored_settings()]
+    if game.solver.engine is None and engine_of(types) == "schedule":
+        warnings.append(
+            f"With {len(types.parameters)} weights the schedule engine is used, whose rates depend on time alone. "
+            'Set solver.engine = "schedule" to confirm it'
+            + ', or "grid" for feedback' * (len(types.parameters) == 3)
+            + "."
+        )
     if game.training.stragglers or game.training.server_step != 1:
         warnings.append("The game has no stragglers and no server step: only `train` uses those settings.")
     if game.training.proximal_strength and game.dynamics.aggregation == "continuous":

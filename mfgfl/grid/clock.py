@@ -32,17 +32,25 @@ class Clock:
 
 
 def clock_of(game: Game, grid_steps: int, saved_times: int) -> Clock:
-    if game.dynamics.aggregation == "continuous":
-        saved, compared = _evenly(grid_steps, saved_times), _evenly(grid_steps, _COMPARED_TIMES + 1)[1:]
-        simulated = grid_steps * math.ceil(_LEAST_SIMULATED_STEPS / grid_steps)
-        return Clock(game.duration, grid_steps, simulated, saved, compared)
-    saved, round_ends = _evenly(game.sgd_steps, saved_times), _evenly(game.sgd_steps, game.round_count + 1)
-    # The ends of rounds are what a reader looks for, so the nearest saved times give way to them.
-    if saved.size > round_ends.size:
-        saved[_evenly(saved.size - 1, round_ends.size)] = round_ends
+    if game.dynamics.aggregation == "rounds":
+        ticks = simulated = game.sgd_steps
+        compared = _evenly(ticks, game.round_count + 1)
     else:
-        saved = round_ends[_evenly(game.round_count, saved.size)]
-    return Clock(game.duration, game.sgd_steps, game.sgd_steps, np.unique(saved), round_ends[1:])
+        ticks, simulated = grid_steps, grid_steps * math.ceil(_LEAST_SIMULATED_STEPS / grid_steps)
+        compared = _evenly(ticks, _COMPARED_TIMES + 1)
+    return Clock(game.duration, ticks, simulated, saved_ticks(game, ticks, saved_times), compared[1:])
+
+
+def saved_ticks(game: Game, ticks: int, count: int) -> Integers:
+    saved = _evenly(ticks, count)
+    if game.dynamics.aggregation == "continuous":
+        return saved
+    # The ends of rounds are what a reader looks for, so the nearest saved times give way to them.
+    round_ends = _evenly(ticks, game.round_count + 1)
+    if saved.size <= round_ends.size:
+        return round_ends[_evenly(game.round_count, saved.size)]
+    saved[_evenly(saved.size - 1, round_ends.size)] = round_ends
+    return np.unique(saved)
 
 
 def _evenly(last: int, count: int) -> Integers:

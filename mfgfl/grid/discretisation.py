@@ -13,7 +13,8 @@ from mfgfl.game.settings import Solver
 from mfgfl.grid.budget import require_affordable
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.fixed_point import Anderson, FixedPoint, Update, fictitious_play, find_fixed_point, picard
-from mfgfl_solvers.grid.problem import Costs, GridProblem
+from mfgfl_solvers.grid.planner import PlannerSweeper
+from mfgfl_solvers.grid.problem import GridProblem
 from mfgfl_solvers.grid.sweeper import Policy, Sweeper, Unstable
 from mfgfl_solvers.lattice import Lattice
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
@@ -47,26 +48,32 @@ class Discretisation:
         self.start_mass = lattice.normal_mass(types.population.start_mean, types.population.start_std)
 
     def problem(self, steps: int) -> GridProblem:
-        types, cost = self.types, self.types.game.cost
+        types = self.types
         motion = types.motion(steps)
         return GridProblem(
             self.lattice,
             motion,
-            Costs(cost.running, cost.terminal, cost.effort, cost.spread),
+            types.costs,
             self.tables,
             self.losses.table_of(motion),
             types.lowest_rate,
             types.highest_rate,
             types.population.reference_rate,
             self.start_mass,
+            types.shares,
         )
+
+    def sweeper(self, steps: int) -> Sweeper:
+        problem = self.problem(steps)
+        is_planned = self.types.game.solver.objective == "social" and problem.has_choice
+        return PlannerSweeper(problem) if is_planned else Sweeper(problem)
 
     def stable_steps(self, field: Floats | None = None) -> float:
         """The fewest steps that are stable in this mean field, and in that of the start."""
         weights, count = len(self.lattice.shape), len(self.types.names)
         start_gradient = self.types.influence @ (self.tables[:count, :weights] @ self.start_mass)
         start = np.array([[start_gradient, self.lattice.positions @ self.start_mass]])
-        field = start if field is None else np.concatenate([start, field])
+        field = start if field is None else np.concatenate([start, field[:, :2]])
         problem = self.problem(self._step_multiple())
         pushes = problem.motion.consensus * field[:, SERVER] - problem.motion.coupling * field[:, MEAN_GRADIENT]
         slack = 0.05 * np.ptp(pushes, axis=0)
@@ -99,7 +106,7 @@ class Discretisation:
         while True:
             require_affordable(self.types, self.losses, self.lattice, steps)
             try:
-                return work(Sweeper(self.problem(steps)))
+                return work(self.sweeper(steps))
             except Unstable as unstable:
                 needed = self.whole_steps(max(self.stable_steps(unstable.field), 1.2 * steps))
             if not may_add_steps:
@@ -113,7 +120,8 @@ class Discretisation:
         self, sweeper: Sweeper, solver: Solver, guess: Floats | None, watch: Callable[[list[float]], None]
     ) -> Solution:
         problem = sweeper.problem
-        if not problem.policy_depends_on_field:
+        is_planned = isinstance(sweeper, PlannerSweeper)
+        if not (is_planned or problem.policy_depends_on_field):
             policy = sweeper.best_response(np.zeros((problem.motion.steps + 1, 2, len(self.lattice.shape))))
             return Solution(sweeper, FixedPoint(sweeper.mean_field(policy), np.zeros(1), converged=True), policy)
         policies: list[Policy] = []
@@ -121,15 +129,17 @@ class Discretisation:
         def outcome_of_best_response(field: Floats) -> Floats:
             policies.clear()  # Its checkpoints go before the next are made.
             policies.append(sweeper.best_response(field))
-            return sweeper.mean_field(policies[0])
+            return (sweeper.priced_field if isinstance(sweeper, PlannerSweeper) else sweeper.mean_field)(policies[0])
 
         if guess is None:
             guess = sweeper.mean_field(sweeper.reference_policy())
+        unit = self._field_unit()[: 4 if is_planned else 2]
+        guess = np.pad(guess, [(0, 0), (0, 2), (0, 0)])[:, : len(unit)]
         fixed_point = find_fixed_point(
             outcome_of_best_response,
             resample_field(guess, problem.motion.steps),
-            self._field_unit(),
-            _update_rule(solver),
+            unit,
+            update_rule(solver),
             solver.tolerance,
             solver.max_iterations,
             watch,
@@ -137,10 +147,14 @@ class Discretisation:
         return Solution(sweeper, fixed_point, policies[0])
 
     def _field_unit(self) -> Floats:
-        """The mean size of ∇L and of w over the box, so that a residual does not depend on the game's units."""
+        """Each channel's mean size over the box, so that a residual does not depend on the game's units."""
         weights, count = len(self.lattice.shape), len(self.types.names)
         gradient = self.types.influence @ np.abs(self.tables[:count, :weights]).mean(axis=2)
-        return np.array([np.where(gradient > 0, gradient, 1.0), (self.lattice.high - self.lattice.low) / 4])
+        length, costs = (self.lattice.high - self.lattice.low) / 4, self.types.costs
+        running = costs.running * self.tables[:, -1].std() / length + costs.spread * length
+        total = running * self.types.game.duration + costs.terminal * self.tables[:, -1].std() / length
+        sizes = np.array([gradient, length, total, running])
+        return np.where(sizes > 0, sizes, 1.0)
 
 
 def resample_field(field: Floats, steps: int) -> Floats:
@@ -150,7 +164,7 @@ def resample_field(field: Floats, steps: int) -> Floats:
     return np.ascontiguousarray(np.apply_along_axis(lambda path: np.interp(new, old, path), 0, field))
 
 
-def _update_rule(solver: Solver) -> Update:
+def update_rule(solver: Solver) -> Update:
     if solver.method == "anderson":
         return Anderson()
     return picard(solver.damping) if solver.method == "picard" else fictitious_play()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,13 @@ from mfgfl.grid.history import fixed_grid_history, window_history
 from mfgfl.grid.landscape import tabulate_landscape
 from mfgfl.grid.statistics import measure_resolution, policy_cost
 from mfgfl.progress import Progress
-from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.clouds.windows import Windows
 from mfgfl_solvers.grid.feedback import Feedback
+from mfgfl_solvers.grid.planner import PlannerSweeper
 from mfgfl_solvers.lattice import Lattice
-from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
+from mfgfl_solvers.motion import MEAN_GRADIENT, PUSH_PRICE, SERVER
 
 MOST_WEIGHTS = 3
 # How much finer the grid of an error estimate is, by the number of weights.
@@ -32,7 +33,7 @@ _REFINEMENT = {1: 2.0, 2: 1.5, 3: 1.25}
 
 def solve_on_grid(
     types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress
-) -> Equilibrium:
+) -> GridEquilibrium:
     losses = grid_losses(types)
     progress.label = "Choosing the grid"
     lattice, field = choose_lattice(types, losses, field_of(guess) if guess else None)
@@ -55,24 +56,29 @@ def grid_losses(types: ClientTypes) -> TypeLosses:
         )
     if game.control.shape == "scalar" and weights > 1:
         raise InputError('control.shape: one rate for all weights needs solver.engine = "schedule".')
-    if game.solver.objective != "nash":
-        raise InputError(f'solver.objective: "{game.solver.objective}" needs solver.engine = "schedule".')
+    if game.solver.objective == "server":
+        raise InputError('solver.objective: "server" needs solver.engine = "schedule".')
+    if game.solver.objective == "social" and np.any(types.influence[types.shares == 0] > 0):
+        raise InputError(
+            'solver.objective: on a grid, "social" needs a positive share for every client that moves the server. '
+            'Set solver.engine = "schedule".'
+        )
     return type_losses(types)
 
 
 def field_of(result: Equilibrium) -> Floats:
     """The mean field that a result's policy answers."""
-    field = np.empty((result.steps + 1, 2, len(result.parameters)))
-    field[:, MEAN_GRADIENT], field[:, SERVER] = result.field_gradient, result.field_server
-    return field
+    field = np.stack([result.field_gradient, result.field_server], axis=1)
+    prices = result.field_prices if isinstance(result, GridEquilibrium) else None
+    return field if prices is None else np.concatenate([field, prices], axis=1)
 
 
 def _solve(
     grid: Discretisation, steps: int, may_add_steps: bool, guess: Floats | None, progress: Progress
-) -> Equilibrium:
+) -> GridEquilibrium:
     types, losses, lattice, game = grid.types, grid.losses, grid.lattice, grid.types.game
     progress.label, progress.fraction = "Solving", None
-    watch = _watcher(progress, game.solver.tolerance)
+    watch = partial(progress.follow_residuals, tolerance=game.solver.tolerance)
     solution = grid.run(lambda sweeper: grid.equilibrium(sweeper, game.solver, guess, watch), steps, may_add_steps)
     sweeper, fixed_point, problem = solution.sweeper, solution.fixed_point, solution.sweeper.problem
     steps = problem.motion.steps
@@ -83,6 +89,9 @@ def _solve(
     flow = sweeper.flow(solution.policy, clock.steps(kept, steps))
     values = sweeper.least_values(flow.field, clock.steps(clock.saved, steps))
     regret = policy_cost(problem, flow) - values[0] @ problem.start_mass
+    prices = fixed_point.point[:, PUSH_PRICE:] if isinstance(sweeper, PlannerSweeper) else None
+    if prices is not None:
+        values = sweeper.least_values(fixed_point.point, clock.steps(clock.saved, steps))
     resolution = measure_resolution(problem, flow, types.population.start_std)
     warnings = [*cautions.gradient_warnings(losses, lattice), *cautions.edge_warnings(types, lattice, resolution)]
     is_coarse = cautions.is_too_coarse(resolution)
@@ -104,13 +113,14 @@ def _solve(
 
     axes: dict[str, Any] = {f"w{position}": axis for position, axis in enumerate(lattice.axes, 1)}
     by_node = (clock.saved.size, len(types.names))
-    return Equilibrium(
+    return GridEquilibrium(
         **types.description(),
         **history.by_name(),
         **axes,
         warnings=tuple(warnings),
         engine="grid",
         converged=fixed_point.converged,
+        tolerance=game.solver.tolerance,
         exploitability=max(float(types.shares @ regret), 0.0),
         seconds=0.0,
         steps=steps,
@@ -121,18 +131,10 @@ def _solve(
         step_time=np.linspace(0, game.duration, steps + 1),
         field_gradient=fixed_point.point[:, MEAN_GRADIENT],
         field_server=fixed_point.point[:, SERVER],
+        field_prices=prices,
         value=values.reshape(*by_node, *lattice.shape),
         policy=flow.policy[np.searchsorted(kept, clock.saved)].reshape(*by_node, -1, *lattice.shape),
     )
-
-
-def _watcher(progress: Progress, tolerance: float) -> Callable[[list[float]], None]:
-    def watch(residuals: list[float]) -> None:
-        progress.label = f"Solving: sweep {len(residuals)}, residual {residuals[-1]:.1e}"
-        if min(residuals) > tolerance:
-            progress.advance_to(math.log(residuals[0] / min(residuals)) / math.log(residuals[0] / tolerance))
-
-    return watch
 
 
 def _refined(grid: Discretisation, steps: int) -> tuple[Lattice, int]:
@@ -141,7 +143,7 @@ def _refined(grid: Discretisation, steps: int) -> tuple[Lattice, int]:
     return Lattice(lattice.low, lattice.high, shape), grid.whole_steps(steps * factor**2)
 
 
-def _with_error_estimate(result: Equilibrium, grid: Discretisation, progress: Progress) -> Equilibrium:
+def _with_error_estimate(result: GridEquilibrium, grid: Discretisation, progress: Progress) -> GridEquilibrium:
     """Richardson's estimate. The scheme is second order in h, or first where the grid adds diffusion."""
     lattice, steps = _refined(grid, result.steps)
     finer = _solve(Discretisation(grid.types, grid.losses, lattice), steps, True, field_of(result), progress)

@@ -21,11 +21,7 @@ def rates_of(policy: Any, types: ClientTypes) -> RatesAt:
     """From a number, a schedule, a callable of (t, w), or a dict of those by type."""
     if not isinstance(policy, Mapping):
         return _rates_for(policy, types, len(types.names))
-    for name in policy.keys() - set(types.names):
-        raise InputError(f"policy: there is no type '{name}'. {suggest(str(name), types.names)}")
-    for name in set(types.names) - policy.keys():
-        raise InputError(f"policy: the dict has no rate for the type '{name}'.")
-    parts = [_rates_for(policy[name], types, 1) for name in types.names]
+    parts = [_rates_for(own, types, 1) for own in by_type(policy, types)]
     return lambda time, lattice: np.concatenate(np.broadcast_arrays(*(part(time, lattice) for part in parts)))
 
 
@@ -44,23 +40,36 @@ def tabulated_rates(table_at: Callable[[float], Floats], own: Lattice) -> RatesA
     return rates_at
 
 
-def admissible_policy(rates_at: RatesAt, types: ClientTypes, problem: GridProblem) -> Policy:
-    lowest, highest = problem.lowest_rate[..., None], problem.highest_rate[..., None]
-    rounding = 1e-12 * (np.abs(lowest) + np.abs(highest))
+def by_type(policy: Mapping[str, Any], types: ClientTypes) -> list[Any]:
+    for name in policy.keys() - set(types.names):
+        raise InputError(f"policy: there is no type '{name}'. {suggest(str(name), types.names)}")
+    for name in set(types.names) - policy.keys():
+        raise InputError(f"policy: the dict has no rate for the type '{name}'.")
+    return [policy[name] for name in types.names]
 
+
+def admissible_policy(rates_at: RatesAt, types: ClientTypes, problem: GridProblem) -> Policy:
     def policy(first: int, last: int) -> Floats:
         rates = np.empty((last - first, *problem.lowest_rate.shape, problem.lattice.size))
         for step, now in enumerate(rates, first):
             now[:] = rates_at(step * problem.motion.dt, problem.lattice)
-            for kind, weight, node in np.argwhere(~((lowest - rounding <= now) & (now <= highest + rounding)))[:1]:
-                raise InputError(
-                    f"policy: '{types.names[kind]}' has the rate {now[kind, weight, node]:g} at time "
-                    f"{step * problem.motion.dt:g}, outside [control.min, control.max] = "
-                    f"[{lowest[kind, weight, 0]:g}, {highest[kind, weight, 0]:g}]. Clip it, or widen those."
-                )
+            require_admissible(now, types, step * problem.motion.dt)
         return rates
 
     return policy
+
+
+def require_admissible(rates: Floats, types: ClientTypes, time: float) -> None:
+    """`rates` is (type, weight, point). Outside the box a policy could beat every best response."""
+    lowest, highest = types.lowest_rate, types.highest_rate
+    rounding = 1e-12 * (np.abs(lowest) + np.abs(highest))
+    for extreme in (rates.min(axis=2), rates.max(axis=2)):
+        for kind, weight in np.argwhere(~((lowest - rounding <= extreme) & (extreme <= highest + rounding)))[:1]:
+            raise InputError(
+                f"policy: '{types.names[kind]}' has the rate {extreme[kind, weight]:g} at time {time:g}, outside "
+                f"[control.min, control.max] = [{lowest[kind, weight]:g}, {highest[kind, weight]:g}]. "
+                "Clip it, or widen those."
+            )
 
 
 def interval_at(time: float, duration: float, intervals: int) -> int:

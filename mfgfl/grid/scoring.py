@@ -13,7 +13,7 @@ from mfgfl.grid.engine import grid_losses
 from mfgfl.grid.given_policy import RatesAt, admissible_policy, rates_of, tabulated_rates
 from mfgfl.grid.solved_policy import lattice_of, require_same_players, solved_feedback, solved_types
 from mfgfl.grid.statistics import measure_resolution, policy_cost
-from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.equilibrium import GridEquilibrium, ScheduleEquilibrium
 from mfgfl.results.evaluation import Evaluation
 from mfgfl_solvers.grid.sweeper import Sweeper
 from mfgfl_solvers.lattice import Lattice
@@ -21,11 +21,14 @@ from mfgfl_solvers.motion import SERVER
 
 
 def evaluate_on_grid(types: ClientTypes, policy: Any) -> Evaluation:
+    if isinstance(policy, ScheduleEquilibrium):
+        require_same_players(policy, types)
+        policy = policy.schedule
     losses, game = grid_losses(types), types.game
     rates_at, lattice = _rates_and_lattice(types, losses, policy)
     grid = Discretisation(types, losses, lattice)
     steps, notes = grid.given_or_automatic_steps(None)
-    if isinstance(policy, Equilibrium) and not game.grid.steps and policy.game == game:
+    if isinstance(policy, GridEquilibrium) and not game.grid.steps and policy.game == game:
         steps = policy.steps
 
     def score(sweeper: Sweeper) -> Evaluation:
@@ -52,7 +55,7 @@ def evaluate_on_grid(types: ClientTypes, policy: Any) -> Evaluation:
 
 def _rates_and_lattice(types: ClientTypes, losses: TypeLosses, policy: Any) -> tuple[RatesAt, Lattice]:
     game = types.game
-    if isinstance(policy, Equilibrium):
+    if isinstance(policy, GridEquilibrium):
         require_same_players(policy, types)
         rates_at = tabulated_rates(solved_feedback(policy, solved_types(policy, game)).at, lattice_of(policy))
         if policy.game == game:
@@ -68,7 +71,7 @@ def _rates_and_lattice(types: ClientTypes, losses: TypeLosses, policy: Any) -> t
 
 
 def _saved_rates(policy: Any, types: ClientTypes, lattice: Lattice) -> RatesAt:
-    """From an array like `Equilibrium.policy`, at even times from 0 to the horizon."""
+    """From an array like `GridEquilibrium.policy`, at even times from 0 to the horizon."""
     shape = (len(types.names), len(types.parameters), *lattice.shape)
     if policy.shape[1:] != shape:
         raise InputError(

@@ -8,13 +8,13 @@ from mfgfl.game.game import Game
 from mfgfl.game.playable import client_types
 from mfgfl.grid.discretisation import Discretisation
 from mfgfl.grid.engine import field_of
-from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
 from mfgfl_solvers.grid.feedback import Feedback
 from mfgfl_solvers.grid.sweeper import Sweeper
 from mfgfl_solvers.lattice import Lattice
 
 
-def lattice_of(result: Equilibrium) -> Lattice:
+def lattice_of(result: GridEquilibrium) -> Lattice:
     low, high = np.array([axis[[0, -1]] for axis in result.axes]).T.copy()
     return Lattice(low, high, tuple(axis.size for axis in result.axes))
 
@@ -31,8 +31,7 @@ def solved_types(result: Equilibrium, game: Game | None) -> ClientTypes:
     return types
 
 
-def solved_feedback(result: Equilibrium, types: ClientTypes) -> Feedback:
-    assert result.policy is not None and result.density is not None
+def solved_feedback(result: GridEquilibrium, types: ClientTypes) -> Feedback:
     lattice = lattice_of(result)
     problem = Discretisation(types, type_losses(types), lattice).problem(result.steps)
     sweeper = Sweeper(problem)

@@ -39,7 +39,7 @@ def mean_and_std(masses: Floats, values: Floats) -> tuple[Floats, Floats]:
 
 
 def negligible_width(mean: Floats, std: Floats, box: Lattice) -> Floats:
-    """By weight: a thousandth of the range that the clouds (time, type, weight) cover. Narrower ones count as points."""
+    """By weight: a thousandth of the range that the clouds cover. A narrower one is a point."""
     return np.maximum(1e-3 * (np.ptp(mean, axis=(0, 1)) + std.max(axis=(0, 1))), 1e-6 * (box.high - box.low))
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import h5py
 import numpy as np
 
-from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.equilibrium import GridEquilibrium
 from mfgfl.results.record import Record, not_stored, stored
 from mfgfl.results.result import Origin, Result
 from mfgfl.results.tables import printable, text_table
@@ -85,7 +85,7 @@ class Comparison(Result):
 
     group_name: ClassVar[str] = "comparison"
 
-    equilibrium: Equilibrium = not_stored()
+    equilibrium: GridEquilibrium = not_stored()
     particles: Check = not_stored()
     fedavg: Check | None = not_stored(default=None)
     correlated_particles: Check | None = not_stored(default=None)
@@ -144,5 +144,5 @@ class Comparison(Result):
     @classmethod
     def read_groups(cls, file: h5py.File, origin: Origin) -> Self:
         checks = {name: Check.read(file[name]) for name in _CHECKS if name in file}
-        equilibrium = Equilibrium.read_groups(file, origin)
+        equilibrium = GridEquilibrium.read_groups(file, origin)
         return cls.read(file[cls.group_name], origin=origin, equilibrium=equilibrium, **checks)

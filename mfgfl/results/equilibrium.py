@@ -1,17 +1,25 @@
 """What `solve` returns."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import h5py
 import numpy as np
 
 from mfgfl.results.record import stored
-from mfgfl.results.result import Result
+from mfgfl.results.result import Origin, Result
 from mfgfl.results.tables import names_and_numbers, numbers, small_number, text_table
 from mfgfl_solvers.arrays import Floats, Integers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_SUMMARY_KEYS = (
+    *("engine", "objective", "aggregation", "converged", "iterations", "residual", "tolerance", "exploitability"),
+    *("exploitability_error", "types", "parameters", "share", "cost", "final_mean", "final_std", "final_server"),
+    *("final_risk", "nash_cost", "price_of_anarchy", "clustering_error", "seconds", "warnings"),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -26,8 +34,14 @@ class Equilibrium(Result):
     converged: bool
     tolerance: float
     exploitability: float
+    exploitability_error: float | None = None
+    """Its standard error, where it is sampled."""
+    nash_cost: float | None = None
+    """Beside a social plan: the mean cost of selfish clients in the same game."""
     seconds: float
     steps: int
+    rounds: int
+    """0 under `continuous`."""
 
     time: Floats = stored("time")
     types: tuple[str, ...] = stored("type", name="type")
@@ -52,35 +66,15 @@ class Equilibrium(Result):
     client_type: Integers | None = stored("client", optional=True)
     clustering_error: float | None = None
 
-    w1: Floats | None = stored("w1", optional=True)
-    w2: Floats | None = stored("w2", optional=True)
-    w3: Floats | None = stored("w3", optional=True)
-    value: Floats | None = stored("time", "type", "w*", optional=True)
-    density: Floats | None = stored("time", "type", "w*", optional=True)
-    policy: Floats | None = stored("time", "type", "parameter", "w*", optional=True)
-
-    window_origin: Floats | None = stored("time", "type", "parameter", optional=True)
-    window_spacing: Floats | None = stored("time", "type", "parameter", optional=True)
-    window_density: Floats | None = stored("time", "type", "i*", optional=True)
-
-    compared_time: Floats | None = stored("compared_time", optional=True)
-    marginal_origin: Floats | None = stored("compared_time", "type", "parameter", optional=True)
-    marginal_spacing: Floats | None = stored("compared_time", "type", "parameter", optional=True)
-    marginal_mass: Floats | None = stored("compared_time", "type", "parameter", "cell", optional=True)
-
     cost_error: Floats | None = stored("type", optional=True)
     final_mean_error: Floats | None = stored("type", "parameter", optional=True)
     final_std_error: Floats | None = stored("type", "parameter", optional=True)
 
     @property
-    def axes(self) -> tuple[Floats, ...]:
-        """The grid's nodes along each weight."""
-        return tuple(axis for axis in (self.w1, self.w2, self.w3) if axis is not None)
-
-    @property
-    def round_ends(self) -> Floats:
-        """The times of the averagings, if there are any."""
-        return self.compared_time if self.aggregation == "rounds" and self.compared_time is not None else np.empty(0)
+    def price_of_anarchy(self) -> float | None:
+        """The ratio means nothing unless both costs are positive."""
+        planned = float(self.share @ self.cost)
+        return self.nash_cost / planned if self.nash_cost and min(planned, self.nash_cost) > 0 else None
 
     @property
     def iterations(self) -> int:
@@ -107,39 +101,33 @@ class Equilibrium(Result):
         return float(self.risk[-1])
 
     def summary(self) -> dict[str, Any]:
-        keys = (
-            "engine objective aggregation converged iterations residual exploitability types parameters cost "
-            "final_mean final_std final_server final_risk clustering_error seconds warnings"
-        )
-        summary = {key: np.asarray(value).tolist() for key in keys.split() if (value := getattr(self, key)) is not None}
-        if self.axes:
-            summary["grid"] = {
-                "bounds": [axis[[0, -1]].tolist() for axis in self.axes],
-                "points": [axis.size for axis in self.axes],
-                "steps": self.steps,
-                "windows": self.window_density is not None,
-            }
+        values = {key: getattr(self, key) for key in _SUMMARY_KEYS}
+        summary = {key: np.asarray(value).tolist() for key, value in values.items() if value is not None}
         if self.cost_error is not None:
             estimated = ("cost", "final_mean", "final_std")
             summary["discretisation_error"] = {key: getattr(self, f"{key}_error").tolist() for key in estimated}
         return summary
 
     def report(self) -> str:
-        sweeps = f"{self.iterations} sweep{'s' * (self.iterations > 1)}"
-        status = f"Converged in {sweeps}" if self.converged else f"NOT CONVERGED after {sweeps}"
-        rows = [
-            [name, *(numbers(values[kind]) for values in (self.share, self.cost, self.final_mean, self.final_std))]
-            for kind, name in enumerate(self.types)
-        ]
+        iterations = f"{self.iterations} iteration{'s' * (self.iterations > 1)}"
+        status = f"Converged in {iterations}" if self.converged else f"NOT CONVERGED after {iterations}"
+        columns = {"share": self.share, "cost": self.cost, **self._report_columns()}
+        rows = [[name, *(numbers(values[kind]) for values in columns.values())] for kind, name in enumerate(self.types)]
         lines = [
-            f"{status} ({self.seconds:.2g} s): residual {self.residual:.1e}, exploitability {small_number(self.exploitability, self.cost)}.",
+            f"{status} ({self.seconds:.2g} s): residual {self.residual:.1e}, "
+            f"exploitability {self.exploitability_text}.",
             self._method_line(),
             "",
-            text_table(["type", "share", "cost", "final mean", "final std"], rows),
+            text_table(["type", *columns], rows),
             "",
             f"The server ends at {names_and_numbers(self.parameters, self.final_server)}, with risk "
             f"{self.final_risk:.6g} (from {self.risk[0]:.6g}).",
         ]
+        if self.price_of_anarchy is not None:
+            lines.append(
+                f"Price of anarchy: {self.price_of_anarchy:.5f}. Selfish clients would pay {self.nash_cost:.6g} on "
+                f"average, and these pay {self.share @ self.cost:.6g}."
+            )
         if self.clustering_error is not None and self.clients:
             lines.append(
                 f"{len(self.clients)} clients form {len(self.types)} types, which lose {self.clustering_error:.1%} "
@@ -150,13 +138,110 @@ class Equilibrium(Result):
             lines.append(f"Estimated discretisation error: {', '.join(sizes)}.")
         return "\n".join(lines)
 
-    def _method_line(self) -> str:
-        box = " × ".join(f"[{axis[0]:.3g}, {axis[-1]:.3g}]" for axis in self.axes)
-        windows = ", densities in moving windows" * (self.window_density is not None)
-        return f"Grid: {' × '.join(str(axis.size) for axis in self.axes)} points on {box}, {self.steps} steps{windows}."
+    @property
+    def exploitability_text(self) -> str:
+        if self.exploitability_error:
+            return f"{self.exploitability:.1e} ± {self.exploitability_error:.0e}"
+        return small_number(self.exploitability, beside=self.cost)
+
+    def _report_columns(self) -> dict[str, Floats]:
+        return {"final mean": self.final_mean, "final std": self.final_std}
+
+    @abstractmethod
+    def _method_line(self) -> str: ...
 
     def plot(self, kind: str = "overview") -> "Figure":
-        """`kind` is "overview", or one of its parts: "rates", "density", "policy", "risk" or "convergence"."""
+        """`kind` is "overview", or a part of it: "rates", "risk", "convergence", and a grid's "density" or "policy"."""
         from mfgfl.figures.layout import draw
 
         return draw(kind, self, None)
+
+    @classmethod
+    def read_groups(cls, file: h5py.File, origin: Origin) -> Any:
+        group = file[cls.group_name]
+        kind: type[Equilibrium] = GridEquilibrium if group.attrs["engine"] == "grid" else ScheduleEquilibrium
+        return kind.read(group, origin=origin)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GridEquilibrium(Equilibrium):
+    """A feedback policy Λ(t, w), with its value and density."""
+
+    w1: Floats = stored("w1")
+    w2: Floats | None = stored("w2", optional=True)
+    w3: Floats | None = stored("w3", optional=True)
+    value: Floats = stored("time", "type", "w*")
+    density: Floats = stored("time", "type", "w*")
+    policy: Floats = stored("time", "type", "parameter", "w*")
+    field_prices: Floats | None = stored("step_time", "price", "parameter", optional=True)
+
+    window_origin: Floats | None = stored("time", "type", "parameter", optional=True)
+    window_spacing: Floats | None = stored("time", "type", "parameter", optional=True)
+    window_density: Floats | None = stored("time", "type", "i*", optional=True)
+
+    compared_time: Floats = stored("compared_time")
+    marginal_origin: Floats = stored("compared_time", "type", "parameter")
+    marginal_spacing: Floats = stored("compared_time", "type", "parameter")
+    marginal_mass: Floats = stored("compared_time", "type", "parameter", "cell")
+
+    @property
+    def axes(self) -> tuple[Floats, ...]:
+        """The grid's nodes along each weight."""
+        return tuple(axis for axis in (self.w1, self.w2, self.w3) if axis is not None)
+
+    def summary(self) -> dict[str, Any]:
+        grid = {
+            "bounds": [axis[[0, -1]].tolist() for axis in self.axes],
+            "points": [axis.size for axis in self.axes],
+            "steps": self.steps,
+            "windows": self.window_density is not None,
+        }
+        return {**super().summary(), "grid": grid}
+
+    def _method_line(self) -> str:
+        points = " × ".join(str(axis.size) for axis in self.axes)
+        box = " × ".join(f"[{axis[0]:.3g}, {axis[-1]:.3g}]" for axis in self.axes)
+        windows = ", densities in moving windows" * (self.window_density is not None)
+        return (
+            f"{self.objective.capitalize()} feedback on a grid: {points} points on {box}, {self.steps} steps{windows}."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ScheduleEquilibrium(Equilibrium):
+    """Schedules Λ(t), constant within each round or interval."""
+
+    shape: str
+    paths: int
+    """The sample paths of one draw, or 0 if the costs are exact."""
+    objective_value: float
+    """What the planner minimised, or for `nash` the clients' mean cost."""
+
+    interval: Floats = stored("interval")
+    """The time at which each starts."""
+    schedule: Floats = stored("interval", "type", "parameter")
+
+    def summary(self) -> dict[str, Any]:
+        own = {"shape": self.shape, "paths": self.paths, "objective_value": self.objective_value}
+        return {**super().summary(), **own, "intervals": len(self.schedule)}
+
+    def report(self) -> str:
+        if self.objective != "server":
+            return super().report()
+        return (
+            f"{super().report()}\nThat is its mean over runs. With their noise, the expected objective is "
+            f"{self.objective_value:.6g}."
+        )
+
+    def _report_columns(self) -> dict[str, Floats]:
+        rates = self.schedule.mean(axis=2)
+        columns = {"first Λ": rates[0], "mean Λ": rates.mean(axis=0), "last Λ": rates[-1]}
+        return columns | (super()._report_columns() if len(self.parameters) == 1 else {})
+
+    def _method_line(self) -> str:
+        pieces = f"{len(self.schedule)} {'rounds' if self.aggregation == 'rounds' else 'intervals'}"
+        method = f"draws of {self.paths} sample paths" if self.paths else "exact costs"
+        return (
+            f"{self.objective.capitalize()} schedules by the schedule engine: {self.shape} rates for {pieces} and "
+            f"{len(self.parameters)} weight{'s' * (len(self.parameters) > 1)}, from {method}."
+        )

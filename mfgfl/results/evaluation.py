@@ -16,6 +16,8 @@ class Evaluation:
     """What one client of each type would pay if it alone departed from the policy as well as it could."""
     exploitability: float
     """The difference of the two, averaged by share."""
+    exploitability_error: float = 0.0
+    """Its standard error, where it is sampled."""
     final_server: Floats
     final_risk: float
     warnings: tuple[str, ...]

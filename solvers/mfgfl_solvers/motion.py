@@ -1,4 +1,4 @@
-"""The dynamics that the grid, the windows and the particles all follow."""
+"""The dynamics and costs that every engine follows."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,17 @@ from mfgfl_solvers.arrays import Floats
 
 # Channels of a mean field, an array of shape (step, channel, weight).
 MEAN_GRADIENT, SERVER = 0, 1
+# A social planner's has two more: P, what a push to all clients costs, and what moving w̄ costs through ε.
+PUSH_PRICE, SPREAD_PRICE = 2, 3
+
+
+class Costs(NamedTuple):
+    """q, q_T, ρ and ε"""
+
+    running: float
+    terminal: float
+    effort: float
+    spread: float
 
 
 class Motion(NamedTuple):

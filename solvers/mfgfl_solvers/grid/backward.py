@@ -19,6 +19,12 @@ def _differences(rule: Rule, position: float, below: float, here: float, above: 
     return 0.5 * (up - down), 0.5 * (up + down)
 
 
+@kernel(inline=True)
+def _axis_cost(rule: Rule, position: float, gradient: float) -> float:
+    away = position - rule.server
+    return (0.5 * rule.spread * away + rule.position_price) * away + rule.gradient_price * gradient
+
+
 @kernel()
 def _expect_along_axis(
     rule: Rule, running: float, exact: bool, below: Floats, here: Floats, above: Floats, position: Floats,
@@ -28,13 +34,13 @@ def _expect_along_axis(
         for i in range(earlier.size):
             slope, bend = _differences(rule, position[i], below[i], here[i], above[i])
             node = node_of(rule, position[i], gradient[i], variance[i])
-            cost = running * loss[i] + 0.5 * rule.spread * (position[i] - rule.server) ** 2
+            cost = running * loss[i] + _axis_cost(rule, position[i], gradient[i])
             earlier[i] = here[i] + (least_hamiltonian(rule, node, slope, bend) + cost)
         return
     for i in range(earlier.size):
         slope, bend = _differences(rule, position[i], below[i], here[i], above[i])
         node = node_of(rule, position[i], gradient[i], variance[i])
-        cost = running * loss[i] + 0.5 * rule.spread * (position[i] - rule.server) ** 2
+        cost = running * loss[i] + _axis_cost(rule, position[i], gradient[i])
         rate = best_rate(rule, node, slope, bend)
         earlier[i] = here[i] + (hamiltonian(rule, node, slope, bend, rate) + cost)
         policy[i] = rate

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
-from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
+from mfgfl_solvers.motion import MEAN_GRADIENT, PUSH_PRICE, SERVER, SPREAD_PRICE
 
 # Columns of Chain.by_type and Chain.by_axis.
-NOISE_VARIANCE, LOWEST, HIGHEST, REFERENCE, INFLUENCE = range(5)
+NOISE_VARIANCE, LOWEST, HIGHEST, REFERENCE, INFLUENCE, LEVERAGE = range(6)
 LOW, HIGH, SPACING, LEAST_PUSH, GREATEST_PUSH = range(5)
 
 
@@ -60,6 +60,8 @@ class Rule(NamedTuple):
     effort: float
     server: float
     spread: float
+    position_price: float
+    gradient_price: float
     low_wall: float
     high_wall: float
 
@@ -78,6 +80,11 @@ def rule_of(chain: Chain, field: Floats, step: int, kind: int, axis: int) -> Rul
     # Only a trial field of the fixed-point iteration is ever out of range.
     push = clip(push_of(chain, field, step, axis), geometry[LEAST_PUSH], geometry[GREATEST_PUSH])
     anchor = clip(field[step - step % chain.round_steps, SERVER, axis], geometry[LOW], geometry[HIGH])
+    position_price = gradient_price = 0.0
+    if field.shape[1] > PUSH_PRICE:
+        scale, push_price = chain.dt * own[LEVERAGE], field[step, PUSH_PRICE, axis]
+        position_price = scale * (chain.consensus * push_price + field[step, SPREAD_PRICE, axis])
+        gradient_price = -scale * chain.coupling * push_price
     return Rule(
         cells,
         cells / spacing,
@@ -92,6 +99,8 @@ def rule_of(chain: Chain, field: Floats, step: int, kind: int, axis: int) -> Rul
         chain.effort * chain.dt,
         field[step, SERVER, axis],
         chain.spread * chain.dt,
+        position_price,
+        gradient_price,
         geometry[LOW] + spacing / 2,
         geometry[HIGH] - spacing / 2,
     )

@@ -103,7 +103,7 @@ def _step_tile(
                 ledger.tallies[step, kind, tile, axis],
             )
         _outflows(rule, mass, position, gradient, variance, rates, up[margin:], down[margin:])
-        _clear(up[margin - stride : margin])
+        # The margin before `up` is never written, but a wider tile may have used the one after `down`.
         _clear(down[margin + width : margin + width + stride])
         skip = inset if axis == 0 else 0
         moved = result if axis == 0 else scratch[1 + axis, :width]

@@ -10,19 +10,11 @@ import numpy as np
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.grid.chain import Chain
 from mfgfl_solvers.lattice import Lattice
-from mfgfl_solvers.motion import Motion
+from mfgfl_solvers.motion import Costs, Motion
 
 # Just under 1, so that rounding cannot take more mass from a node than it has.
 _LARGEST_SPREAD = 0.999
 _TILE_NODES, _TILE_PLANES = 2048, 16
-
-
-@dataclass(frozen=True)
-class Costs:
-    running: float
-    terminal: float
-    effort: float
-    spread: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +30,24 @@ class GridProblem:
     highest_rate: Floats
     reference_rate: Floats
     start_mass: Floats
+    shares: Floats
+    """(type,): the weights of the types' costs in a planner's."""
+
+    @property
+    def leverage(self) -> Floats:
+        """(type,): how much a client moves the mean field, for each unit that its own cost counts."""
+        return np.divide(self.motion.influence, self.shares, out=np.zeros_like(self.shares), where=self.shares > 0)
 
     @cached_property
     def chain(self) -> Chain:
         lattice, motion, costs = self.lattice, self.motion, self.costs
         by_type = np.broadcast_arrays(
-            motion.noise_variance, self.lowest_rate, self.highest_rate, self.reference_rate, motion.influence[:, None]
+            motion.noise_variance,
+            self.lowest_rate,
+            self.highest_rate,
+            self.reference_rate,
+            motion.influence[:, None],
+            self.leverage[:, None],
         )
         return Chain(
             self.tables,

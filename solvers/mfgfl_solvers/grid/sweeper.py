@@ -13,7 +13,7 @@ from mfgfl_solvers.grid.forward import Ledger, forward_steps, forward_steps_thre
 from mfgfl_solvers.grid.pace import Pace
 from mfgfl_solvers.grid.problem import GridProblem
 from mfgfl_solvers.grid.tally import TALLIES
-from mfgfl_solvers.motion import SERVER
+from mfgfl_solvers.motion import PUSH_PRICE, SERVER
 from mfgfl_solvers.threads import thread_count
 
 Policy = Callable[[int, int], Floats]
@@ -63,6 +63,7 @@ class Sweeper:
         self._values = np.zeros((2, self._types, self._nodes + 2 * self._margin))
         self._rates = np.empty((length, self._types, self._weights, self._nodes))
         self._no_slots = np.full(self._steps + 1, -1)
+        self._no_saving = self._no_slots, self._values[:0]
         threads = min(self._types * self._tiles, self._types * self._nodes * self._weights // _NODES_A_THREAD)
         threads = min(threads, thread_count()) if threads > 1 else 1
         self._pace = Pace(threads)
@@ -78,11 +79,11 @@ class Sweeper:
             checkpoints[last] = self._value_at(last).copy()
             if first > 0 and not self.problem.motion.averages_before(first):
                 # What follows the next averaging does not matter.
-                self._backward(field, first, self._pieces(first, last)[0][1], self._rates[:1])
+                self._backward(field, first, self._pieces(first, last)[0][1], self._rates[:1], self._no_saving)
 
         def policy(first: int, last: int) -> Floats:
             self._value_at(last)[:] = checkpoints[last]
-            self._backward(field, first, last, self._rates)
+            self._backward(field, first, last, self._rates, self._segment_saving(first, last))
             return self._rates
 
         return policy
@@ -100,7 +101,7 @@ class Sweeper:
         saved[saved_steps == self._steps] = self._value_at(self._steps)[:] = self._terminal_value()
         slots = self._slots(saved_steps)
         for first, last in reversed(self.segments):
-            self._backward(field, first, last, self._rates[:1], (slots, saved))
+            self._backward(field, first, last, self._rates[:1], (slots, saved), exact=True)
         return saved
 
     def mean_field(self, policy: Policy) -> Floats:
@@ -140,18 +141,24 @@ class Sweeper:
             tally_final(self._chain, masses[self._steps % 2], rates[(last - 1 - first) % len(rates)], ledger)
 
     def _backward(
-        self, field: Floats, first: int, last: int, rates: Floats, exact: tuple[Integers, Floats] | None = None
+        self, field: Floats, first: int, last: int, rates: Floats, saving: tuple[Integers, Floats], exact: bool = False
     ) -> None:
-        slots, saved = exact or (self._no_slots, self._values[:0])
         for begin, end in reversed(self._pieces(first, last)):
             if self.problem.motion.averages_before(end):
                 value = self._value_at(end)
                 # A policy does not depend on this constant, and without it not even by rounding.
                 value[:] = (value @ self._point_mass(field, end))[:, None] if exact else 0.0
-            with self._pace.timing(("backward", bool(exact)), end - begin) as threaded:
+                if field.shape[1] > PUSH_PRICE:
+                    offsets = self.problem.lattice.positions - field[end, SERVER, :, None]
+                    value += self.problem.leverage[:, None] * (field[end, PUSH_PRICE] @ offsets)
+            with self._pace.timing(("backward", exact), end - begin) as threaded:
                 own = rates[(begin - first) % len(rates) :]
                 recede = backward_steps_threaded if threaded else backward_steps
-                recede(self._chain, field, begin, end, bool(exact), self._values, own, slots, saved, self._scratch)
+                recede(self._chain, field, begin, end, exact, self._values, own, *saving, self._scratch)
+
+    def _segment_saving(self, first: int, last: int) -> tuple[Integers, Floats]:
+        """Where a segment's values go while its policy is recomputed."""
+        return self._no_saving
 
     def _pieces(self, first: int, last: int) -> list[tuple[int, int]]:
         """A segment cut at each averaging."""

@@ -1,0 +1,1 @@
+"""Learning rates that depend on time alone: their costs, their gradients by adjoint, and their optimisation."""

@@ -1,0 +1,214 @@
+"""Finding the schedule: a Nash equilibrium or a planner's optimum, from exact or from sampled costs.
+
+With exact costs, the residual is the squared projected gradient as a share of the squared gradient at the usual
+schedule. To second order that is the share of the possible gain that is still to be had. With sampled costs, that
+share is measured directly, on draws that the search has not seen.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.fixed_point import Update
+from mfgfl_solvers.motion import SERVER
+from mfgfl_solvers.schedules.exploitability import (
+    STEP_PARTS,
+    Regret,
+    held_out_seeds,
+    mean_and_error,
+    measure_regret,
+)
+from mfgfl_solvers.schedules.objectives import ScheduleGame
+from mfgfl_solvers.schedules.simulator import Aim
+from mfgfl_solvers.training.streams import draw
+
+# Budgets go by the simulator's estimate and never by the clock, so that results are reproducible.
+_ITERATION_SECONDS, _POLISHING_SECONDS, _SAMPLING_SECONDS = 5.0, 3.0, 30.0
+SAMPLED_TOLERANCE = 0.02
+_SAMPLED_FLATNESS, _SAMPLED_SWEEPS = 1e-5, 6
+_SIGNIFICANT_ERRORS = 2.0
+
+
+@dataclass(frozen=True)
+class Search:
+    aim: Aim
+    tolerance: float
+    max_iterations: int
+    seed: int
+    new_update: Callable[[], Update]
+    watch: Callable[[list[float]], None]
+
+
+@dataclass(frozen=True)
+class Found:
+    schedule: Floats
+    residuals: Floats
+    tolerance: float
+    """The one that was applied: a costly sampled search stops at SAMPLED_TOLERANCE."""
+    regret: Regret
+
+
+def evaluation_budget(game: ScheduleGame) -> int:
+    return int(np.clip(_ITERATION_SECONDS / game.simulator.seconds, 6, 60 if game.simulator.paths else 150))
+
+
+def stable_schedule(game: ScheduleGame, aim: Aim, seed: int) -> Floats | None:
+    """The reference rates, halved for as long as they make training blow up."""
+    aim = "social" if aim == "nash" else aim
+    schedule, cost = game.usual_schedule(), game.planned_cost(game.usual_schedule(), aim, seed)
+    for halvings in range(1, 60):
+        gentler = game.usual_schedule(0.5**halvings)
+        gentler_cost = game.planned_cost(gentler, aim, seed)
+        if cost <= gentler_cost + 10 * abs(gentler_cost) < np.inf:
+            return schedule
+        if np.array_equal(gentler, schedule):
+            break
+        schedule, cost = gentler, gentler_cost
+    return schedule if np.isfinite(cost) else None
+
+
+def find_schedule(game: ScheduleGame, usual: Floats, guess: Floats, search: Search) -> Found:
+    evaluations, is_sampled = evaluation_budget(game), game.simulator.paths > 0
+    iterates = {
+        (True, False): _exact_equilibria,
+        (True, True): _sampled_equilibria,
+        (False, False): _exact_plans,
+        (False, True): _sampled_plans,
+    }[search.aim == "nash", is_sampled](game, usual, guess, search)
+    residuals: list[float] = []
+    spent, tolerance = 0.0, search.tolerance
+    for iterate in iterates:
+        residuals.append(iterate.residual)
+        search.watch(residuals)
+        spent += iterate.evaluations * game.simulator.seconds
+        if is_sampled and spent > _SAMPLING_SECONDS and iterate.residual > tolerance:
+            tolerance = max(tolerance, SAMPLED_TOLERANCE)
+        # A residual is a square, so going on to its square costs little and doubles the rates' digits.
+        is_improving = len(residuals) == 1 or residuals[-1] < 0.5 * residuals[-2]
+        polishes = not is_sampled and is_improving and spent < _POLISHING_SECONDS and iterate.residual > tolerance**2
+        if (iterate.residual <= tolerance and not polishes) or len(residuals) == search.max_iterations:
+            break
+    regret = iterate.regret or measure_regret(game, iterate.schedule, draw(search.seed, -1), evaluations)
+    return Found(iterate.schedule, np.array(residuals), tolerance, regret)
+
+
+@dataclass(frozen=True)
+class _Iterate:
+    schedule: Floats
+    residual: float
+    evaluations: float
+    regret: Regret | None = None
+
+
+def _exact_plans(game: ScheduleGame, usual: Floats, guess: Floats, search: Search) -> Iterator[_Iterate]:
+    """Ends if rounding stops the descent."""
+    cost, gradient = game.planned_cost_and_gradient(usual, search.aim, 0)
+    steepness = _steepness(gradient * (game.highest - game.lowest) / np.sqrt(game.importance), cost)
+    descent, evaluations = game.plan(guess, search.aim, 0), min(evaluation_budget(game), 50)
+    while True:
+        used = descent.run(evaluations, flat=steepness * search.tolerance**2)
+        yield _Iterate(descent.point.reshape(usual.shape), descent.slopes[0] / steepness, used)
+        if used < evaluations:
+            return
+
+
+def _exact_equilibria(game: ScheduleGame, usual: Floats, guess: Floats, search: Search) -> Iterator[_Iterate]:
+    return _sweeps(game, usual, guess, search, 0, search.tolerance**2)
+
+
+def _sampled_plans(game: ScheduleGame, usual: Floats, guess: Floats, search: Search) -> Iterator[_Iterate]:
+    """Optimise on one draw, and take as much of that step as pays on others."""
+    schedule, seed, evaluations = guess, search.seed, evaluation_budget(game)
+    usual_cost = np.mean([game.planned_cost(usual, search.aim, fresh) for fresh in held_out_seeds(game, seed)])
+    while True:
+        seed = draw(seed, -2)
+        descent = game.plan(schedule, search.aim, seed)
+        used = descent.run(evaluations, flat=_SAMPLED_FLATNESS * descent.slopes)
+        trials = [schedule + share * (descent.point.reshape(usual.shape) - schedule) for share in (0.0, *STEP_PARTS)]
+        costs = np.array(
+            [[game.planned_cost(trial, search.aim, fresh) for fresh in held_out_seeds(game, seed)] for trial in trials]
+        )
+        best = int(np.argmin(np.nan_to_num(costs.mean(axis=1), nan=np.inf)))
+        schedule = np.clip(trials[best], game.lowest, game.highest)
+        residual = _significant_share(costs[0] - costs[best], usual_cost - costs[best].mean())
+        yield _Iterate(schedule, residual, used + costs.size / 3)
+
+
+def _sampled_equilibria(game: ScheduleGame, usual: Floats, guess: Floats, search: Search) -> Iterator[_Iterate]:
+    """Average the equilibria of independent draws, in which their overfitting cancels."""
+    schedule, seed, evaluations = guess, search.seed, evaluation_budget(game)
+    usual_regret = float(np.mean(measure_regret(game, usual, seed, min(evaluations, 10)).gain @ game.type_shares))
+    for draws in range(1, search.max_iterations + 1):
+        seed, used = draw(seed, -2), 0.0
+        sweeps = _sweeps(game, usual, schedule, search, seed, _SAMPLED_FLATNESS / 10)
+        for _ in range(_SAMPLED_SWEEPS if game.simulator.setting.cost_depends_on_field else 1):
+            iterate = next(sweeps)
+            used += iterate.evaluations
+            if iterate.residual <= _SAMPLED_FLATNESS:
+                break
+        schedule = np.clip(schedule + (iterate.schedule - schedule) * 2 / (draws + 1), game.lowest, game.highest)
+        regret = measure_regret(game, schedule, draw(seed, -3), min(evaluations, 20))
+        residual = _significant_share(regret.gain @ game.type_shares, usual_regret)
+        yield _Iterate(schedule, residual, used + min(evaluations, 20) + len(regret.cost), regret)
+
+
+def _sweeps(
+    game: ScheduleGame, usual: Floats, guess: Floats, search: Search, seed: int, flatness: float
+) -> Iterator[_Iterate]:
+    """In each sweep the types answer a trial mean field stage by stage, each stage starting where the last ended."""
+    setting, evaluations = game.simulator.setting, evaluation_budget(game)
+    steepness = _selfish_steepness(game, usual, seed)
+    parts, update = game.stages_of(guess).copy(), search.new_update()
+    # Fields are kept as offsets from their stage's start, which change little when an earlier stage does.
+    trial: Floats | None = None
+    while True:
+        start, server, used, slope, answered, outcomes = None, setting.start_mean, 0.0, 0.0, [], []
+        for stage, part in enumerate(parts):
+            base = np.array([np.zeros_like(server), server])
+            field = None
+            if setting.cost_depends_on_field:
+                field = game.run_stage(stage, start, part, "nash", seed).field if trial is None else trial[stage] + base
+                answered.append(field - base)
+            descent = game.response(stage, start, part, field, seed)
+            used += (2 + descent.run(evaluations, flat=flatness * steepness)) / len(parts)
+            part[:] = game.part_of(descent.point)
+            passage = game.run_stage(stage, start, part, "nash", seed)
+            slopes = descent.slopes if field is None else game.response(stage, start, part, None, seed).slopes
+            slope += (
+                game.importance[:, 0] @ slopes / game.importance.sum() if np.isfinite(passage.cost).all() else np.inf
+            ) / len(parts)
+            outcomes.append(passage.field - base)
+            start, server = passage.end, passage.field[-1, SERVER]
+        yield _Iterate(parts.reshape(guess.shape).copy(), slope / steepness, used)
+        if setting.cost_depends_on_field:
+            if trial is None:
+                unit = np.abs(np.concatenate([answered, outcomes])).max(axis=(0, 1)) + 1e-100
+            point, outcome = np.array(answered) / unit, np.array(outcomes) / unit
+            trial = (
+                update(point.ravel(), np.nan_to_num(outcome - point, posinf=0, neginf=0).ravel()).reshape(point.shape)
+                * unit
+            )
+
+
+def _selfish_steepness(game: ScheduleGame, usual: Floats, seed: int) -> float:
+    start, steepness = None, []
+    for stage, part in enumerate(game.stages_of(usual)):
+        passage = game.run_stage(stage, start, part, "nash", seed)
+        weights = game.importance / game.importance.sum() * part[:, 0].size
+        gradient = game.selfish_gradient(passage, part) * (game.highest - game.lowest) * np.sqrt(weights)
+        steepness.append(_steepness(gradient, float(game.simulator.setting.shares @ passage.cost)))
+        start = passage.end
+    return float(np.mean(steepness))
+
+
+def _steepness(scaled_gradient: Floats, cost: float) -> float:
+    """Its square, but no less than a millionth of the cost's, so that an optimal start does not divide by rounding."""
+    return max(float(np.sum(scaled_gradient**2)), (1e-6 * cost) ** 2, 1e-280)
+
+
+def _significant_share(gains: Floats, total: float) -> float:
+    gain, error = mean_and_error(gains)
+    surplus = gain - _SIGNIFICANT_ERRORS * error
+    return surplus / max(total, gain) if surplus > 0 else 0.0 if np.isfinite(gain) else np.inf
