@@ -1,0 +1,81 @@
+"""Every benchmark, and running one in a process of its own."""
+
+import importlib
+import logging
+import multiprocessing
+import os
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+from harness.options import Options
+from harness.rows import Outcome, Row, Skipped
+
+# FILE.FUNCTION in measurements/, and the cores that it and its peers may use.
+_CORES = {
+    "libraries.peer_game": 1,
+    "sweep.one_weight": 1,
+    "sweep.two_weights": 1,
+    "accuracy.direct": 1,
+    "accuracy.extrapolated": 1,
+    "threads.one_type": 2,
+    "threads.four_types": 2,
+    "threads.particles": 2,
+    "threads.training": 2,
+    "particles.against_numpy": 1,
+    "softmax.float32": 1,
+    "softmax.float64": 1,
+    "memory.two_weights": 2,
+    "memory.three_weights": 2,
+    "scaling.types": 1,
+    "scaling.particles": 1,
+    "scaling.clients": 1,
+    "scaling.horizon": 1,
+    "startup.help_text": 2,
+    "startup.warm_solve": 2,
+    "startup.first_run": 2,
+    "compare.heart_continuous": 2,
+    "compare.heart_rounds": 2,
+    "compare.radon": 2,
+    "compare.chem97": 2,
+    "schedule.heart": 2,
+    "schedule.heart_fault": 2,
+    "schedule.chem97": 2,
+    "schedule.synthetic": 2,
+    "schedule_scaling.clients": 1,
+    "schedule_scaling.rounds": 1,
+}
+NAMES = tuple(_CORES)
+_THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def measure(name: str, options: Options) -> Outcome:
+    # Libraries size their thread pools on import, so each benchmark needs a fresh interpreter.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            return pool.submit(_measure_here, name, options).result()
+        except BrokenProcessPool:
+            return Outcome(name, [], "failed", "Its process was killed.")
+
+
+def _measure_here(name: str, options: Options) -> Outcome:
+    _keep_to_cores(_CORES[name])
+    os.environ.update(MFGFL_PROGRESS="0", FLWR_TELEMETRY_ENABLED="0", JAX_PLATFORMS="cpu", MPLBACKEND="agg")
+    logging.getLogger("mfgfl").setLevel(logging.ERROR)  # Coarse grids are meant here.
+    file, _, function = name.partition(".")
+    rows: list[Row] = []
+    try:
+        rows.extend(getattr(importlib.import_module(f"measurements.{file}"), function)(options))
+    except Skipped as reason:
+        return Outcome(name, rows, "skipped", str(reason))
+    except Exception as error:
+        traceback.print_exc()
+        return Outcome(name, rows, "failed", " ".join(f"{type(error).__name__}: {error}".split()))
+    return Outcome(name, rows)
+
+
+def _keep_to_cores(count: int) -> None:
+    """Child processes inherit both settings."""
+    cores = sorted(os.sched_getaffinity(0))[-count:]
+    os.sched_setaffinity(0, cores)
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(len(cores))))

@@ -1,0 +1,51 @@
+"""The wall time and peak memory of a whole `mfgfl` command."""
+
+import os
+import subprocess
+import sysconfig
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+_PROGRAM = Path(sysconfig.get_path("scripts")) / "mfgfl"
+_MOST_SECONDS = 300
+_TIMED_OUT = 124
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_bytes: int
+
+
+def set_keys(settings: Mapping[str, object]) -> list[str]:
+    return [f"--set={key}={value}" for key, value in settings.items()]
+
+
+def run_warm(*arguments: str | Path) -> Usage:
+    """A run that had to compile is done again."""
+    usage, output = _run(arguments, {"NUMBA_DEBUG_CACHE": "1"})
+    return _run(arguments, {})[0] if "[cache] data saved" in output else usage
+
+
+def run_cold(*arguments: str | Path) -> Usage:
+    with tempfile.TemporaryDirectory() as empty:
+        return _run(arguments, {"NUMBA_CACHE_DIR": empty})[0]
+
+
+def _run(arguments: tuple[str | Path, ...], variables: dict[str, str]) -> tuple[Usage, str]:
+    command = ["timeout", "--foreground", str(_MOST_SECONDS), _PROGRAM, *arguments]
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
+        started = time.perf_counter()
+        with subprocess.Popen(
+            command, cwd=folder, env=os.environ | variables, stdout=subprocess.PIPE, stderr=errors, text=True
+        ) as process:
+            output = process.stdout.read()
+            _, status, resources = os.wait4(process.pid, 0)
+        usage = Usage(time.perf_counter() - started, 1024 * resources.ru_maxrss)
+        if code := os.waitstatus_to_exitcode(status):
+            errors.seek(0)
+            reason = f"It was stopped after {_MOST_SECONDS} s." if code == _TIMED_OUT else errors.read()[-400:]
+            raise RuntimeError(f"mfgfl {arguments[0]} ended with status {code}. {reason}")
+    return usage, output

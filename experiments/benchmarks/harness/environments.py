@@ -1,0 +1,41 @@
+"""The peers' own virtual environments, which are made on first use."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+from typing import Any
+
+from harness.options import BENCHMARKS
+
+_REQUIREMENTS = {
+    "jax": ["jax==0.10.*", "flwr==1.42.*"],
+    "mfglib": ["mfglib==0.3.*", "opt_einsum", "torch==2.13.0"],
+    "mfgsolver": ["mfgsolver==0.4.4", "numpy<2"],
+}
+
+
+def borrow_packages(name: str) -> None:
+    """Make an environment importable here. It goes last, so that mfgfl keeps its own NumPy."""
+    sys.path.append(sysconfig.get_path("purelib", "venv", {"base": str(_installed(name))}))
+
+
+def ask_peer(name: str, request: dict[str, Any]) -> dict[str, Any]:
+    """Run peers/NAME_game.py in its environment. It reads JSON, and its last line is JSON."""
+    command = [_installed(name) / "bin" / "python", "-m", f"peers.{name}_game", json.dumps(request)]
+    return json.loads(subprocess.check_output(command, cwd=BENCHMARKS, text=True).splitlines()[-1])
+
+
+def _installed(name: str) -> Path:
+    folder = BENCHMARKS / ".venv" / name
+    stamp, wanted = folder / "installed.txt", " ".join([sys.implementation.cache_tag, *_REQUIREMENTS[name]])
+    if not (stamp.is_file() and stamp.read_text() == wanted):
+        print(f"Installing {wanted} into {folder}", file=sys.stderr)
+        venv.create(folder, symlinks=True, with_pip=True, clear=True)
+        subprocess.run(
+            [folder / "bin" / "pip", "install", "--quiet", *_REQUIREMENTS[name]], stdout=sys.stderr, check=True
+        )
+        stamp.write_text(wanted)
+    return folder

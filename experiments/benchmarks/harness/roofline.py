@@ -1,0 +1,81 @@
+"""The least time that a sweep's loops could take, from their operations and bytes and this core's peak rates."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from harness.timing import best_seconds
+from mfgfl_solvers.arrays import Floats
+
+# For one node and axis, counted in mfgfl_solvers.grid. A fused multiply-add, a comparison or a selection is one.
+_BACKWARD_OPERATIONS = {"differences": 10, "node": 5, "cost": 4, "best rate": 14, "hamiltonian": 11, "sum": 2}
+_FORWARD_OPERATIONS = {"node": 5, "outflows": 20, "settle": 4, "moments": 2}
+_BACKWARD_DIVISIONS = 1
+# The arrays that a step must stream: position, gradient, variance and policy for each axis, and then the value
+# in and out with the loss, or the mass in and out.
+_ARRAYS_AN_AXIS, _BACKWARD_ARRAYS, _FORWARD_ARRAYS = 4, 3, 2
+
+_CHAIN_LENGTH = 8
+_CHAIN_OPERATIONS = 6 * _CHAIN_LENGTH + 7
+_NUMBERS_IN_FIRST_CACHE = 1024
+_NUMBERS_A_MEASUREMENT = 2 * 10**7
+
+_compiled = numba.njit(fastmath={"contract"}, error_model="numpy")
+
+
+class Limits(NamedTuple):
+    """Seconds a node and step, were each the only limit."""
+
+    arithmetic: float
+    division: float
+    traffic: float
+
+
+def sweep_limits(weights: int, nodes: int, backward_passes: float) -> Limits:
+    """`nodes` counts every type's. Bytes move as fast as in a plain loop over as much memory as one step uses."""
+    operations = weights * (backward_passes * sum(_BACKWARD_OPERATIONS.values()) + sum(_FORWARD_OPERATIONS.values()))
+    backward_arrays, forward_arrays = (weights * _ARRAYS_AN_AXIS + own for own in (_BACKWARD_ARRAYS, _FORWARD_ARRAYS))
+    return Limits(
+        operations * _seconds_a_number(_multiply_and_add, _NUMBERS_IN_FIRST_CACHE) / _CHAIN_OPERATIONS,
+        weights * backward_passes * _BACKWARD_DIVISIONS * _seconds_a_number(_divide, _NUMBERS_IN_FIRST_CACHE),
+        (backward_passes * backward_arrays + forward_arrays) * _seconds_a_number(_stream, nodes * forward_arrays),
+    )
+
+
+def _seconds_a_number(loop: Callable[[Floats, float, int], None], size: int) -> float:
+    # Whole vectors on a cache line's boundary, as the best case has them.
+    size, spare = size - size % 256, np.ones(size + 8)
+    numbers, passes = spare[-spare.ctypes.data % 64 // 8 :][:size], max(_NUMBERS_A_MEASUREMENT // size, 1)
+    return best_seconds([lambda: loop(numbers, 1e-9, passes)], 5)[0] / (size * passes)
+
+
+@_compiled
+def _multiply_and_add(numbers: Floats, small: float, passes: int) -> None:
+    """Independent chains, half of them plain additions, which some processors run beside the multiplications."""
+    for _ in range(passes):
+        for i in range(numbers.size):
+            a = d = numbers[i]
+            b, c, e, f = a + small, a - small, a + 1.0, a - 1.0
+            for _ in range(_CHAIN_LENGTH):
+                a, b, c = a * small + 1.0, b * small + 1.0, c * small + 1.0
+                d, e, f = d + small, e + small, f + small
+            numbers[i] = (a * b + c) + (d * e + f) * small
+
+
+@_compiled
+def _divide(numbers: Floats, small: float, passes: int) -> None:
+    for _ in range(passes):
+        for i in range(numbers.size):
+            numbers[i] = small / numbers[i]
+
+
+@_compiled
+def _stream(numbers: Floats, small: float, passes: int) -> None:
+    """Three arrays are read for each that is written, as in the sweep."""
+    size = numbers.size // 4
+    a, b, c, out = numbers[:size], numbers[size : 2 * size], numbers[2 * size : 3 * size], numbers[3 * size :]
+    for _ in range(passes):
+        for i in range(size):
+            out[i] = a[i] * b[i] + (c[i] + small)

@@ -1,0 +1,62 @@
+"""Pieces of mfgfl's work, prepared so that only the work itself is timed."""
+
+from collections.abc import Callable
+
+import mfgfl
+from mfgfl.comparing import simulations
+from mfgfl.game.client_types import type_losses
+from mfgfl.game.playable import client_types
+from mfgfl.grid.automatic import choose_lattice
+from mfgfl.grid.discretisation import Discretisation
+from mfgfl.grid.solved_policy import solved_feedback
+from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.clouds.cloud import follow
+from mfgfl_solvers.grid.sweeper import Sweeper
+
+
+def grid_of(game: mfgfl.Game) -> Discretisation:
+    types = client_types(game)
+    losses = type_losses(types)
+    return Discretisation(types, losses, choose_lattice(types, losses, None)[0])
+
+
+class Sweep:
+    """The best response to the reference policy's mean field, and the mean field that it produces in turn."""
+
+    def __init__(self, game: mfgfl.Game) -> None:
+        grid = grid_of(game)
+        grid.run(self._try, game.grid.steps or grid.automatic_steps(), may_add_steps=game.grid.steps is None)
+
+    def _try(self, sweeper: Sweeper) -> None:
+        self.sweeper, self.problem = sweeper, sweeper.problem
+        self.field = sweeper.mean_field(sweeper.reference_policy())
+        self()
+
+    def __call__(self) -> Floats:
+        return self.sweeper.mean_field(self.sweeper.best_response(self.field))
+
+
+class ParticleRun:
+    """Particles under a game's solved policy."""
+
+    def __init__(self, game: mfgfl.Game, steps: int) -> None:
+        self.types, self.steps = client_types(game), steps
+        self.feedback = solved_feedback(mfgfl.solve(game), self.types)
+
+    def of(self, count: int) -> Callable[[], Floats]:
+        """A run of `count` a type, which returns their final positions (weight, type · count)."""
+        losses, box = type_losses(self.types), self.feedback.lattice
+
+        def run() -> Floats:
+            cloud = simulations.particles(self.types, losses, box, self.steps, count, seed=0, correlated=False).cloud
+            for _ in follow(cloud, self.feedback):
+                pass
+            return cloud.positions
+
+        return run
+
+
+def with_types(game: mfgfl.Game, count: int) -> mfgfl.Game:
+    """The game's own types in turn, until there are `count`."""
+    clients = [game.client[index % len(game.client)].given() | {"name": f"type {index}"} for index in range(count)]
+    return game.updated({"client": clients})

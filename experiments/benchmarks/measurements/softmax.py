@@ -1,0 +1,38 @@
+"""FedAvg on the softmax workload on one core. The workload and its peers are those of training.py."""
+
+from collections.abc import Iterator
+
+import training
+from harness.environments import borrow_packages
+from harness.options import Options
+from harness.rows import Row, speed_up
+from harness.timing import best_seconds
+
+_TARGET = 3
+
+
+def float32(options: Options) -> Iterator[Row]:
+    return _compare("float32", options)
+
+
+def float64(options: Options) -> Iterator[Row]:
+    return _compare("float64", options)
+
+
+def _compare(precision: str, options: Options) -> Iterator[Row]:
+    borrow_packages("jax")
+    rounds = options.size(200, 10)
+    trainer = training.softmax_trainer(rounds, precision)
+    rows = trainer.population.federation.train
+    runs = [
+        lambda: trainer.run(0, threads=0).server[-1],
+        *training.flower_runs(rows, rounds, precision)[:1],
+        *training.jax_runs(rows, rounds, precision),
+    ]
+    seconds, flower_seconds, *jax_seconds = best_seconds(runs, options.repeats(4))
+    ours, flower, jax = (trainer.scorer.risk(run().reshape(1, -1))[0] for run in runs[:3])
+    note = (
+        f"After {rounds} rounds, each on its own draws, the risks are {ours:.3f}, JAX {jax:.3f}, Flower {flower:.3f}."
+    )
+    yield speed_up(f"Training, {precision}", seconds, "jax.jit", min(jax_seconds), _TARGET, note)
+    yield speed_up(f"Training, {precision}", seconds, "Flower with NumPy", flower_seconds)

@@ -1,0 +1,1 @@
+"""What mfgfl is timed against."""
