@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from mfgfl.results.sweep import Sweep
 
 _MOST_PANELS, _MOST_OVERVIEW_PANELS = 16, 9
-_MOST_MARKERS, _MOST_TICKS = 25, 8
+_MOST_MARKERS, _MOST_TICKS, _MOST_NAMED_LINES = 25, 8, 12
 _LOG_SCALE_FROM_RATIO = 20
 # Beyond this, matplotlib overflows as it places ticks.
 _LARGEST_DRAWN = 1e100
@@ -49,6 +49,7 @@ class _Dimension:
 
 @dataclass(frozen=True)
 class _Panel:
+    quantity: str
     title: str
     x: _Dimension
     lines: _Dimension | None
@@ -73,8 +74,12 @@ def draw_sweep(sweep: "Sweep", names: list[str]) -> Figure:
     rows = max(math.ceil(len(panels) / columns), 1)
     with new_figure(1.8 + 3.6 * columns, 0.8 + 2.8 * rows) as figure:
         figure.suptitle(title)
+        if not panels:
+            figure.text(0.5, 0.5, "There are no numbers to draw.", ha="center")
         for index, panel in enumerate(panels):
             _draw_panel(figure.add_subplot(rows, columns, index + 1), panel)
+        for name in names:
+            _share_y([pair for pair in zip(figure.axes, panels, strict=True) if pair[1].quantity == name])
         _add_legends(figure, panels)
     return figure
 
@@ -104,8 +109,8 @@ def _panels(sweep: "Sweep", name: str) -> Iterator[_Panel]:
     for place in np.ndindex(values.shape[:-3]):
         chosen = (dimensions[axis] for axis in facets)
         where = [f"{_wrapped(facet.name)} = {facet.text(index)}" for facet, index in zip(chosen, place, strict=True)]
-        title = "\n".join([name.replace("_", " ").capitalize(), *where])
-        yield _Panel(title, dimensions[x], dimensions[lines[0]] if lines else None, values[place], failed[place])
+        title = "\n".join([name.replace("_", " ").capitalize().replace("Fedavg", "FedAvg"), *where])
+        yield _Panel(name, title, dimensions[x], dimensions[lines[0]] if lines else None, values[place], failed[place])
 
 
 def _draw_panel(axes: Axes, panel: _Panel) -> None:
@@ -113,13 +118,20 @@ def _draw_panel(axes: Axes, panel: _Panel) -> None:
     order = np.argsort(x.values) if x.is_numeric else np.arange(x.values.size)
     places = x.values[order] if x.is_numeric else order
     is_ordered, is_curve = x.is_numeric and not x.is_seed, x.name == "round"
-    style = ("o" * (not is_curve and (places.size <= _MOST_MARKERS or not is_ordered))) + "-" * is_ordered
+    marker = "o" * (not is_curve and (places.size <= _MOST_MARKERS or not is_ordered))
     for line, colour in enumerate(_colours(panel.lines)):
         # Side by side, so that one category's points do not hide each other.
         at = places + (0 if x.is_numeric else 0.5 * ((line + 0.5) / count - 0.5))
         values = panel.values[order, line]
         # A failed seed leaves a gap: the mean of the others would flatter the setting.
-        axes.plot(at, values.mean(axis=1), style, color=colour, markersize=4)
+        axes.plot(
+            at,
+            values.mean(axis=1),
+            marker=marker,
+            linestyle=_dashes(panel, line) * is_ordered,
+            color=colour,
+            markersize=4,
+        )
         if values.shape[1] > 1 and is_ordered:
             axes.fill_between(at, values.min(axis=1), values.max(axis=1), color=colour, alpha=0.15, linewidth=0)
         elif values.shape[1] > 1:
@@ -130,15 +142,15 @@ def _draw_panel(axes: Axes, panel: _Panel) -> None:
     axes.set_title(panel.title)
     axes.set_xlabel(_wrapped(x.name))
     _scale_x(axes, x, places)
-    _scale_y(axes, panel.values[np.isfinite(panel.values)])
 
 
 def _scale_x(axes: Axes, x: _Dimension, places: NDArray[Any]) -> None:
     if not x.is_numeric:
         shown = places[:: math.ceil(places.size / _MOST_MARKERS)]
         texts = [x.text(index) for index in shown]
-        is_crowded = len(texts) * max(map(len, texts)) > 45
-        axes.set_xticks(shown, texts, **({"rotation": 35, "ha": "right"} if is_crowded else {}))
+        axes.set_xticks(shown, texts)
+        if len(texts) * max(map(len, texts)) > 45:
+            axes.set_xticks(shown, texts, rotation=35, ha="right")
         axes.set_xlim(-0.5, places.size - 0.5)
     elif not x.is_seed and _is_geometric(places[places != 0]):
         if places[0] == 0:
@@ -162,6 +174,14 @@ def _is_geometric(places: NDArray[Any]) -> bool:
     return bool(log_gaps.max() / log_gaps.sum() < gaps.max() / gaps.sum())
 
 
+def _share_y(drawn: list[tuple[Axes, _Panel]]) -> None:
+    """The panels of one quantity are there to be compared."""
+    for axes, _ in drawn[1:]:
+        axes.sharey(drawn[0][0])
+    if drawn:
+        _scale_y(drawn[0][0], np.concatenate([panel.values[np.isfinite(panel.values)] for _, panel in drawn]))
+
+
 def _scale_y(axes: Axes, drawn: Floats) -> None:
     if not drawn.size:
         axes.set_yticks([])
@@ -169,6 +189,7 @@ def _scale_y(axes: Axes, drawn: Floats) -> None:
         axes.set_yscale("log")
     else:
         axes.ticklabel_format(axis="y", useOffset=False)
+        axes.autoscale(axis="y")
         if 0 < np.ptp(drawn) < _SMALLEST_SHOWN_CHANGE * abs(drawn[0]):  # Rounding would look like a trend.
             axes.set_ylim(drawn[0] - 0.05 * abs(drawn[0]), drawn[0] + 0.05 * abs(drawn[0]))
 
@@ -181,6 +202,12 @@ def _colours(lines: _Dimension | None) -> list[Any]:
     return list(matplotlib.colormaps["viridis"](0.9 * ranks / (count - 1)))
 
 
+def _dashes(panel: _Panel, line: int) -> Any:
+    """Two methods often give the same numbers, and one solid line would hide the other."""
+    has_names = panel.lines and not panel.lines.is_numeric and panel.x.is_numeric
+    return ("-", "--", ":", "-.")[line % 4] if has_names else "-"
+
+
 def _add_legends(figure: Figure, panels: list[_Panel]) -> None:
     """One beside the figure if all panels have the same lines, and otherwise one in each."""
     is_shared = len({panel.lines and panel.lines.name for panel in panels}) == 1
@@ -188,9 +215,9 @@ def _add_legends(figure: Figure, panels: list[_Panel]) -> None:
         if lines := panel.lines:
             count, colours = lines.values.size, _colours(lines)
             order = np.argsort(lines.values) if lines.is_numeric else np.arange(count)
-            shown = order[np.linspace(0, count - 1, min(count, len(COLOURS))).round().astype(int)]
+            shown = order[np.linspace(0, count - 1, min(count, _MOST_NAMED_LINES)).round().astype(int)]
             (figure if is_shared else axes).legend(
-                [Line2D([], [], color=colours[index]) for index in shown],
+                [Line2D([], [], color=colours[index], linestyle=_dashes(panel, index)) for index in shown],
                 [lines.text(index) for index in shown],
                 title=_wrapped(lines.name) + f"\n({shown.size} of {count:,} named)" * (shown.size < count),
                 loc="outside right center" if is_shared else "best",

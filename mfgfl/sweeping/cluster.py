@@ -1,11 +1,12 @@
 """Running on a Dask cluster, whose workers share no disk with the caller."""
 
+import asyncio
 import functools
 import queue
 import time
 import warnings
 from collections.abc import Generator, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -56,15 +57,27 @@ def _connected(address: str) -> Iterator[distributed.Client]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         try:
+            with ThreadPoolExecutor(1) as thread:  # A notebook's own thread already runs an event loop.
+                thread.submit(asyncio.run, _greet(address)).result()
             client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise InputError(f"Cannot reach a Dask scheduler at {address}: {str(error).rstrip('.')}.") from None
+            reason = str(error).rstrip(".") or f"no answer within {_CONNECT_SECONDS:g} seconds"
+            raise InputError(f"Cannot reach a Dask scheduler at {address}: {reason}.") from None
         try:
             yield client
         except (OSError, CancelledError) as error:
             raise InputError(f"Lost the Dask scheduler at {address}: {str(error).rstrip('.')}.") from None
         finally:
             client.close()
+
+
+async def _greet(address: str) -> None:
+    """A client would wait for ever on a port that accepts it and then stays silent, despite its timeout."""
+    security = distributed.Security().get_connection_args("client")
+    async with distributed.rpc(address, connection_args=security) as peer:
+        identity = await asyncio.wait_for(peer.identity(), _CONNECT_SECONDS)
+    if identity["type"] != "Scheduler":
+        raise ValueError(f"that is a {identity['type'].lower()}")
 
 
 def _as_ended(client: distributed.Client, futures: list[Any], address: str) -> Iterator[Any]:

@@ -22,7 +22,7 @@ class Journal:
 
     def earlier_outcomes(self) -> dict[str, Outcome]:
         """By identity. A run that left no summary is tried again, since the cause may have passed."""
-        outcomes = []
+        outcomes: list[Outcome] = []
         with suppress(InputError):  # There is no file, or it holds no result to take from.
             if isinstance(earlier := load(self.output), Sweep):
                 outcomes += earlier.outcomes

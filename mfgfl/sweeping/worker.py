@@ -68,7 +68,8 @@ def _quietly() -> Iterator[list[warnings.WarningMessage]]:
     was_disabled, logger.disabled, os.environ["MFGFL_PROGRESS"] = logger.disabled, True, "0"
     try:
         with warnings.catch_warnings(record=True, action="ignore") as caught:
-            warnings.simplefilter("default", RuntimeWarning)
+            for category in (RuntimeWarning, UserWarning):
+                warnings.simplefilter("default", category)
             yield caught
     finally:
         logger.disabled, os.environ["MFGFL_PROGRESS"] = was_disabled, shown

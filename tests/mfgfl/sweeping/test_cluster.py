@@ -34,7 +34,7 @@ def timeless(sweep):
 
 
 def test_64_runs_are_identical_locally_and_on_a_cluster_that_loses_a_worker(client, tmp_path, monkeypatch):
-    game = mfgfl.load_game("smooth", {"grid.points": 101})
+    game = mfgfl.load_game("smooth", {"horizon": 0.25})
     over = {"cost.effort": np.geomspace(0.05, 2, 8), "dynamics.noise": np.linspace(0.3, 0.6, 8)}
     victim = psutil.Process(next(iter(client.run(lambda: psutil.Process().pid).values())))
     add, finished = Journal.add, []
@@ -70,6 +70,11 @@ def test_tables_travel_with_the_sweep(client, tmp_path, rows, monkeypatch):
     assert "cannot read absent.csv" in sweep.failures[0]["error"]
 
 
+def test_a_workers_address_is_refused(client, descent):
+    with pytest.raises(mfgfl.InputError, match="that is a worker"):
+        mfgfl.sweep(descent, {"cost.effort": [1]}, scheduler=next(iter(client.nthreads())))
+
+
 def test_another_version_is_refused(client, descent, monkeypatch):
     versions = cluster_runner._own_versions() | {"mfgfl": "0.0.1"}
     monkeypatch.setattr(cluster_runner, "_own_versions", lambda: versions)
@@ -77,10 +82,13 @@ def test_another_version_is_refused(client, descent, monkeypatch):
         mfgfl.sweep(descent, {"cost.effort": [1]}, scheduler=client.scheduler.address)
 
 
-def test_an_unreachable_scheduler_is_refused(cli, monkeypatch):
+@pytest.mark.parametrize("accepts", [False, True])
+def test_an_absent_or_silent_scheduler_is_refused(cli, monkeypatch, accepts):
     monkeypatch.setattr(cluster_runner, "_CONNECT_SECONDS", 0.5)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
+        if accepts:
+            unused.listen()
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
         outcome = cli("sweep", "smooth", "--over", "cost.effort=1", "--scheduler", address)
     assert outcome.status == 2
@@ -99,6 +107,12 @@ def test_a_cluster_that_cannot_finish_is_not_awaited(descent, monkeypatch, close
             monkeypatch.setattr(cluster_runner, "_WORKERLESS_SECONDS", 0)
         with pytest.raises(mfgfl.InputError, match=message):
             mfgfl.sweep(descent, {"cost.effort": [1]}, scheduler=cluster.scheduler_address)
+
+
+@pytest.mark.parametrize("address", ["tpc://127.0.0.1:0", "127.0.0.1:port"])
+def test_a_malformed_address_is_refused(descent, address):
+    with pytest.raises(mfgfl.InputError, match="Cannot reach a Dask scheduler"):
+        mfgfl.sweep(descent, {"cost.effort": [1]}, scheduler=address)
 
 
 def test_a_missing_extra_is_named(cli, monkeypatch):
