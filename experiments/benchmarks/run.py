@@ -17,9 +17,8 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help="a name, or its part before the dot (default: all)")
     parser.add_argument("--quick", action="store_true", help="check the benchmarks at tiny sizes, and judge nothing")
     parser.add_argument("--data", type=Path, default=REPOSITORY.parent / "shared" / "data", help="the public tables")
-    parser.add_argument("--cases", type=Path, default=REPOSITORY / "tests" / "cases", help="the game files")
     arguments = parser.parse_args()
-    options = Options(arguments.quick, arguments.data.resolve(), arguments.cases.resolve())
+    options = Options(arguments.quick, arguments.data.resolve())
 
     chosen: list[str] = []
     for wanted in arguments.names:

@@ -1,4 +1,4 @@
-"""What a benchmark is told about the run."""
+"""What a benchmark is told about the run, and where its games are."""
 
 import json
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from harness.rows import Skipped
 
 BENCHMARKS = Path(__file__).resolve().parents[1]
 REPOSITORY = BENCHMARKS.parents[1]
+_CASES = REPOSITORY / "tests" / "cases"
 
 Size = TypeVar("Size")
 
@@ -17,19 +18,12 @@ Size = TypeVar("Size")
 class Options:
     quick: bool
     data: Path
-    cases: Path
 
     def size(self, full: Size, quick: Size) -> Size:
         return quick if self.quick else full
 
     def repeats(self, full: int) -> int:
         return self.size(full, 1)
-
-    def case(self, name: str) -> Path:
-        return self.cases / f"{name}.toml"
-
-    def expected(self, case: str) -> dict[str, Any]:
-        return json.loads((self.cases / "expected.json").read_text())[case]
 
     def table(self, name: str) -> Path:
         if not (self.data / name).is_file():
@@ -39,3 +33,11 @@ class Options:
 
 def own_game(name: str) -> Path:
     return BENCHMARKS / "games" / f"{name}.toml"
+
+
+def case(name: str) -> Path:
+    return _CASES / f"{name}.toml"
+
+
+def expected_of(name: str) -> dict[str, Any]:
+    return json.loads((_CASES / "expected.json").read_text())[name]

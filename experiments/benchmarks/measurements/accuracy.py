@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mfgfl
-from harness.options import Options
+from harness.options import Options, case, expected_of
 from harness.rows import Row, speed_up
 from harness.timing import best_seconds
 from harness.workloads import grid_of
@@ -59,8 +59,8 @@ class Method:
 
 class Contest:
     def __init__(self, options: Options) -> None:
-        self._game = mfgfl.load_game(options.case("smooth"), {"solver.tolerance": _FIXED_POINT_TOLERANCE})
-        self._exact, self.wanted = np.array(options.expected("smooth")["cost"]), options.size(1e-4, 2e-3)
+        self._game = mfgfl.load_game(case("smooth"), {"solver.tolerance": _FIXED_POINT_TOLERANCE})
+        self._exact, self.wanted = np.array(expected_of("smooth")["cost"]), options.size(1e-4, 2e-3)
         self.damping = min(_DAMPINGS, key=lambda damping: self._upwind(damping, Resolution(200, 50), None).sweeps)
         self.ours = Method(2, Resolution(800, 8000), self._mfgfl)
         self.peer = Method(

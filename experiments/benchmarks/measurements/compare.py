@@ -11,14 +11,12 @@ _QUICK = ["--set=grid.points=25", "--particles=200", "--replicas=10"]
 
 
 def heart_continuous(options: Options) -> Iterator[Row]:
-    usage = _compare(options, options.case("heart_continuous"), "heart.csv", [], _QUICK)
+    usage = _compare(options, own_game("heart_continuous"), "heart.csv", [], _QUICK)
     yield within("compare heart_continuous", *usage, 30, 2)
 
 
 def heart_rounds(options: Options) -> Iterator[Row]:
-    usage = _compare(
-        options, options.case("heart_rounds"), "heart.csv", ["--particles=10000", "--replicas=10000"], _QUICK
-    )
+    usage = _compare(options, own_game("heart_rounds"), "heart.csv", ["--particles=10000", "--replicas=10000"], _QUICK)
     yield within("compare heart_rounds", *usage, 30, None)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import mfgfl
 from harness.environments import ask_peer
-from harness.options import Options
+from harness.options import Options, case, expected_of
 from harness.rows import Row, speed_up
 from harness.timing import best_seconds
 from harness.workloads import grid_of
@@ -22,9 +22,9 @@ _REFERENCE_TOLERANCE = 1e-3
 
 
 def peer_game(options: Options) -> Iterator[Row]:
-    game, steps = mfgfl.load_game(options.case("peer")), options.size(50, 10)
+    game, steps = mfgfl.load_game(case("peer")), options.size(50, 10)
     reference = mfgfl.solve(game.updated({"grid.points": options.size(2401, 1201)}))
-    for key, expected in options.expected("peer").items():
+    for key, expected in expected_of("peer").items():
         np.testing.assert_allclose(getattr(reference, key), expected, atol=_REFERENCE_TOLERANCE)
     problem = grid_of(game.updated({"grid.points": _PEER_POINTS})).problem(steps)
     for peer, target in _PEERS.items():

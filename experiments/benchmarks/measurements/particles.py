@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import mfgfl
-from harness.options import Options
+from harness.options import Options, case
 from harness.rows import Row, speed_up
 from harness.timing import best_seconds
 from harness.workloads import ParticleRun
@@ -18,7 +18,7 @@ _MOST_STANDARD_ERRORS = 5
 
 
 def against_numpy(options: Options) -> Iterator[Row]:
-    game, count, steps = mfgfl.load_game(options.case("smooth")), options.size(100_000, 10_000), options.size(400, 100)
+    game, count, steps = mfgfl.load_game(case("smooth")), options.size(100_000, 10_000), options.size(400, 100)
     particles = ParticleRun(game, steps)
     ours, motion = particles.of(count), particles.types.motion(steps)
     peers = [functools.partial(simulate, game, motion, particles.feedback, count, block) for block in _BLOCKS]

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 
 import mfgfl
-from harness.options import Options, own_game
+from harness.options import Options, case, own_game
 from harness.rows import Row, growth
 from harness.timing import best_seconds
 from harness.workloads import ParticleRun, Sweep, with_types
@@ -25,7 +25,7 @@ def horizon(options: Options) -> Iterator[Row]:
 
 def particles(options: Options) -> Iterator[Row]:
     run, count = (
-        ParticleRun(mfgfl.load_game(options.case("smooth")), options.size(200, 20)),
+        ParticleRun(mfgfl.load_game(case("smooth")), options.size(200, 20)),
         options.size(100_000, 1000),
     )
     yield growth(
@@ -44,6 +44,6 @@ def clients(options: Options) -> Iterator[Row]:
 
 def _grid_games(options: Options) -> dict[str, mfgfl.Game]:
     return {
-        "one weight": mfgfl.load_game(options.case("smooth"), options.size({}, {"grid.points": 101})),
-        "two weights": mfgfl.load_game(options.case("two_weights"), {"grid.points": options.size(97, 25)}),
+        "one weight": mfgfl.load_game(case("smooth"), options.size({}, {"grid.points": 101})),
+        "two weights": mfgfl.load_game(case("two_weights"), {"grid.points": options.size(97, 25)}),
     }

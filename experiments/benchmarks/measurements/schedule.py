@@ -7,15 +7,15 @@ from harness.commands import Usage, run_warm, set_keys
 from harness.options import Options, own_game
 from harness.rows import Row, within
 
-_QUICK = {"training.rounds": 2, "solver.tolerance": 0.1}
+_QUICK = {"training.rounds": 2, "solver.tolerance": 1}
 
 
 def heart(options: Options) -> Iterator[Row]:
-    yield within("solve heart_schedule", *_solve(options, options.case("heart_schedule"), "heart.csv"), 20, None)
+    yield within("solve heart_schedule", *_solve(options, own_game("heart_schedule"), "heart.csv"), 20, None)
 
 
 def heart_fault(options: Options) -> Iterator[Row]:
-    yield within("solve heart_fault", *_solve(options, options.case("heart_fault"), "heart.csv"), 20, None)
+    yield within("solve heart_fault", *_solve(options, own_game("heart_fault"), "heart.csv"), 20, None)
 
 
 def chem97(options: Options) -> Iterator[Row]:

@@ -1,36 +1,41 @@
-"""An iteration of the schedule engine with ten times the clients or the rounds, on one core."""
+"""The schedule engine with ten times the clients or the rounds, on one core.
 
+An iteration fits its number of evaluations to the game's size, so the unit here is one cost with its gradient.
+"""
+
+import functools
 from collections.abc import Iterator
 
 import mfgfl
 from harness.options import Options, own_game
 from harness.rows import Row, growth
+from harness.timing import best_seconds
+from mfgfl.game.playable import client_types
+from mfgfl.scheduling.setup import schedule_game
 
-# No plan meets this tolerance, so every solve uses all of its iterations.
-_SOLVER = {"engine": "schedule", "objective": "server", "tolerance": 1e-14, "max_iterations": 8}
+# The sampled game starts so large that the engine takes its fewest paths at both sizes.
+_CLIENTS = {"linear": 200, "logistic": 1000}
 
 
 def clients(options: Options) -> Iterator[Row]:
-    yield _tenfold("clients", "data.generator.clients", options.size(200, 5), options)
+    return _tenfold("clients", "data.generator.clients", options)
 
 
 def rounds(options: Options) -> Iterator[Row]:
-    yield _tenfold("rounds", "training.rounds", options.size(10, 2), options)
+    return _tenfold("rounds", "training.rounds", options)
 
 
-def _tenfold(what: str, key: str, count: int, options: Options) -> Row:
-    settings = {"solver": _SOLVER, "control.shape": "scalar", "data.generator.clients": options.size(200, 5)}
-    games = [mfgfl.load_game(own_game("many_clinics"), settings | {key: size}) for size in (count, 10 * count)]
-    # The first turn compiles, and so is never the fastest.
-    turns = [[_seconds_an_iteration(game) for game in games] for _ in range(1 + options.repeats(2))]
-    small, large = map(min, zip(*turns, strict=True))
-    return growth(f"{10 * count:,} {what}: an iteration of a schedule", small, large)
-
-
-def _seconds_an_iteration(game: mfgfl.Game) -> float:
-    try:
-        result = mfgfl.solve(game)
-    except mfgfl.NotConverged as stopped:
-        result = stopped.result
-    assert result.engine == "schedule", f"The {result.engine} engine solved it."
-    return result.seconds / result.iterations
+def _tenfold(what: str, key: str, options: Options) -> Iterator[Row]:
+    for model, count in _CLIENTS.items():
+        sizes = {"data.generator.clients": options.size(count, 5), "training.rounds": options.size(10, 2)}
+        small = mfgfl.load_game(own_game("many_clinics"), sizes | {"data.model": model, "control.shape": "scalar"})
+        games = [schedule_game(client_types(game), "server") for game in (small, small.updated({key: 10 * sizes[key]}))]
+        works = [
+            functools.partial(game.planned_cost_and_gradient, game.usual_schedule(), "server", 0) for game in games
+        ]
+        seconds, paths = best_seconds(works, options.repeats(2)), [game.simulator.paths for game in games]
+        yield growth(
+            f"{10 * sizes[key]:,} {what}: a plan's gradient, {'for each path' if paths[0] else 'exact'}",
+            *(taken / max(sampled, 1) for taken, sampled in zip(seconds, paths, strict=True)),
+            note="" if paths[0] == paths[1] else f"The engine took {paths[0]} paths, and then {paths[1]}.",
+        )

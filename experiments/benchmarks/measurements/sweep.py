@@ -7,7 +7,7 @@ import numpy as np
 
 import mfgfl
 from harness.environments import borrow_packages
-from harness.options import Options
+from harness.options import Options, case
 from harness.roofline import sweep_limits
 from harness.rows import Row, speed_up
 from harness.timing import best_seconds
@@ -19,13 +19,13 @@ _ROUNDING = 1e-11
 
 
 def one_weight(options: Options) -> Iterator[Row]:
-    game = mfgfl.load_game(options.case("smooth"), options.size({}, {"grid.points": 101}))
+    game = mfgfl.load_game(case("smooth"), options.size({}, {"grid.points": 101}))
     return _compare("Sweep, one weight", Sweep(game), 5, options.repeats(9))
 
 
 def two_weights(options: Options) -> Iterator[Row]:
-    game = mfgfl.load_game(options.case("two_weights"), options.size({}, {"grid.points": 25}))
-    return _compare("Sweep, two weights", Sweep(game), 3, options.repeats(3))
+    game = mfgfl.load_game(case("two_weights"), options.size({}, {"grid.points": 25}))
+    return _compare("Sweep, two weights", Sweep(game), 3, options.repeats(2))
 
 
 def _compare(work: str, ours: Sweep, lower_target: float, repeats: int) -> Iterator[Row]:

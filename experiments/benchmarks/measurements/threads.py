@@ -8,7 +8,7 @@ import numba
 import numpy as np
 
 import mfgfl
-from harness.options import Options
+from harness.options import Options, case
 from harness.rows import Row, Skipped, speed_up
 from harness.timing import best_seconds
 from harness.workloads import ParticleRun, Sweep, with_types
@@ -30,7 +30,7 @@ def four_types(options: Options) -> Iterator[Row]:
 
 
 def particles(options: Options) -> Iterator[Row]:
-    run = ParticleRun(mfgfl.load_game(options.case("smooth")), steps=options.size(400, 20))
+    run = ParticleRun(mfgfl.load_game(case("smooth")), steps=options.size(400, 20))
     return _compare("particles", lambda: run.of(100_000), options)
 
 
@@ -40,7 +40,7 @@ def training(options: Options) -> Iterator[Row]:
 
 
 def _sweeps(label: str, types: int, options: Options) -> Iterator[Row]:
-    game = with_types(mfgfl.load_game(options.case("two_weights"), options.size({}, {"grid.points": 97})), types)
+    game = with_types(mfgfl.load_game(case("two_weights"), options.size({}, {"grid.points": 97})), types)
     return _compare(f"two weights, {label}", lambda: Sweep(game), options)
 
 
