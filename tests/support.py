@@ -1,10 +1,13 @@
 """Helpers that tests share."""
 
+import functools
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+
+import mfgfl
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 CASES = Path(__file__).resolve().parent / "cases"
@@ -22,3 +25,19 @@ class Outcome:
     @property
     def json(self):
         return json.loads(self.out)
+
+
+def case(name, **settings):
+    """A game of tests/cases, or else one on public data. `a__b=1` sets the key a.b."""
+    own = CASES / f"{name}.toml"
+    path = own if own.exists() else SHARED / "cases" / f"{name}.toml"
+    return mfgfl.load_game(path, {key.replace("__", "."): value for key, value in settings.items()})
+
+
+@functools.cache
+def solved(name):
+    return mfgfl.solve(case(name))
+
+
+def quadratic(name, center, curvature=1.0, **keys):
+    return {"name": name, "loss": {"kind": "quadratic", "center": center, "curvature": curvature}, **keys}

@@ -1,6 +1,7 @@
 """The `mfgfl` command."""
 
 import io
+import signal
 import sys
 from typing import Annotated
 
@@ -41,3 +42,7 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+    except SystemExit as stop:
+        if stop.code == 128 + signal.SIGINT:  # Typer's silent answer to Ctrl-C.
+            print("Interrupted. No existing file was damaged.", file=sys.stderr)
+        raise

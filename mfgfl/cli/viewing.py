@@ -11,7 +11,10 @@ from mfgfl.cli.running import JsonOption, ResultArgument, check_outputs, print_r
 from mfgfl.errors import InputError, suggest
 from mfgfl.examples import example_paths
 
-_KINDS = "overview, rates, density, policy, risk or convergence; for a comparison also distance or clouds."
+_KINDS = (
+    "overview, rates, risk or convergence. For a grid also density or policy, for a comparison distance or clouds, "
+    "and for a sweep any quantity."
+)
 
 
 def show(path: ResultArgument, as_json: JsonOption = False) -> None:

@@ -64,6 +64,7 @@ def require_figure_path(path: Path) -> None:
 
 def save_figure(figure: Figure, path: Path) -> None:
     require_figure_path(path)
-    with replacing(path) as stream, warnings.catch_warnings():
+    # In SVG a name stays text, so the viewer can draw a script that matplotlib's font lacks.
+    with replacing(path) as stream, warnings.catch_warnings(), matplotlib.rc_context({"svg.fonttype": "none"}):
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure.savefig(stream, format=path.suffix.lower().removeprefix("."))

@@ -1,6 +1,7 @@
 """A game's clients as arrays, whether they came from formulas or from a table."""
 
 import math
+import statistics
 import unicodedata
 from dataclasses import dataclass
 from typing import Any
@@ -100,8 +101,8 @@ def _composed(name: str) -> str:
 
 
 def formula_parameters(game: Game) -> tuple[str, ...]:
-    """The weights of a game by formula: as many as its first list has entries."""
-    count = next((length for _, length in game.lists_by_weight()), 1)
+    """The weights of a game by formula: as many as most of its lists have entries."""
+    count = statistics.mode([length for _, length in game.lists_by_weight()] or [1])
     return tuple(f"w{position}" for position in range(1, count + 1))
 
 

@@ -69,10 +69,10 @@ class Discretisation:
         return PlannerSweeper(problem) if is_planned else Sweeper(problem)
 
     def stable_steps(self, field: Floats | None = None) -> float:
-        """The fewest steps that are stable in this mean field, and in that of the start."""
+        """The fewest steps that are stable in this mean field, and from the start's m down to 0."""
         weights, count = len(self.lattice.shape), len(self.types.names)
         start_gradient = self.types.influence @ (self.tables[:count, :weights] @ self.start_mass)
-        start = np.array([[start_gradient, self.lattice.positions @ self.start_mass]])
+        start = np.array([[share * start_gradient, self.types.population.start_mean] for share in (0, 1)])
         field = start if field is None else np.concatenate([start, field[:, :2]])
         problem = self.problem(self._step_multiple())
         pushes = problem.motion.consensus * field[:, SERVER] - problem.motion.coupling * field[:, MEAN_GRADIENT]
@@ -88,7 +88,9 @@ class Discretisation:
         """With a note if the given number had to change."""
         game = self.types.game
         if game.grid.steps is None:
-            return self.automatic_steps(field), []
+            # A guess's own steps are kept where they will do, so that a solution is recognised as one.
+            steps, guessed = self.automatic_steps(field), 0 if field is None else len(field) - 1
+            return guessed if steps <= guessed == self.whole_steps(guessed) <= 1.3 * steps else steps, []
         if game.dynamics.aggregation == "continuous" or game.grid.steps % game.sgd_steps == 0:
             return game.grid.steps, []
         steps = self.whole_steps(game.grid.steps)
@@ -110,6 +112,8 @@ class Discretisation:
             except Unstable as unstable:
                 needed = self.whole_steps(max(self.stable_steps(unstable.field), 1.2 * steps))
             if not may_add_steps:
+                usual_field = self.run(lambda sweeper: sweeper.mean_field(sweeper.reference_policy()), needed)
+                needed = max(needed, self.whole_steps(1.05 * self.stable_steps(usual_field)))
                 raise InputError(
                     f"grid.steps: {steps} steps are unstable on this grid. Use {needed} or more, or fewer points, "
                     "or remove the key to have it chosen."

@@ -48,11 +48,15 @@ def by_type(policy: Mapping[str, Any], types: ClientTypes) -> list[Any]:
     return [policy[name] for name in types.names]
 
 
-def admissible_policy(rates_at: RatesAt, types: ClientTypes, problem: GridProblem) -> Policy:
+def admissible_policy(rates_at: RatesAt, types: ClientTypes, problem: GridProblem, clip: bool = False) -> Policy:
+    """With `clip`, for a pilot's wide box, rates out of bounds are clipped and not refused."""
+
     def policy(first: int, last: int) -> Floats:
         rates = np.empty((last - first, *problem.lowest_rate.shape, problem.lattice.size))
         for step, now in enumerate(rates, first):
             now[:] = rates_at(step * problem.motion.dt, problem.lattice)
+            if clip:
+                np.clip(now, types.lowest_rate[..., None], types.highest_rate[..., None], out=now)
             require_admissible(now, types, step * problem.motion.dt)
         return rates
 

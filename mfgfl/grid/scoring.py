@@ -65,7 +65,7 @@ def _rates_and_lattice(types: ClientTypes, losses: TypeLosses, policy: Any) -> t
     else:
         rates_at = rates_of(policy, types)
     lattice, _ = choose_lattice(
-        types, losses, None, lambda _, sweeper: admissible_policy(rates_at, types, sweeper.problem)
+        types, losses, None, lambda _, sweeper: admissible_policy(rates_at, types, sweeper.problem, clip=True)
     )
     return rates_at, lattice
 

@@ -58,7 +58,7 @@ class Paths:
         steps, loss_weights = motion.round_steps, setting.loss_weights(stage)
         models = np.empty((steps + 1, *self._shape))
         models[0] = self._first_models(seed) if start is None else start
-        anchor = self._average(models[0], aim) if start is None else start
+        anchor = setting.start_mean if start is None else start
         own_field, cost = np.zeros((steps + 1, 2, self._shape[2])), np.zeros(1 if aim == "server" else self._shape[0])
         descents, cost_gradients = [], []
         for time, now in enumerate(models):
