@@ -8,8 +8,7 @@ from mfgfl.comparing.measuring import distance_between, least_unit
 from mfgfl.results.comparison import Check
 from mfgfl.results.equilibrium import GridEquilibrium
 
-# Chance alone can reach this many floors, since the error of a sample's own mean field moves all its clouds.
-_FLOORS_BY_CHANCE = 4.0
+_ERRORS_BY_CHANCE = 3.0
 
 
 class Verdict(NamedTuple):
@@ -20,20 +19,20 @@ class Verdict(NamedTuple):
 def judge(
     result: GridEquilibrium, particles: Check, fedavg: Check | None, correlated: Check | None, is_same_game: bool
 ) -> Verdict:
-    first = _on_particles(particles, is_same_game)
+    first = _on_particles(result, particles, is_same_game)
     if fedavg is None:
         return first
     second = _on_fedavg(result, particles, fedavg, correlated)
     return Verdict(f"{first.text} {second.text}", first.cause or second.cause)
 
 
-def _on_particles(particles: Check, is_same_game: bool) -> Verdict:
+def _on_particles(result: GridEquilibrium, particles: Check, is_same_game: bool) -> Verdict:
     if particles.agrees:
         return Verdict(f"The density matches the particles{_weakness(particles, 'particles')}")
     miss = f"The density does NOT match the particles: {_worst(particles)}"
     if not is_same_game:
         return Verdict(f"{miss} The particles follow another game than the one that was solved.", "model")
-    if _may_be_chance(particles):
+    if _may_be_chance(result, particles):
         return Verdict(f"{miss} The likely cause is the sample size: use more --particles.", "sample size")
     return Verdict(f"{miss} The likely cause is the grid: use more grid.points or wider grid.bounds.", "grid")
 
@@ -59,7 +58,7 @@ def _on_fedavg(result: GridEquilibrium, particles: Check, fedavg: Check, correla
             f"with the full covariance come within {remaining:.2g} of FedAvg.",
             "correlated noise",
         )
-    if _may_be_chance(fedavg):
+    if _may_be_chance(result, fedavg):
         return Verdict(f"{miss} The likely cause is the sample size: use more --replicas.", "sample size")
     if result.clustering_error:
         return Verdict(
@@ -75,8 +74,12 @@ def _on_fedavg(result: GridEquilibrium, particles: Check, fedavg: Check, correla
     )
 
 
-def _may_be_chance(check: Check) -> bool:
-    return check.distance <= _FLOORS_BY_CHANCE * check.sampling_floor + check.tolerance
+def _may_be_chance(result: GridEquilibrium, check: Check) -> bool:
+    """The error of a sample's own server shifts all its clouds, which is much for one of almost no width."""
+    server_error = np.sqrt(np.sum(result.share**2 @ check.std**2, axis=0) / check.count)
+    shift = np.minimum(check.server_gap, _ERRORS_BY_CHANCE * server_error)
+    unexplained = (check.absolute_distances - shift) / np.fmax(check.std, least_unit(result))
+    return bool(unexplained.max() <= _ERRORS_BY_CHANCE * check.sampling_floor + check.tolerance)
 
 
 def _weakness(check: Check, flag: str) -> str:

@@ -10,7 +10,10 @@ from mfgfl.errors import InputError, suggest
 from mfgfl.examples import example_paths
 from mfgfl.game.game import Game
 from mfgfl.game.overrides import apply_overrides
+from mfgfl.game.section import TOO_DEEP
 from mfgfl.text import read_text
+
+_MOST_BYTES = 10e6
 
 
 def load_game(source: str | os.PathLike[str], settings: Mapping[str, Any] | None = None) -> Game:
@@ -24,6 +27,8 @@ def load_game(source: str | os.PathLike[str], settings: Mapping[str, Any] | None
     """
     path = _locate(source)
     try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise InputError(f"A game file may have up to {_MOST_BYTES / 1e6:g} MB. A table goes in its data.file.")
         keys = parse_game(read_text(path), path.parent)
         return Game(**_anchored(apply_overrides(keys, settings or {}), Path.cwd()))
     except InputError as error:
@@ -37,7 +42,7 @@ def parse_game(text: str, folder: Path) -> dict[str, Any]:
         hint = " Write a Windows path with forward slashes, or in single quotes." * ("\\" in text)
         raise InputError(f"This is not valid TOML: {error}.{hint}") from None
     except RecursionError:
-        raise InputError("This is not a game: its lists or tables are nested too deeply.") from None
+        raise InputError(TOO_DEEP) from None
 
 
 def _locate(source: str | os.PathLike[str]) -> Path:

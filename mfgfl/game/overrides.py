@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mfgfl.errors import InputError, suggest
-from mfgfl.game.section import Section
+from mfgfl.game.section import MOST_DEPTH, TOO_DEEP, Section
 from mfgfl.game.settings import Client
 
 # Keys that exclude each other, so that setting one replaces the other.
@@ -21,7 +21,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             raise InputError(f"--set takes table.key=VALUE, not '{assignment}'.")
         try:
             settings[key.strip()] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
+        except (tomllib.TOMLDecodeError, RecursionError):
             settings[key.strip()] = text.strip()
     return settings
 
@@ -30,6 +30,8 @@ def apply_overrides(keys: Mapping[str, Any], settings: Mapping[str, Any]) -> dic
     """A copy of a game's keys with the settings in place. A value of None removes its key."""
     result = dict(keys)
     for path, value in settings.items():
+        if path.count(".") > MOST_DEPTH:
+            raise InputError(TOO_DEEP)
         table, _, rest = path.partition(".")
         if table == "client" and rest:
             result[table] = _with_client_key(result, rest, value)

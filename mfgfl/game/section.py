@@ -25,6 +25,8 @@ else:
 
 # Far past any real game, and small enough that squares and products of settings stay finite.
 _LARGEST = 1e50
+MOST_DEPTH = 20
+TOO_DEEP = f"Lists and tables may be nested at most {MOST_DEPTH} deep."
 
 
 def _per_weight(value: Any, lowest: float = -math.inf) -> float | tuple[float, ...]:
@@ -105,10 +107,14 @@ class Section(BaseModel, metaclass=_RaisesInputError):
         return self.given().items()
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 0) -> Any:
+    if depth > MOST_DEPTH:
+        raise ValueError(TOO_DEEP)
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, dict):
+        return {key: item if key == "table" else _plain(item, depth + 1) for key, item in value.items()}
+    return [_plain(item, depth + 1) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _storable(value: Any) -> Any:

@@ -37,6 +37,13 @@ def test_a_tiny_sample_is_called_weak():
     assert "use more --particles" in mfgfl.compare(solved("peer"), particles=20, replicas=0).verdict
 
 
+def test_the_samples_own_server_is_blamed_on_its_size():
+    clients = [{"loss": {"kind": "double_well"}}, {"share": 0, "loss": {"kind": "linear", "slope": 0}}]
+    training, start = {"rounds": 2, "local_steps": 5}, {"mean": -1, "std": 0.5}
+    game = mfgfl.Game(client=clients, training=training, start=start, dynamics={"aggregation": "rounds"})
+    assert mfgfl.compare(mfgfl.solve(game), particles=500, replicas=0).cause == "sample size"
+
+
 def small_federation(**settings):
     game = mfgfl.load_game("fedavg", {"training.rounds": 2, "training.local_steps": 20, "grid.points": 41})
     return game.updated({key.replace("__", "."): value for key, value in settings.items()})

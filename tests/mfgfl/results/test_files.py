@@ -148,7 +148,11 @@ def test_a_full_disk_leaves_the_old_file_and_no_litter(saved, results, monkeypat
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 def test_a_kill_during_a_write_leaves_the_old_file(saved):
-    script = "import os, sys, mfgfl; os.fsync = lambda _: os.kill(os.getpid(), 9); mfgfl.load(sys.argv[1]).equilibrium.save(sys.argv[1])"
+    script = """
+import os, sys, mfgfl
+os.fsync = lambda _: os.kill(os.getpid(), 9)
+mfgfl.load(sys.argv[1]).equilibrium.save(sys.argv[1])
+"""
     before = saved.read_bytes()
     assert subprocess.run([sys.executable, "-c", script, saved], check=False).returncode == -signal.SIGKILL
     assert saved.read_bytes() == before

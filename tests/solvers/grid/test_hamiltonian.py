@@ -25,7 +25,7 @@ def by_brute_force(rule, node, slope, bend, rates, upwind):
 def test_no_rate_beats_the_chosen_one(effort):
     generator, concave = np.random.default_rng(1), 0
     for _ in range(1000):
-        rule, node, slope, bend = setting = random_node(generator, effort)
+        rule, node, _, bend = setting = random_node(generator, effort)
         rate = best_rate(*setting)
         assert rule.lowest <= rate <= rule.highest
         searched = by_brute_force(*setting, np.linspace(rule.lowest, rule.highest, 2001), upwind=False)
