@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from mfgfl.api import *
 
 __all__ = [
+    "Baselines",
     "Client",
     "Comparison",
     "Control",
@@ -31,8 +32,10 @@ __all__ = [
     "Sweep",
     "Training",
     "TrainingRun",
+    "baselines",
     "compare",
     "evaluate",
+    "export",
     "load",
     "load_game",
     "solve",

@@ -8,6 +8,9 @@ from mfgfl.game.game import Game
 from mfgfl.game.losses import DoubleWell, Linear, Loss, Quadratic
 from mfgfl.game.settings import Client, Control, Cost, Dynamics, Fault, Grid, Solver, Start
 from mfgfl.game.training_settings import Training
+from mfgfl.replaying.baselines import baselines
+from mfgfl.replaying.export import export
+from mfgfl.results.baselines import Baselines
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.loading import load

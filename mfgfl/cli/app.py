@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from mfgfl.cli.baselines import baselines
+from mfgfl.cli.export import export
 from mfgfl.cli.running import BAD_INPUT
 from mfgfl.cli.solve import compare, solve
 from mfgfl.cli.sweep import sweep
@@ -17,7 +19,7 @@ from mfgfl.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-for command in (solve, compare, train, sweep, show, plot, examples):
+for command in (solve, compare, train, baselines, export, sweep, show, plot, examples):
     app.command()(command)
 
 

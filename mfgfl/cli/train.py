@@ -1,6 +1,11 @@
 """`mfgfl train`"""
 
-from mfgfl.cli.running import GameArgument, JsonOption, OutputOption, PlotOption, SetOption, run_on_game
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mfgfl.cli.running import GameArgument, JsonOption, OutputOption, PlotOption, SetOption, check_outputs, run_on_game
 
 
 def train(
@@ -9,8 +14,14 @@ def train(
     output: OutputOption = None,
     plot: PlotOption = None,
     as_json: JsonOption = False,
+    schedule: Annotated[
+        Path | None, typer.Option(metavar="RESULT.h5", help="Replay a result's schedule or feedback policy.")
+    ] = None,
 ) -> None:
     """Run the game's federated algorithm."""
+    from mfgfl.results.loading import load_equilibrium
     from mfgfl.training import train as verb
 
-    run_on_game(verb.train, game, assignments, output, plot, as_json)
+    check_outputs([schedule], output, plot)
+    result = load_equilibrium(schedule) if schedule else None
+    run_on_game(lambda loaded: verb.train(loaded, result), game, assignments, output, plot, as_json)

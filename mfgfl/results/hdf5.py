@@ -15,6 +15,7 @@ from mfgfl.version import __version__
 FORMAT_VERSION = 1
 # HDF5 1.10 checksums its own metadata, attributes and chunk indices included.
 _HDF5_LAYOUT = ("v110", "v110")
+_GROUPS = {"equilibrium", "particles", "fedavg", "comparison", "training", "baselines", "sweep"}
 
 
 @contextmanager
@@ -58,7 +59,7 @@ def reading_result(path: Path) -> Iterator[h5py.File]:
 def _text_digest(file: h5py.File) -> str:
     """HDF5 keeps strings in a heap that none of its own checksums covers."""
     texts = [file.attrs["game"], file.attrs["data_sha256"]]
-    for name in sorted(file.keys() & {"equilibrium", "particles", "fedavg", "comparison", "training", "sweep"}):
+    for name in sorted(file.keys() & _GROUPS):
         group = file[name]
         texts += [value for _, value in sorted(group.attrs.items()) if isinstance(value, str)]
         for _, dataset in sorted(group.items()):

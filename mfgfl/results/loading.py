@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mfgfl.errors import InputError
+from mfgfl.results.baselines import Baselines
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.hdf5 import reading_result
@@ -13,11 +14,11 @@ from mfgfl.results.sweep import Sweep
 from mfgfl.results.training_run import TrainingRun
 
 # A comparison's file holds an equilibrium too, so it comes first.
-_KINDS: tuple[type[Result], ...] = (Comparison, Equilibrium, TrainingRun, Sweep)
+_KINDS: tuple[type[Result], ...] = (Comparison, Equilibrium, TrainingRun, Baselines, Sweep)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The result that was saved at `path`: an Equilibrium, a Comparison, a TrainingRun or a Sweep.
+    """The result that was saved at `path`: an Equilibrium, a Comparison, a TrainingRun, Baselines or a Sweep.
 
     Every number and text is checked against its checksum, and a damaged file raises InputError.
     """

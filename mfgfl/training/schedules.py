@@ -16,6 +16,7 @@ class Feedback:
 
     rates: Callable[[int, Integers, Floats], Floats]
     """From the global step, the clients (seat,) and their weights (seat, weight) before it, to Λ (seat, weight)."""
+    overrules_fixed_rates: bool = False
 
 
 def tabulate_schedule(schedule: Any, rounds: int, names: Sequence[str], weights: int) -> tuple[Floats, Integers]:

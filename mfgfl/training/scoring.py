@@ -75,7 +75,7 @@ class Scorer:
         """The risk by (round,) and the scores by (round, split, metric). Nothing is kept by round and client."""
         risk, scores = np.empty((3, len(path))), np.empty((3, len(path), len(self.splits), len(self.metrics)))
         clients = len(self._population.names)
-        block = max(1, min(_BLOCK_ENTRIES // clients, int(_BLOCK_SECONDS / self._seconds_per_model())))
+        block = max(1, min(_BLOCK_ENTRIES // clients, int(_BLOCK_SECONDS / self.seconds_per_model())))
 
         def fill(first: int) -> None:
             self._fill(path[first : first + block], risk[:, first : first + block], scores[:, first : first + block])
@@ -90,10 +90,10 @@ class Scorer:
         return Spread(*risk), Spread(*scores)
 
     def require_feasible_history(self, rounds: int) -> None:
-        seconds = rounds * self._seconds_per_model()
+        seconds = rounds * self.seconds_per_model()
         require_feasible(f"Scoring {rounds:,} rounds", memory=0.0, seconds=seconds, remedy="Lower training.rounds.")
 
-    def _seconds_per_model(self) -> float:
+    def seconds_per_model(self) -> float:
         training_rows = self._population.sizes.sum()
         rows = sum(table.every_row.size + 2 * training_rows * (step > 0) for table, step in self._splits.values())
         return seconds_per_scoring(rows, len(self._population.names), len(self._population.parameters), self._model)

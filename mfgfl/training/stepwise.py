@@ -80,7 +80,7 @@ class StepwiseRounds:
         for moment in np.unique(clock):  # There are several only with epochs.
             now = clock == moment
             rates[now] = self.feedback.rates(int(moment), members[now], weights[now].astype(float))
-        if self.rates.fixed.size:
+        if self.rates.fixed.size and not self.feedback.overrules_fixed_rates:
             np.copyto(rates, self.rates.fixed[members], where=~np.isnan(self.rates.fixed[members]))
         return rates
 

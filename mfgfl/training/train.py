@@ -8,7 +8,9 @@ import numpy as np
 from mfgfl.errors import NotConverged
 from mfgfl.game.game import Game
 from mfgfl.progress import showing_progress
-from mfgfl.results.result import Origin, log_warnings
+from mfgfl.replaying.replay import replay_of
+from mfgfl.replaying.solved_rates import equilibrium_of
+from mfgfl.results.result import Origin, Result, log_warnings
 from mfgfl.results.training_run import TrainingRun
 from mfgfl.training.divergence import diverged_round, risk_limit
 from mfgfl.training.schedules import Feedback
@@ -23,6 +25,7 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
 
     `schedule` is the multiplier Λ of `training.step`: a number; an array by round, by (round, client) or by
     (round, client, weight); a function of the round, counted from 0; or a dict of such by client name.
+    A result of `solve` or `compare` replays its schedule or its feedback policy.
 
     >>> from mfgfl import load_game
     >>> run = train(load_game("synthetic", {"training.rounds": 20}), schedule=lambda index: 0.9**index)
@@ -33,7 +36,8 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
         trainer, seed = prepare(game), game.training.seed
         scorer, population = trainer.scorer, trainer.population
         scorer.require_feasible_history(game.round_count)
-        rates = schedule if isinstance(schedule, Feedback) else trainer.rates(schedule)
+        replay = replay_of(equilibrium_of(schedule, "schedule"), trainer) if isinstance(schedule, Result) else None
+        rates = replay.schedule if replay else schedule if isinstance(schedule, Feedback) else trainer.rates(schedule)
         trainer.run(seed, rates, rounds=0)  # Compiles, so that `seconds` is training alone.
         progress.label, started = "Training", time.perf_counter()
         trajectory = trainer.run(seed, rates, report=progress.advance_to)
@@ -52,6 +56,7 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
                 *game.ignored_settings(),
                 *(federation.warnings if federation else ()),
                 *trainer.plan.warnings,
+                *(replay.warnings if replay else ()),
                 *(_overruled(rates) if schedule is not None and isinstance(rates, Rates) else ()),
                 *(_risen(risk.pooled) if failed is None and not _better_adapted(trainer, scores) else ()),
             ),

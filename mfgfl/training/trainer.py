@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,8 +48,8 @@ class Trainer:
         self.population = build_population(game, federation, parameters)
         self.plan = build_plan(game, self.population)
         self.model = self.layout.model(game.training.precision) if self.layout else None
-        self._needs_python = self.layout is None or any(fault.loss for _, _, fault in self.plan.faults)
-        self._round_seconds = seconds_per_round(self.plan, len(parameters), self.model, self._needs_python)
+        self.needs_python = self.layout is None or any(fault.loss for _, _, fault in self.plan.faults)
+        self._round_seconds = seconds_per_round(self.plan, len(parameters), self.model, self.needs_python)
         require_feasible_run(game.round_count, self.plan, len(parameters), self._round_seconds)
         initial = self.layout.initial_deviations() if self.layout else 0.0
         self._start_deviations = np.hypot(self.population.start_std, initial)
@@ -57,6 +57,11 @@ class Trainer:
     @functools.cached_property
     def scorer(self) -> Scorer:
         return Scorer(self.game, self.population, self.model, self.plan.table)
+
+    @property
+    def run_seconds(self) -> float:
+        """A rough estimate, for one thread."""
+        return self.game.round_count * self._round_seconds
 
     def start(self, seed: int) -> Floats:
         if not self._start_deviations.any():
@@ -80,13 +85,20 @@ class Trainer:
         *,
         rounds: int | None = None,
         threads: int | None = None,
+        server_step: float | None = None,
+        leaves_at: Floats | None = None,
         report: Callable[[float], None] = lambda fraction: None,
     ) -> Trajectory:
-        """Train without scoring, for the first `rounds` of the game's. `schedule` may also be `Feedback` or `Rates`."""
+        """Train without scoring, for the first `rounds` of the game's. `schedule` may also be `Feedback` or `Rates`.
+
+        `server_step` replaces the game's. `leaves_at` (client,) is the round from which the server leaves one out.
+        """
         rounds = self.game.round_count if rounds is None else min(rounds, self.game.round_count)
         rates = schedule if isinstance(schedule, Rates) else self.rates(schedule)
         feedback = schedule if isinstance(schedule, Feedback) else None
         plan, model = self.plan, self.model
+        if server_step is not None:
+            plan = replace(plan, rule=plan.rule._replace(server_step=server_step))
         path = np.empty((rounds + 1, len(self.population.parameters)), self.game.training.precision)
         steps, done = np.zeros(rounds + 1, np.int64), 0
         with np.errstate(over="ignore"):
@@ -98,7 +110,9 @@ class Trainer:
         while True:
             count = min(rounds - done, max(1, _SEATS_DRAWN_AT_ONCE // plan.sampling.seats))
             cohorts, ahead = self.cohorts(seed, done, count), path[done : done + count + 1]
-            if model is None or plan.table is None or self._needs_python or feedback:
+            if leaves_at is not None:
+                cohorts.steps[np.arange(done, done + count)[:, None] >= leaves_at[cohorts.members]] = 0
+            if model is None or plan.table is None or self.needs_python or feedback:
                 count = StepwiseRounds(self.game, plan, model, rates, feedback).run(cohorts, ahead, report_rounds)
             else:
                 sharing = self._threads(count) if threads is None else threads

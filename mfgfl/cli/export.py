@@ -1,0 +1,41 @@
+"""`mfgfl export`"""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mfgfl.cli.running import ResultArgument, check_outputs
+from mfgfl.errors import InputError
+
+
+class Format(StrEnum):
+    CSV = "csv"
+    JSON = "json"
+
+
+def export(
+    path: ResultArgument,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="[default: standard output]")
+    ] = None,
+    form: Annotated[Format | None, typer.Option("--format", help="[default: by FILE's ending, or csv]")] = None,
+) -> None:
+    """Write a schedule's learning rates as CSV or JSON."""
+    from mfgfl.replaying.export import format_of, rate_document, rates_text, write_rates
+    from mfgfl.results.loading import load_equilibrium
+
+    check_outputs([path], output, None)
+    chosen = form or (format_of(output) if output else Format.CSV)
+    if output and output.suffix.lower() in {f".{other}" for other in Format} - {f".{chosen}"}:
+        raise InputError(f"--format {chosen} contradicts the name {output}.")
+    document = rate_document(load_equilibrium(path))
+    if output:
+        write_rates(document, output, chosen)
+        print(f"Wrote {output}", file=sys.stderr)
+    else:
+        sys.stdout.buffer.write(rates_text(document, chosen).encode())
+    if chosen == Format.CSV:  # It has no place for them.
+        print(*document["notes"], sep="\n", file=sys.stderr)

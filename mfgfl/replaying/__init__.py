@@ -1,0 +1,1 @@
+"""Using solved rates: in training, against baselines, and in other frameworks."""
