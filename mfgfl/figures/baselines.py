@@ -21,7 +21,7 @@ def draw_baselines(report: Baselines, kind: str) -> Figure:
     shown = list(panels) if kind == "overview" else [kind]
     excess = np.where(np.abs(report.risk) < _LARGEST_DRAWN, report.risk - report.least_risk, np.nan)
     scale = "log" if (excess[..., -1].mean(axis=1) > 0).any() else "linear"
-    with new_figure(0.8 + 4.4 * len(shown), 3.6) as figure:
+    with new_figure(0.8 + 4.4 * len(shown), 3.9) as figure:
         figure.suptitle(f"The schedule {report.outcome} against the best baseline, {report.best_baseline}")
         for name, axes in zip(shown, figure.subplots(1, len(shown), squeeze=False).flat, strict=True):
             panels[name](axes, report.contenders, excess, scale)
@@ -35,7 +35,7 @@ def _draw_rounds(axes: Axes, names: tuple[str, ...], excess: Floats, scale: str)
         axes.fill_between(np.arange(mean.size), mean - error, mean + error, color=COLOURS[index], alpha=0.2, lw=0)
     axes.set(yscale=scale, xlabel="round", title="Excess risk, with its standard error")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(fontsize=8)
+    axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, fontsize=8)
 
 
 def _draw_finals(axes: Axes, names: tuple[str, ...], excess: Floats, scale: str) -> None:
