@@ -29,9 +29,13 @@ def evaluate(game: Game, policy: Any) -> Evaluation:
     >>> mfgfl.evaluate(mfgfl.load_game("smooth"), 1.0).exploitability > 0.01
     True
     """
-    with showing_progress("Evaluating the policy"):
+    with showing_progress("Evaluating the policy") as progress:
         types = client_types(game)
         own_engine = policy.engine if isinstance(policy, Equilibrium) and not game.solver.engine else engine_of(types)
-        evaluation = (evaluate_on_grid if own_engine == "grid" else evaluate_among_schedules)(types, policy)
+        evaluation = (
+            evaluate_on_grid(types, policy, progress)
+            if own_engine == "grid"
+            else evaluate_among_schedules(types, policy)
+        )
     log_warnings(evaluation.warnings)
     return evaluation

@@ -6,6 +6,7 @@ import time
 from mfgfl.errors import InputError, NotConverged
 from mfgfl.game.client_types import ClientTypes
 from mfgfl.game.game import Game
+from mfgfl.game.losses import Loss
 from mfgfl.game.playable import client_types, engine_of, setting_warnings
 from mfgfl.grid.engine import solve_on_grid
 from mfgfl.progress import Progress, showing_progress
@@ -32,7 +33,7 @@ def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool 
         result = _run_engine(types, guess, estimate_error, progress)
         if game.solver.objective == "social" and result.converged:
             result = _beside_nash(result, types, progress)
-    warnings = (*setting_warnings(types), *result.warnings)
+    warnings = (*setting_warnings(types), *_gradient_warnings(game, result), *result.warnings)
     result = dataclasses.replace(result, seconds=time.perf_counter() - started, warnings=warnings)
     log_warnings(warnings)
     if not result.converged:
@@ -76,6 +77,19 @@ def _require_solvable(types: ClientTypes, guess: Equilibrium | None) -> None:
             "cost.running: at 0, a Nash client is indifferent to its risk before the last round, because averaging "
             'erases what it did. Make it positive, or set solver.objective to "social" or "server".'
         )
+
+
+def _gradient_warnings(game: Game, result: Equilibrium) -> list[str]:
+    low, high = (result.mean - result.std).min(axis=(0, 1)), (result.mean + result.std).max(axis=(0, 1))
+    losses = {f"client.{name}.loss": client.loss for name, client in zip(game.client_names, game.client, strict=True)}
+    losses |= {f"fault[{position}].loss": fault.loss for position, fault in enumerate(game.fault, 1)}
+    if result.engine == "schedule":  # A grid needs only the target's value.
+        losses["cost.target"] = game.cost.target
+    return [
+        f"{key}: `gradient` is not the derivative of `value`. Both are used as given."
+        for key, loss in losses.items()
+        if isinstance(loss, Loss) and not loss.gradient_fits_value(low, high)
+    ]
 
 
 def _failure(result: Equilibrium, game: Game) -> str:

@@ -17,8 +17,8 @@ from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
 from mfgfl.results.result import log_warnings
 
 NEEDS_A_GRID = (
-    'compare checks a density, which only solver.engine = "grid" has, for up to three weights. '
-    "To test a schedule in real training, use `baselines`."
+    'compare checks a density, and a schedule has none. For up to three weights, set solver.engine = "grid". '
+    "To test a schedule in real training, use `solve` and then `baselines`."
 )
 
 

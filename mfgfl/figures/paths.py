@@ -74,7 +74,10 @@ def risk_panel(axes: Axes, result: Equilibrium) -> None:
 
 
 def convergence_panel(axes: Axes, result: Equilibrium) -> None:
-    residuals = np.maximum(result.residuals, min(1e-16, result.tolerance))
+    least = np.min(result.residuals, where=result.residuals > 0, initial=result.tolerance) / 30
+    residuals = np.maximum(result.residuals, least)
+    if result.residual == 0:
+        axes.annotate("0", (result.iterations, least), xytext=(0, 5), textcoords="offset points", ha="center")
     axes.semilogy(np.arange(1, result.iterations + 1), residuals, color="black", marker="o", markersize=3)
     axes.axhline(result.tolerance, color="0.5", linestyle=":", label="tolerance")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

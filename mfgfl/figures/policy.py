@@ -14,13 +14,18 @@ _MOST_TYPES = 4
 def policy_panels(figure: SubFigure, result: GridEquilibrium) -> None:
     kinds, weights = leading_types(result, _MOST_TYPES), len(result.axes)
     grid = figure.subplots(weights, len(kinds), squeeze=False, sharex=True, sharey="row")
-    lowest, highest = result.policy.min(), result.policy.max()
+    maps = {(kind, weight): _along(result, kind, weight) for kind in kinds for weight in range(weights)}
+    # The policy bends beside a wall, where no client is, and that should not set the scale.
+    inner = np.concatenate(
+        [rates[:, rates.shape[1] // 20 + 1 : -(rates.shape[1] // 20 + 1)].ravel() for rates in maps.values()]
+    )
+    lowest, highest = inner.min(), inner.max()
     if lowest == highest:
         lowest, highest = lowest - 1, highest + 1
     for weight, row in enumerate(grid):
         name = label(result.parameters[weight])
         for axes, (kind, colour) in zip(row, kinds.items(), strict=True):
-            rates = _along(result, kind, weight)
+            rates = maps[kind, weight]
             image = axes.pcolormesh(
                 result.time, result.axes[weight], rates.T, vmin=lowest, vmax=highest, rasterized=True
             )

@@ -104,6 +104,16 @@ class Loss(Formula):
     def noise_at(self, points: Floats) -> Floats | None:
         return None if self.noise is None else self._call("noise", points, points.shape)
 
+    def gradient_fits_value(self, low: Floats, high: Floats) -> bool:
+        """Whether the gradient is the derivative of the value, at most of a few points in this box."""
+        places, directions = np.random.default_rng(0).random((2, 15, low.size))
+        points, nudges = low + places * (high - low), 1e-4 * (directions - 0.5) * (high - low)
+        with np.errstate(all="ignore"):
+            above, below = self.value_at(points + nudges), self.value_at(points - nudges)
+            promised = 2 * np.vecdot(self.gradient_at(points), nudges)
+            misfits = np.abs(above - below - promised) > 1e-2 * np.abs(promised) + 1e-13 * np.abs(above)
+        return bool(misfits.mean() < 0.5)
+
     def _call(self, name: str, points: Floats, shape: tuple[int, ...]) -> Floats:
         function = getattr(self, name)
         if function is None:

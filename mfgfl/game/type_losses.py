@@ -60,14 +60,6 @@ class FormulaLoss:
             )
         return LossTable(value, gradient, covariance)
 
-    def gradient_mismatch(self, points: Floats, spacing: Floats) -> float:
-        """The typical relative gap between the gradient and differences of the value, at inner points."""
-        gradient, nudges = self.tabulate(points).gradient, 1e-3 * np.diag(spacing)[:, :, None]
-        rises = [self.tabulate(points + nudge).value - self.tabulate(points - nudge).value for nudge in nudges]
-        slopes = np.array(rises) / (2e-3 * spacing[:, None])
-        sizes = np.abs(gradient) + np.abs(slopes) + np.finfo(float).tiny
-        return float(np.median(np.abs(gradient - slopes) / sizes, axis=1).max())
-
 
 class RowsLoss:
     """The mean loss over weighted rows, plus ½ Σ penalty · w². The noise is one row's, times `noise_scale`."""

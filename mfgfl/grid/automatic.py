@@ -13,7 +13,7 @@ from mfgfl.game.type_losses import NotFinite
 from mfgfl.grid.budget import sweep_seconds, tabulation_seconds
 from mfgfl.grid.discretisation import Discretisation
 from mfgfl.grid.statistics import Resolution, marginal_masses, measure_resolution
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.arrays import Flags, Floats
 from mfgfl_solvers.grid.sweeper import Flow, Policy, Sweeper
 from mfgfl_solvers.lattice import Lattice
 
@@ -64,6 +64,14 @@ def choose_lattice(
     if not grid.bounds:
         lattice = _with_node_at(types.population.start_mean, lattice)
     return lattice, pilot.field if guess is None else guess
+
+
+def widened(lattice: Lattice, walls: Flags, start: Floats) -> Lattice:
+    """With the walls (weight, low or high) pushed out."""
+    push = 0.75 * (lattice.high - lattice.low)
+    return _with_node_at(
+        start, Lattice(lattice.low - push * walls[:, 0], lattice.high + push * walls[:, 1], lattice.shape)
+    )
 
 
 def _lattice(box: Floats, shape: tuple[int, ...]) -> Lattice:
@@ -160,6 +168,9 @@ def _first_pilot_grid(types: ClientTypes, losses: TypeLosses) -> Discretisation:
         except NotFinite:
             return None
 
+    if types.lowest_rate.min() < 0:
+        # A negative rate climbs ever faster, and may cross to another basin from where the start's drift is small.
+        reach = 8 * reach
     grid = grid_within(reach)
     for _ in range(100):
         if grid and grid.stable_steps() <= _CHEAP_PILOT_STEPS:

@@ -5,35 +5,34 @@ from collections.abc import Iterator
 import numpy as np
 
 from mfgfl.game.client_types import ClientTypes, TypeLosses
-from mfgfl.game.losses import Loss
-from mfgfl.game.type_losses import FormulaLoss
 from mfgfl.grid.history import History, WindowQuality
 from mfgfl.grid.statistics import Resolution
+from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.lattice import Lattice
 
-_EDGE_MASS = 1e-4
+EDGE_MASS = 1e-4
 # This share of the variance widens a cloud by 2.6%.
 _GRID_SHARE = 0.05
 _LEAST_CELLS_A_STD = 1.5
-_WINDOW_GRID_SHARE, _WINDOW_EDGE_MASS = 0.15, 2e-3
+_WINDOW_GRID_SHARE = 0.15
 _STRONG_CORRELATION = 0.8
-_GRADIENT_MISMATCH = 1e-2
+_STEP_GAP = 0.03
 
 
 def is_too_coarse(resolution: Resolution) -> bool:
     return bool(resolution.grid_share.max() > _GRID_SHARE or resolution.narrowest.min() < _LEAST_CELLS_A_STD)
 
 
-def edge_warnings(types: ClientTypes, lattice: Lattice, resolution: Resolution) -> Iterator[str]:
-    for axis, side in np.argwhere(resolution.edge_mass > _EDGE_MASS):
+def edge_warnings(types: ClientTypes, lattice: Lattice, edge_mass: Floats) -> Iterator[str]:
+    for axis, side in np.argwhere(edge_mass > EDGE_MASS):
         yield (
-            f"Up to {resolution.edge_mass[axis, side]:.2%} of a type's mass reaches the box's edge at "
-            f"{types.parameters[axis]} = {(lattice.low, lattice.high)[side][axis]:.4g}, where a wall stops it. "
-            "Widen grid.bounds."
+            f"Up to {edge_mass[axis, side]:.2%} of a type's mass reaches the box's edge at "
+            f"{types.parameters[axis]} = {(lattice.low, lattice.high)[side][axis]:.4g}, beyond which nothing is solved. "
+            "Set wider grid.bounds."
         )
 
 
-def coarseness_warning(types: ClientTypes, resolution: Resolution, has_windows: bool) -> str:
+def coarseness_warning(types: ClientTypes, resolution: Resolution) -> str:
     kind, axis = np.unravel_index(resolution.grid_share.argmax(), resolution.grid_share.shape)
     share, fault = resolution.grid_share[kind, axis], f"a cloud is only {resolution.narrowest.min():.2g} cells wide"
     if share > _GRID_SHARE:
@@ -41,10 +40,10 @@ def coarseness_warning(types: ClientTypes, resolution: Resolution, has_windows: 
             f"its own numerical diffusion makes {share:.0%} of the variance of '{types.names[kind]}' "
             f"in {types.parameters[axis]}"
         )
-    outcome = "The costs are only first-order accurate."
-    if has_windows:
-        outcome = "The densities were recomputed in moving windows, but the policy is only first-order accurate."
-    return f"The grid is coarse: {fault}. {outcome} Use more grid.points or tighter grid.bounds to check it."
+    return (
+        f"The grid is coarse: {fault}. The densities were recomputed in moving windows, but the policy is only "
+        "first-order accurate. Use more grid.points or tighter grid.bounds to check it."
+    )
 
 
 def window_warnings(types: ClientTypes, quality: WindowQuality) -> Iterator[str]:
@@ -57,11 +56,6 @@ def window_warnings(types: ClientTypes, quality: WindowQuality) -> Iterator[str]
     elif quality.grid_share > _WINDOW_GRID_SHARE:
         yield (
             f"Even in its window, numerical diffusion makes up to {quality.grid_share:.0%} of a cloud's variance. "
-            "Check the spreads with `compare`."
-        )
-    if quality.edge_mass > _WINDOW_EDGE_MASS:
-        yield (
-            f"A cloud has tails too long for its window, and {quality.edge_mass:.1%} of its mass is at the edge. "
             "Check the spreads with `compare`."
         )
 
@@ -85,10 +79,15 @@ def correlation_warnings(types: ClientTypes, losses: TypeLosses, history: Histor
         )
 
 
-def gradient_warnings(losses: TypeLosses, lattice: Lattice) -> Iterator[str]:
-    for loss in losses.losses:
-        if isinstance(loss, FormulaLoss) and isinstance(loss.formula, Loss):
-            places = np.random.default_rng(0).uniform(0.1, 0.9, (len(lattice.shape), 15))
-            points = lattice.low[:, None] + places * (lattice.high - lattice.low)[:, None]
-            if loss.gradient_mismatch(points, lattice.spacing) > _GRADIENT_MISMATCH:
-                yield f"{loss.key}: `gradient` is not the derivative of `value`. Both are used as given."
+def step_warnings(types: ClientTypes, history: History, continuous_server: Floats) -> Iterator[str]:
+    """The policy is optimal in continuous time, and the clients follow it in SGD's steps."""
+    covered = np.ptp(history.mean, axis=(0, 1)) + history.std.max(axis=(0, 1))
+    gap = np.abs(history.server - continuous_server).max(axis=0)
+    if np.any(types.lowest_rate < types.highest_rate) and np.any(
+        gap > _STEP_GAP * covered + 1e-9 * np.abs(history.mean).max()
+    ):
+        yield (
+            f"SGD's steps are too long or too few for a continuous-time policy: they take the server up to "
+            f"{gap.max():.2g} from the grid's own. The costs and densities are SGD's, but the policy is best, and its "
+            'exploitability holds, only in continuous time. Use more and smaller local steps, or solver.engine = "schedule".'
+        )

@@ -9,19 +9,13 @@ import numpy as np
 
 from mfgfl.errors import InputError
 from mfgfl.game.client_types import ClientTypes, TypeLosses, type_losses
-from mfgfl.grid import cautions
 from mfgfl.grid.automatic import choose_lattice
-from mfgfl.grid.budget import require_affordable, require_affordable_windows, saved_time_count
-from mfgfl.grid.clock import clock_of
+from mfgfl.grid.budget import require_affordable, saved_time_count
 from mfgfl.grid.discretisation import Discretisation
-from mfgfl.grid.history import fixed_grid_history, window_history
-from mfgfl.grid.landscape import tabulate_landscape
-from mfgfl.grid.statistics import measure_resolution, policy_cost
+from mfgfl.grid.observing import in_a_wide_enough_box, observe
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
 from mfgfl_solvers.arrays import Floats
-from mfgfl_solvers.clouds.windows import Windows
-from mfgfl_solvers.grid.feedback import Feedback
 from mfgfl_solvers.grid.planner import PlannerSweeper
 from mfgfl_solvers.lattice import Lattice
 from mfgfl_solvers.motion import MEAN_GRADIENT, PUSH_PRICE, SERVER
@@ -37,14 +31,17 @@ def solve_on_grid(
     losses = grid_losses(types)
     progress.label = "Choosing the grid"
     lattice, field = choose_lattice(types, losses, field_of(guess) if guess else None)
-    grid = Discretisation(types, losses, lattice)
-    steps, notes = grid.given_or_automatic_steps(field)
-    if estimate_error:
-        require_affordable(types, losses, *_refined(grid, steps))
-    result = _solve(grid, steps, types.game.grid.steps is None, field, progress)
-    if estimate_error and result.converged:
-        result = _with_error_estimate(result, grid, progress)
-    return dataclasses.replace(result, warnings=(*notes, *result.warnings))
+
+    def solve_in(grid: Discretisation, may_widen: bool) -> GridEquilibrium:
+        steps, notes = grid.given_or_automatic_steps(field)
+        if estimate_error:
+            require_affordable(types, losses, *_refined(grid, steps))
+        result = _solve(grid, steps, types.game.grid.steps is None, may_widen, field, progress)
+        if estimate_error and result.converged:
+            result = _with_error_estimate(result, grid, progress)
+        return dataclasses.replace(result, warnings=(*notes, *result.warnings))
+
+    return in_a_wide_enough_box(types, losses, lattice, solve_in)
 
 
 def grid_losses(types: ClientTypes) -> TypeLosses:
@@ -74,54 +71,29 @@ def field_of(result: Equilibrium) -> Floats:
 
 
 def _solve(
-    grid: Discretisation, steps: int, may_add_steps: bool, guess: Floats | None, progress: Progress
+    grid: Discretisation, steps: int, may_add_steps: bool, may_widen: bool, guess: Floats | None, progress: Progress
 ) -> GridEquilibrium:
     types, losses, lattice, game = grid.types, grid.losses, grid.lattice, grid.types.game
     progress.label, progress.fraction = "Solving", None
     watch = partial(progress.follow_residuals, tolerance=game.solver.tolerance)
     solution = grid.run(lambda sweeper: grid.equilibrium(sweeper, game.solver, guess, watch), steps, may_add_steps)
-    sweeper, fixed_point, problem = solution.sweeper, solution.fixed_point, solution.sweeper.problem
-    steps = problem.motion.steps
-
-    progress.label, progress.fraction = "Measuring the result", None
-    clock = clock_of(game, steps, saved_time_count(types, lattice))
-    kept = np.union1d(clock.saved, clock.compared) if game.dynamics.aggregation == "continuous" else clock.saved
-    flow = sweeper.flow(solution.policy, clock.steps(kept, steps))
-    values = sweeper.least_values(flow.field, clock.steps(clock.saved, steps))
-    regret = policy_cost(problem, flow) - values[0] @ problem.start_mass
-    prices = fixed_point.point[:, PUSH_PRICE:] if isinstance(sweeper, PlannerSweeper) else None
-    if prices is not None:
+    sweeper, fixed_point, steps = solution.sweeper, solution.fixed_point, solution.sweeper.problem.motion.steps
+    seen = observe(grid, sweeper, solution.policy, saved_time_count(types, lattice), may_widen, progress)
+    clock, history, values, prices = seen.clock, seen.history, seen.least_values, None
+    if isinstance(sweeper, PlannerSweeper):
         values = sweeper.least_values(fixed_point.point, clock.steps(clock.saved, steps))
-    resolution = measure_resolution(problem, flow, types.population.start_std)
-    warnings = [*cautions.gradient_warnings(losses, lattice), *cautions.edge_warnings(types, lattice, resolution)]
-    is_coarse = cautions.is_too_coarse(resolution)
-    if is_coarse or game.dynamics.aggregation == "rounds":
-        progress.label = "Following the densities in moving windows"
-        require_affordable_windows(types, clock.simulated_steps)
-        motion, population = types.motion(clock.simulated_steps), types.population
-        landscape = tabulate_landscape(types, losses, lattice, motion)
-        windows = Windows(
-            motion, landscape, problem.costs, problem.reference_rate, population.start_mean, population.start_std
-        )
-        history, quality = window_history(windows, Feedback(sweeper, solution.policy), clock, progress)
-        warnings += cautions.window_warnings(types, quality)
-        if is_coarse and game.dynamics.aggregation == "continuous":
-            warnings.append(cautions.coarseness_warning(types, resolution, has_windows=True))
-    else:
-        history = fixed_grid_history(problem, flow, clock)
-    warnings += cautions.correlation_warnings(types, losses, history)
-
+        prices = fixed_point.point[:, PUSH_PRICE:]
     axes: dict[str, Any] = {f"w{position}": axis for position, axis in enumerate(lattice.axes, 1)}
     by_node = (clock.saved.size, len(types.names))
     return GridEquilibrium(
         **types.description(),
         **history.by_name(),
         **axes,
-        warnings=tuple(warnings),
+        warnings=seen.warnings,
         engine="grid",
         converged=fixed_point.converged,
         tolerance=game.solver.tolerance,
-        exploitability=max(float(types.shares @ regret), 0.0),
+        exploitability=max(float(types.shares @ seen.regret), 0.0),
         seconds=0.0,
         steps=steps,
         time=clock.times(clock.saved),
@@ -133,7 +105,7 @@ def _solve(
         field_server=fixed_point.point[:, SERVER],
         field_prices=prices,
         value=values.reshape(*by_node, *lattice.shape),
-        policy=flow.policy[np.searchsorted(kept, clock.saved)].reshape(*by_node, -1, *lattice.shape),
+        policy=seen.policy.reshape(*by_node, -1, *lattice.shape),
     )
 
 
@@ -146,7 +118,7 @@ def _refined(grid: Discretisation, steps: int) -> tuple[Lattice, int]:
 def _with_error_estimate(result: GridEquilibrium, grid: Discretisation, progress: Progress) -> GridEquilibrium:
     """Richardson's estimate. The scheme is second order in h, or first where the grid adds diffusion."""
     lattice, steps = _refined(grid, result.steps)
-    finer = _solve(Discretisation(grid.types, grid.losses, lattice), steps, True, field_of(result), progress)
+    finer = _solve(Discretisation(grid.types, grid.losses, lattice), steps, True, False, field_of(result), progress)
     if not finer.converged:
         warning = "There is no estimate of the discretisation error, because the finer solve did not converge."
         return dataclasses.replace(result, warnings=(*result.warnings, warning))

@@ -45,10 +45,10 @@ class History:
 
 @dataclass(frozen=True)
 class WindowQuality:
-    """The worst of each, over types and compared times."""
-
     grid_share: float
-    edge_mass: float
+    """The largest share of a cloud's variance that its window made, at any compared time."""
+    outside_mass: Floats
+    """(weight, 2): the most that any type ever has below and above the grid's box."""
 
 
 def fixed_grid_history(problem: GridProblem, flow: Flow, clock: Clock) -> History:
@@ -116,8 +116,7 @@ def window_history(
     )
     widths = mean_and_std(marginal_mass, np.arange(unit.shape[0], dtype=float))[1] * marginal_spacing
     matters = widths > negligible_width(history.mean, history.std, feedback.lattice)
-    worst = (np.max(measure, where=matters, initial=0.0) for measure in (shares, marginal_mass[..., [0, -1]].sum(-1)))
-    return history, WindowQuality(*map(float, worst))
+    return history, WindowQuality(float(np.max(shares, where=matters, initial=0.0)), windows.outside.max(axis=0))
 
 
 def _stacked(by_weight: list[Floats]) -> Floats:

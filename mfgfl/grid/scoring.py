@@ -6,51 +6,47 @@ import numpy as np
 
 from mfgfl.errors import InputError
 from mfgfl.game.client_types import ClientTypes, TypeLosses
-from mfgfl.grid import cautions
 from mfgfl.grid.automatic import choose_lattice
 from mfgfl.grid.discretisation import Discretisation
 from mfgfl.grid.engine import grid_losses
 from mfgfl.grid.given_policy import RatesAt, admissible_policy, rates_of, tabulated_rates
+from mfgfl.grid.observing import Observation, in_a_wide_enough_box, observe
 from mfgfl.grid.solved_policy import lattice_of, require_same_players, solved_feedback, solved_types
-from mfgfl.grid.statistics import measure_resolution, policy_cost
+from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import GridEquilibrium, ScheduleEquilibrium
 from mfgfl.results.evaluation import Evaluation
 from mfgfl_solvers.grid.sweeper import Sweeper
 from mfgfl_solvers.lattice import Lattice
-from mfgfl_solvers.motion import SERVER
 
 
-def evaluate_on_grid(types: ClientTypes, policy: Any) -> Evaluation:
+def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Evaluation:
     if isinstance(policy, ScheduleEquilibrium):
         require_same_players(policy, types)
         policy = policy.schedule
     losses, game = grid_losses(types), types.game
     rates_at, lattice = _rates_and_lattice(types, losses, policy)
-    grid = Discretisation(types, losses, lattice)
-    steps, notes = grid.given_or_automatic_steps(None)
-    if isinstance(policy, GridEquilibrium) and not game.grid.steps and policy.game == game:
-        steps = policy.steps
 
-    def score(sweeper: Sweeper) -> Evaluation:
-        problem, start = sweeper.problem, np.array([0])
-        flow = sweeper.flow(admissible_policy(rates_at, types, problem), start)
-        cost, least = policy_cost(problem, flow), sweeper.least_values(flow.field, start)[0] @ problem.start_mass
-        resolution = measure_resolution(problem, flow, types.population.start_std)
-        warnings = [*notes, *cautions.edge_warnings(types, lattice, resolution)]
-        if cautions.is_too_coarse(resolution):
-            warnings.append(cautions.coarseness_warning(types, resolution, has_windows=False))
-        server = flow.field[-1, SERVER]
+    def evaluate_in(grid: Discretisation, may_widen: bool) -> Evaluation:
+        steps, notes = grid.given_or_automatic_steps(None)
+        if isinstance(policy, GridEquilibrium) and not game.grid.steps and policy.game == game:
+            steps = policy.steps
+
+        def look(sweeper: Sweeper) -> Observation:
+            return observe(grid, sweeper, admissible_policy(rates_at, types, sweeper.problem), 11, may_widen, progress)
+
+        seen = grid.run(look, steps, game.grid.steps is None)
+        server = seen.history.server[-1]
         return Evaluation(
             types=types.names,
-            cost=cost,
-            best_response_cost=least,
-            exploitability=max(float(types.shares @ (cost - least)), 0.0),
+            cost=seen.history.cost,
+            best_response_cost=seen.history.cost - seen.regret,
+            exploitability=max(float(types.shares @ seen.regret), 0.0),
             final_server=server,
             final_risk=float(losses.risk(server[:, None])[0]),
-            warnings=tuple(warnings),
+            warnings=(*notes, *seen.warnings),
         )
 
-    return grid.run(score, steps, game.grid.steps is None)
+    return in_a_wide_enough_box(types, losses, lattice, evaluate_in)
 
 
 def _rates_and_lattice(types: ClientTypes, losses: TypeLosses, policy: Any) -> tuple[RatesAt, Lattice]:

@@ -123,6 +123,8 @@ class Equilibrium(Result):
             f"The server ends at {names_and_numbers(self.parameters, self.final_server)}, with risk "
             f"{self.final_risk:.6g} (from {self.risk[0]:.6g}).",
         ]
+        if (data := self.game.data) and data.standardize and data.features != ():
+            lines.append("These weights are those of the standardised features.")
         if self.price_of_anarchy is not None:
             lines.append(
                 f"Price of anarchy: {self.price_of_anarchy:.5f}. Selfish clients would pay {self.nash_cost:.6g} on "
@@ -214,6 +216,8 @@ class ScheduleEquilibrium(Equilibrium):
     shape: str
     paths: int
     """The sample paths of one draw, or 0 if the costs are exact."""
+    sampling_error: float | None = None
+    """The largest standard error of a final mean."""
     objective_value: float
     """What the planner minimised, or for `nash` the clients' mean cost."""
 
@@ -223,15 +227,16 @@ class ScheduleEquilibrium(Equilibrium):
 
     def summary(self) -> dict[str, Any]:
         own = {"shape": self.shape, "paths": self.paths, "objective_value": self.objective_value}
+        own |= {"sampling_error": self.sampling_error} if self.paths else {}
         return {**super().summary(), **own, "intervals": len(self.schedule)}
 
     def report(self) -> str:
-        if self.objective != "server":
-            return super().report()
-        return (
-            f"{super().report()}\nThat is its mean over runs. With their noise, the expected objective is "
-            f"{self.objective_value:.6g}."
-        )
+        lines = [super().report()]
+        if self.sampling_error is not None:
+            lines.append(f"The means are sampled, with standard errors up to {self.sampling_error:.0e}.")
+        if self.objective == "server":
+            lines.append(f"With the noise of single runs, the expected objective is {self.objective_value:.6g}.")
+        return "\n".join(lines)
 
     def _report_columns(self) -> dict[str, Floats]:
         rates = self.schedule.mean(axis=2)

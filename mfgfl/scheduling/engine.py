@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from mfgfl.grid.clock import saved_ticks
 from mfgfl.grid.discretisation import update_rule
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
+from mfgfl.scheduling.description import describe_clients
 from mfgfl.scheduling.setup import schedule_game
 from mfgfl_solvers.arrays import Floats
-from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
 from mfgfl_solvers.schedules.exploitability import held_out_seeds, mean_and_error
 from mfgfl_solvers.schedules.objectives import ScheduleGame
 from mfgfl_solvers.schedules.search import Found, Search, find_schedule, stable_schedule
@@ -22,6 +21,7 @@ from mfgfl_solvers.training.streams import draw
 
 _SAVED_NUMBERS_WANTED = 2e6
 _SIGNIFICANT_REGRET = 1e-4
+_LARGE_STEP_ERROR = 0.03
 
 
 @np.errstate(all="ignore")  # A trial schedule may diverge, and is then rejected.
@@ -46,9 +46,8 @@ def solve_for_schedules(
     found = find_schedule(game, usual, usual if guess is None else _schedule_near(guess, game), search)
     progress.label, progress.fraction = "Measuring the result", None
     result = _result(types, game, found, draw(stream, -8))
-    if estimate_error and not result.rounds:
-        result = _with_error_estimate(result, types, found)
-    return result
+    # Under `rounds` the steps are SGD's own, and have no error.
+    return result if result.rounds else _with_step_error(result, types, found, keep=estimate_error)
 
 
 def _schedule_near(guess: Equilibrium, game: ScheduleGame) -> Floats:
@@ -101,31 +100,6 @@ def _result(types: ClientTypes, game: ScheduleGame, found: Found, seed: int) -> 
     )
 
 
-def describe_clients(game: ScheduleGame, schedule: Floats, saved: Any, seed: int) -> dict[str, Any]:
-    """The mean field at every step, and the types at the saved steps, before any averaging there."""
-    simulator, length, within = game.simulator, game.simulator.setting.motion.round_steps, game.within
-    start, fields, portraits = None, [], []
-    for stage, part in enumerate(game.stages_of(schedule)):
-        passage = game.run_stage(stage, start, part, "nash", seed)
-        start = passage.end
-        fields.append(passage.field[1 if stage else 0 :])
-        if (times := saved[np.maximum(saved - 1, 0) // length == stage] - stage * length).size:
-            portraits.append(simulator.portrait(passage, times))
-    mean, variance, loss, mean_gradient = map(np.concatenate, zip(*portraits, strict=True))
-    type_mean, field = game.by_type(within[:, None] * mean, axis=1), np.concatenate(fields)
-    return {
-        "mean": type_mean,
-        "std": np.sqrt(
-            game.by_type(within[:, None] * (np.maximum(variance, 0) + (mean - type_mean[:, game.kind]) ** 2), axis=1)
-        ),
-        "running_loss": game.by_type(within * loss, axis=1),
-        "server": field[saved, SERVER],
-        "mean_gradient": mean_gradient,
-        "field_gradient": field[:, MEAN_GRADIENT],
-        "field_server": field[:, SERVER],
-    }
-
-
 def _warnings(types: ClientTypes, found: Found, certain_regret: float, cost: Floats) -> Iterator[str]:
     game, converged = types.game, found.residuals[-1] <= found.tolerance
     if converged and found.residuals[-1] > game.solver.tolerance:
@@ -141,17 +115,26 @@ def _warnings(types: ClientTypes, found: Found, certain_regret: float, cost: Flo
         yield "grid.bounds and grid.points are ignored: the schedule engine has no grid."
 
 
-def _with_error_estimate(result: ScheduleEquilibrium, types: ClientTypes, found: Found) -> ScheduleEquilibrium:
-    """Euler's error is twice the change from halving the step. Under `rounds` there is none: the steps are SGD's."""
+def _with_step_error(result: ScheduleEquilibrium, types: ClientTypes, found: Found, keep: bool) -> ScheduleEquilibrium:
+    """Euler's error is twice the change from halving the step. A large one is warned of, asked for or not."""
     finer = schedule_game(types, types.game.solver.objective, refinement=2)
-    seeds, end = held_out_seeds(finer, 0), np.array([finer.simulator.setting.motion.steps])
-    cost = np.mean(
-        [finer.selfish_cost(finer.run_stage(0, None, found.schedule, "nash", s), found.schedule) for s in seeds], axis=0
-    )
-    final = describe_clients(finer, found.schedule, end, seeds[0])
+    passages = (finer.run_stage(0, None, found.schedule, "nash", seed) for seed in held_out_seeds(finer, 0))
+    costs = np.array([finer.selfish_cost(passage, found.schedule) for passage in passages])
+    error, chance = 2 * np.abs(result.cost - costs.mean(axis=0)), 8 * costs.std(axis=0)
+    warnings = list(result.warnings)
+    if not np.all(error <= _LARGE_STEP_ERROR * np.abs(costs).max() + chance):
+        warnings.append(
+            f"The time step is too long: the costs may be off by {error.max():.2g}. Raise grid.steps from {result.steps}."
+        )
+    if keep and result.paths:
+        warnings.append("There is no estimate of the discretisation error, because sampling noise would hide it.")
+    result = dataclasses.replace(result, warnings=tuple(warnings))
+    if result.paths or not keep:
+        return result
+    final = describe_clients(finer, found.schedule, np.array([finer.simulator.setting.motion.steps]), 0)
     return dataclasses.replace(
         result,
-        cost_error=2 * np.abs(result.cost - cost),
+        cost_error=error,
         final_mean_error=2 * np.abs(result.final_mean - final["mean"][0]),
         final_std_error=2 * np.abs(result.final_std - final["std"][0]),
     )

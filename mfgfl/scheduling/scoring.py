@@ -11,7 +11,7 @@ from mfgfl.grid.given_policy import by_type, require_admissible, schedule_array
 from mfgfl.grid.solved_policy import require_same_players
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.results.evaluation import Evaluation
-from mfgfl.scheduling.engine import describe_clients
+from mfgfl.scheduling.description import describe_clients
 from mfgfl.scheduling.setup import schedule_game
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.schedules.exploitability import mean_and_error, measure_regret

@@ -21,7 +21,7 @@ _MOST_EXACT_WEIGHTS, _MOST_EXACT_SECONDS = 24, 2.0
 # Under `continuous`: the time steps wanted, by simulator, and the most that one may be of the fastest time scale.
 _EXACT_STEPS, _SAMPLED_STEPS, _LONGEST_STEP = 5000, 300, 0.2
 _PASS_SECONDS_WANTED = 0.1
-_LEAST_PATHS, _MOST_PATHS = 2, 512
+_LEAST_PATHS, _MODEST_PATHS, _MOST_PATHS = 2, 24, 512
 _RISK_ROWS = 16
 _TYPICAL_PASSES = 100
 _SECONDS_A_PYTHON_STEP, _SECONDS_A_FORMULA_STEP = 8e-5, 4e-5
@@ -80,7 +80,9 @@ def _sampled(roster: Roster, aim: Aim, intervals: int, refinement: int) -> Simul
     row_seconds = 2e-8 + weights * (2e-10 if game.data and game.data.model in ("softmax", "mlp") else 1e-9)
     path_seconds = steps * ((own_rows + bool(game.data) * risk_rows) * row_seconds + clients * (1e-7 + 4e-9 * weights))
     path_bytes = 32.0 * (motion.round_steps + 1) * clients * weights
-    affordable = min(_PASS_SECONDS_WANTED / path_seconds, TAPE_BYTES / path_bytes)
+    # Few paths overfit, so up to a modest number they may take longer.
+    by_time = np.clip(_MODEST_PATHS, _PASS_SECONDS_WANTED / path_seconds, 3 * _PASS_SECONDS_WANTED / path_seconds)
+    affordable = min(by_time, TAPE_BYTES / path_bytes)
     paths = 2 * int(np.clip(affordable, _LEAST_PATHS, _MOST_PATHS) / 2) if roster.is_noisy else 0
     seconds = max(paths, 1) * path_seconds + steps * (
         _SECONDS_A_PYTHON_STEP + len(roster.formulas) * _SECONDS_A_FORMULA_STEP
@@ -127,9 +129,9 @@ def _curvature(roster: Roster) -> float:
     """The largest, roughly: of the clients' rows, and of the formulas near the start."""
     population = roster.types.population
     curvatures = [0.0]
-    if federation := population.federation:
+    if (data := roster.types.game.data) and (federation := population.federation):
         squares = np.vecdot(federation.train.features, federation.train.features)
-        curvatures.append(squares.mean() * (0.25 if federation.classes else 1.0))
+        curvatures.append(squares.mean() * (0.25 if federation.classes else 1.0) + data.l2)
     width = 2 * population.start_std + 1e-3 * (np.abs(population.start_mean) + 1e-3)
     points = population.start_mean + np.linspace(-1, 1, 9)[:, None] * width
     for spell in roster.spells:

@@ -20,7 +20,7 @@ def _stencil(centre: float, variance: float, points: int, shares: Floats) -> tup
     nearest = int(centre + 0.5)
     shift = centre - nearest
     is_narrow = variance <= _THREE_NODE_VARIANCE
-    radius = 1 if is_narrow else int(min(_BELL_RADIUS * math.sqrt(variance) + 1, 8.0 * points))
+    radius = 1 if is_narrow else int(clip(_BELL_RADIUS * math.sqrt(variance) + 1, 1.0, 8.0 * points))
     begin, end = max(nearest - radius, 0), min(nearest + radius + 1, points)
     for i in range(begin, end):
         shares[i] = 0.0

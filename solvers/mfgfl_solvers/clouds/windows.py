@@ -19,10 +19,12 @@ from mfgfl_solvers.lattice import Lattice
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Costs, Motion
 from mfgfl_solvers.threads import Team
 
-# By the number of weights: nodes along an axis, and the standard deviations from the middle to an edge.
+# By the number of weights: nodes along an axis, and the fewest standard deviations from the middle to an edge.
 WINDOW_POINTS = {1: 513, 2: 65, 3: 33}
 _REACH = {1: 10.0, 2: 6.0, 3: 5.5}
 _SPACING_FLOOR = 1e-9
+# A window reaches further if it must, to hold each node with this much mass: a small, distant basin is no tail.
+_HELD_MASS = 1e-8
 # What a step leaves in `Windows.tallies`. The last is the share of the variance that the window itself made.
 RATE, RATE_VARIANCE, OFFSET_SQUARED, GRID_SHARE = range(4)
 
@@ -44,6 +46,8 @@ class _State(NamedTuple):
     moments: Floats
     mean_loss: Floats
     tallies: Floats
+    outside: Floats
+    """(type, weight, 2): the most mass so far below and above the box."""
     frame: Floats
     gradient_table: Floats
     noise_table: Floats
@@ -82,6 +86,7 @@ class Windows:
             np.zeros((types, 2, weights)),
             np.zeros(types),
             np.zeros((types, weights, 4)),
+            np.zeros((types, weights, 2)),
             lattice.frame,
             landscape.gradient,
             landscape.noise,
@@ -89,7 +94,7 @@ class Windows:
             landscape.table_of,
         )
         self.centre, self.spacing, self.masses = state.centre, state.spacing, state.masses
-        self.mean_loss, self.tallies = state.mean_loss, state.tallies
+        self.mean_loss, self.tallies, self.outside = state.mean_loss, state.tallies, state.outside
         self._costs, self._reference_rate, self._running_cost = costs, reference_rate, np.zeros(types)
         self._team = Team(types, weights > 1)
         self._restart(0, start_mean, start_std)
@@ -106,7 +111,7 @@ class Windows:
 
         def work(first: int, last: int) -> None:
             cells, by_node = new_cells(weights), np.empty((weights + 1, self.unit_window.size))
-            shares, spans = np.empty((4, state.points)), np.empty((3, 2), np.int64)
+            shares, spans = np.empty((5, state.points)), np.empty((3, 2), np.int64)
             for kind in range(first, last):
                 _move(self.motion, state, kind, field, policy_frame, policy, cells, by_node, shares, spans)
                 _read_losses(state, kind, step + 1, cells, by_node[0])
@@ -139,6 +144,16 @@ def _expectation(masses: Floats, values: Floats) -> float:
     return total
 
 
+@kernel(reorder=True)
+def _note_outside(masses: Floats, position: Floats, frame: Floats, outside: Floats) -> None:
+    low, high = frame[0] - frame[1], frame[0] + frame[1] * frame[2]
+    below = above = 0.0
+    for i in range(masses.size):
+        below += masses[i] * (position[i] < low)
+        above += masses[i] * (position[i] > high)
+    outside[0], outside[1] = larger(below, outside[0]), larger(above, outside[1])
+
+
 @kernel()
 def _read_losses(state: _State, kind: int, step: int, cells: Cells, loss: Floats) -> None:
     masses, positions, table = state.masses[kind], state.positions[kind], state.table_of[step, kind]
@@ -161,15 +176,16 @@ def _read_losses(state: _State, kind: int, step: int, cells: Cells, loss: Floats
             blend(state.frame, state.noise_table[table, axis], cells, count, state.noise[kind, axis, begin:])
     state.mean_loss[kind] = _expectation(masses, loss)
     for axis in range(weights):
+        _note_outside(masses, positions[axis], state.frame[:, axis], state.outside[kind, axis])
         state.moments[kind, SERVER, axis] = _expectation(masses, positions[axis])
         state.moments[kind, MEAN_GRADIENT, axis] = _expectation(masses, state.gradient[kind, axis])
 
 
 @kernel(reorder=True)
-def _aim(motion: Motion, state: _State, kind: int, axis: int, field: Floats, rate: Floats) -> float:
+def _aim(motion: Motion, state: _State, kind: int, axis: int, field: Floats, rate: Floats) -> tuple[float, float]:
     """Overwrite positions and noise with each node's step: its mean and variance, in the new window's cells.
 
-    Returns the variance that the step's noise adds.
+    Returns the variance that the drift carries over, and the cloud's whole new variance.
     """
     masses, position, variance = state.masses[kind], state.positions[kind, axis], state.noise[kind, axis]
     gradient, base, server = state.gradient[kind, axis], motion.noise_variance[kind, axis], field[SERVER, axis]
@@ -191,12 +207,18 @@ def _aim(motion: Motion, state: _State, kind: int, axis: int, field: Floats, rat
     for i in range(masses.size):
         position[i] -= centre
         carried += masses[i] * position[i] ** 2
-    spacing = max(math.sqrt(carried + injected) / state.cells_a_std, state.least_spacing[axis])
+    spacing = larger(math.sqrt(carried + injected) / state.cells_a_std, state.least_spacing[axis])
+    half, strays = state.points // 2, 0
+    for i in range(masses.size):
+        strays += (masses[i] > _HELD_MASS) & (abs(position[i]) + 2 * math.sqrt(variance[i]) > half * spacing)
+    for i in range(masses.size if strays else 0):
+        if masses[i] > _HELD_MASS:
+            spacing = larger((abs(position[i]) + 2 * math.sqrt(variance[i])) / half, spacing)
     state.centre[kind, axis], state.spacing[kind, axis] = centre, spacing
     for i in range(masses.size):
-        position[i] = position[i] / spacing + state.points // 2
+        position[i] = position[i] / spacing + half
         variance[i] /= spacing**2
-    return injected / spacing**2
+    return carried / spacing**2, (carried + injected) / spacing**2
 
 
 @kernel()
@@ -205,18 +227,18 @@ def _move(
     by_node: Floats, shares: Floats, spans: Integers,
 ) -> None:  # fmt: skip
     masses, positions = state.masses[kind], state.positions[kind]
-    weights, variance = positions.shape[0], state.cells_a_std**2
-    moved, added = by_node[weights], shares[3]
+    weights = positions.shape[0]
+    moved, added, variance = by_node[weights], shares[3], shares[4]
     for begin in range(0, masses.size, BLOCK):
         count = min(BLOCK, masses.size - begin)
         locate(policy_frame, positions, begin, count, False, cells)
         for axis in range(weights):
             blend(policy_frame, policy[kind, axis], cells, count, by_node[axis, begin:])
     for axis in range(weights):
-        injected = _aim(motion, state, kind, axis, field, by_node[axis])
-        added[axis] = state.tallies[kind, axis, GRID_SHARE] * (variance - injected)
+        carried, variance[axis] = _aim(motion, state, kind, axis, field, by_node[axis])
+        added[axis] = state.tallies[kind, axis, GRID_SHARE] * carried
     deposit(masses, positions, state.noise[kind], state.points, shares, spans, moved, added)
     for axis in range(weights):
-        state.tallies[kind, axis, GRID_SHARE] = min(added[axis] / variance, 1.0)
+        state.tallies[kind, axis, GRID_SHARE] = added[axis] / larger(variance[axis], added[axis] + 1e-12)
     for i in range(masses.size):
         masses[i] = moved[i]

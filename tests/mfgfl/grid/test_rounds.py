@@ -142,3 +142,47 @@ def test_a_faulty_client_is_never_clustered():
     assert "clinic5" in mfgfl.solve(game).types
     with pytest.raises(mfgfl.InputError, match=r"data\.types"):
         mfgfl.solve(game.updated({"data.types": 1}))
+
+
+@pytest.mark.parametrize("start", [[0.5], [0.4, 0.4]])
+def test_a_window_keeps_a_small_distant_basin(start):
+    game = mfgfl.Game(
+        client=[{"loss": mfgfl.DoubleWell(height=0.5)}],
+        start={"mean": start, "std": 0.2},
+        training={"rounds": 1, "local_steps": 100, "step": 0.05},
+        dynamics={"aggregation": "rounds", "noise": 0.05},
+        control={"min": 1, "max": 1},
+    )
+    generator = np.random.default_rng(0)
+    models = generator.normal(start[0], 0.2, 200_000)
+    for _ in range(100):
+        models += -0.05 * 2 * models * (models**2 - 1) + 0.05**1.5 * generator.normal(size=models.size)
+    result = mfgfl.solve(game)
+    np.testing.assert_allclose(result.final_mean, models.mean(), atol=3e-3)
+    np.testing.assert_allclose(result.final_std, models.std(), rtol=0.05)
+
+
+def test_the_box_holds_steps_that_overshoot():
+    training, model = {"algorithm": "fedsgd", "rounds": 3, "step": 0.24}, 1.6
+    game = in_rounds(
+        client=[{"loss": mfgfl.DoubleWell()}],
+        start__mean=model,
+        training=training,
+        control={"min": 1, "max": 1},
+        dynamics__noise=0,
+    )
+    for _ in range(3):
+        model -= 0.24 * 4 * model * (model**2 - 1)
+    assert mfgfl.solve(game).final_server[0] == pytest.approx(model, abs=1e-4)
+    assert any("edge" in warning for warning in mfgfl.solve(game.updated({"grid.bounds": [[0.5, 2]]})).warnings)
+
+
+def test_long_steps_are_warned_of_and_scored_as_sgd_takes_them():
+    game = in_rounds(
+        client=[quadratic("a", 1.0, 2.0)], training={"algorithm": "fedsgd", "rounds": 2, "step": 0.4}, dynamics__noise=0
+    )
+    result = mfgfl.solve(game)
+    assert any("too long or too few" in warning for warning in result.warnings)
+    np.testing.assert_allclose(mfgfl.evaluate(game, result).cost, result.cost)
+    # At Λ = 1 the distance to the optimum is 1, then 0.2, then 0.04.
+    assert mfgfl.evaluate(game, 1.0).cost[0] == pytest.approx(0.4 * (1 + 0.2**2) + 0.04**2, abs=1e-6)

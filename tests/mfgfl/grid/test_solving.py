@@ -141,9 +141,40 @@ def test_a_faulty_callable_is_named(loss, message):
         mfgfl.solve(case("smooth").updated({"client.a.loss": loss}))
 
 
-def test_a_gradient_that_is_not_the_derivative_is_reported():
+@pytest.mark.parametrize("engine", ["grid", "schedule"])
+def test_a_gradient_that_is_not_the_derivative_is_reported(engine):
     loss = mfgfl.Loss(value=lambda w: w[:, 0] ** 2, gradient=lambda w: w)
-    assert "not the derivative" in mfgfl.solve(case("smooth").updated({"client.a.loss": loss})).warnings[0]
+    game = mfgfl.Game(
+        client=[{"loss": loss}], start={"mean": 1}, control={"min": 1, "max": 1}, solver={"engine": engine}
+    )
+    assert "not the derivative" in mfgfl.solve(game).warnings[0]
+
+
+def test_an_automatic_box_grows_if_the_clients_get_further_than_its_pilots():
+    # From just beside the ridge, only a fine grid sees that rolling down into the target's deep basin pays.
+    def target(w):
+        return -0.3 * np.exp(-(w[:, 0] ** 2) / 0.08) - 3 * np.exp(-((w[:, 0] - 1) ** 2) / 0.05)
+
+    cost = {"target": mfgfl.Loss(value=target)}
+    game = mfgfl.Game(
+        horizon=3.0, client=[{"loss": mfgfl.DoubleWell()}], start={"mean": 0.005}, cost=cost, dynamics={"coupling": 0}
+    )
+    result = mfgfl.solve(game)
+    assert result.final_server[0] == pytest.approx(1, abs=1e-3)
+    assert not any("edge" in warning for warning in result.warnings)
+
+
+def test_an_automatic_box_holds_the_basin_that_a_negative_rate_can_reach():
+    game = mfgfl.Game(
+        horizon=3.0,
+        client=[{"loss": mfgfl.DoubleWell(height=0.5, tilt=-0.5)}],
+        start={"mean": -0.85},
+        dynamics={"coupling": 0, "noise": 0.05},
+        control={"min": -5, "max": 5, "reference": 0},
+        cost={"effort": 0.01},
+        grid={"points": 301},
+    )
+    assert mfgfl.solve(game).final_server[0] > 0.9
 
 
 def test_a_type_keeps_to_its_own_box():

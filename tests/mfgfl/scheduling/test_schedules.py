@@ -156,3 +156,24 @@ def test_evaluate_scores_schedules_among_schedules():
     assert own.exploitability < 1e-9
     assert mfgfl.evaluate(game, {"all": [0.0, 2.0]}).exploitability > 0.1
     assert mfgfl.solve(game, guess=result).iterations == 1
+
+
+def test_sampled_moments_agree_with_the_grids_within_their_stated_error():
+    game = mfgfl.load_game("clinics", {"control": {"min": 1, "max": 1}, "horizon": 1.0})
+    grid, sampled = mfgfl.solve(game), mfgfl.solve(game.updated({"solver.engine": "schedule"}))
+    assert 0 < sampled.sampling_error < 5e-3
+    np.testing.assert_allclose(sampled.final_mean, grid.final_mean, atol=4 * sampled.sampling_error)
+    np.testing.assert_allclose(sampled.final_std, grid.final_std, rtol=0.2)
+
+
+def test_the_time_step_allows_for_the_penalty_and_one_too_long_is_warned_of():
+    data = {"generator": {"kind": "clinics"}, "l2": 4000.0}
+    game = mfgfl.Game(
+        data=data,
+        training={"batch": "all"},
+        start={"mean": 1},
+        control={"min": 1, "max": 1},
+        solver={"engine": "schedule"},
+    )
+    assert abs(mfgfl.solve(game).final_server[1]) < 1e-2
+    assert any("too long" in warning for warning in mfgfl.solve(game.updated({"grid.steps": 3900})).warnings)
