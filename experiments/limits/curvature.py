@@ -2,7 +2,7 @@
 
 import mfgfl
 from experiments.limits.slopes import report_slopes
-from experiments.training.reporting import options
+from experiments.reporting import options
 
 DIFFERENCES = (0.05, 0.1, 0.2, 0.4, 0.8)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import mfgfl
 from experiments.limits.slopes import report_slopes
-from experiments.training.reporting import options
+from experiments.reporting import options
 
 PLAYERS, STEPS = (4, 16, 64, 256, 1024, 4096, 16_384), 4000
 CONSENSUS, NOISE, START_MEAN, START_STD, TERMINAL = 0.5, 0.5, -0.5, 0.3, 2.0

@@ -4,7 +4,7 @@ import numpy as np
 
 import mfgfl
 from experiments.limits.slopes import report_slopes
-from experiments.training.reporting import options
+from experiments.reporting import options
 
 COUNTS = (100, 400, 1600, 6400, 25_600)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from experiments.training.reporting import print_table, save
+from experiments.reporting import print_table, save
 from mfgfl.figures.style import new_figure
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 import mfgfl
 from experiments.limits.slopes import report_slopes
-from experiments.training.reporting import options
+from experiments.reporting import options
 
 LOCAL_STEPS, ROUNDS, PDE_STEPS = np.array([4, 8, 16, 32, 64]), 3, 30_720
 

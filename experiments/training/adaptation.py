@@ -1,8 +1,8 @@
 """Per-FedAvg's gain after each client's adaptation step, beside FedAvg given the same step."""
 
 import numpy as np
-from reporting import draw_band, mean_and_error, options, print_table, save, synthetic_game
 
+from experiments.reporting import draw_band, mean_and_error, options, print_table, save, synthetic_game
 from mfgfl import Game
 from mfgfl.figures.style import new_figure
 from mfgfl.training.trainer import prepare
@@ -54,7 +54,7 @@ def main() -> None:
             axes.set(xlabel="round", ylim=(76, 91), title=f"{table}: after the step, and before (dotted)")
         panels[0].set_ylabel("clients' mean test accuracy, %")
         panels[0].legend(loc="center right", fontsize=8)
-    save(figure, chosen.figures, "adaptation")
+    save(figure, chosen.figures, "training-adaptation")
     print_table(["Table", "", "Before, %", "After, %", "Lead over FedAvg after, points"], rows)
 
 

@@ -1,8 +1,8 @@
 """How far q-FedAvg cuts the variance of the clients' accuracy. Fattore's report says by 45%."""
 
 import numpy as np
-from reporting import draw_band, mean_and_error, options, print_table, save, synthetic_game
 
+from experiments.reporting import draw_band, mean_and_error, options, print_table, save, synthetic_game
 from mfgfl.figures.style import new_figure
 from mfgfl.training.trainer import prepare
 
@@ -37,7 +37,7 @@ def main() -> None:
         panels[0].set(xlabel="round", title="Test accuracy over all rows, %")
         panels[1].set(xlabel="round", title="Its variance over the clients, %²")
         panels[1].legend()
-    save(figure, chosen.figures, "fairness")
+    save(figure, chosen.figures, "training-fairness")
     print_table(["", "Accuracy, %", "Worst tenth, %", "Variance, %²", "Cut in the variance, %"], rows)
 
 

@@ -1,8 +1,8 @@
 """Communication against local work: FedAvg's rounds to a target risk, by local steps."""
 
 import numpy as np
-from reporting import options, print_table, save, synthetic_game
 
+from experiments.reporting import options, print_table, save, synthetic_game
 from mfgfl.data.loading import load_federation
 from mfgfl.figures.style import new_figure
 from mfgfl.training.trainer import Trainer
@@ -52,7 +52,7 @@ def main() -> None:
                 row += [f"{middle} ({low} to {high})", STEPS[step]]
         axes.set(xlabel="local steps", title="Rounds to the target: the median, and each seed")
         axes.legend()
-    save(figure, chosen.figures, "local-work")
+    save(figure, chosen.figures, "training-local-work")
     print_table(["Local steps", *(cell for name in TARGETS for cell in (name, "Best step"))], rows)
 
 

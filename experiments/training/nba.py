@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from reporting import draw_band, mean_and_error, options, print_table, save
 
+from experiments.reporting import draw_band, mean_and_error, options, print_table, save
 from mfgfl import Game, train
 from mfgfl.figures.style import new_figure
 
@@ -42,7 +42,7 @@ def main() -> None:
         axes.axhline(REPORTED[3], color="black", linestyle=":", label="The report")
         axes.set(xscale="log", ylim=(9, 19), xlabel="round", title="Test RMSE, in points of win percentage")
         axes.legend(loc="upper right", fontsize=8)
-    save(figure, chosen.figures, "nba")
+    save(figure, chosen.figures, "training-nba")
     print_table(["", *map(str.upper, METRICS), "Golden State 2017-18"], [*rows, ["The report", *REPORTED]])
 
 

@@ -1,8 +1,8 @@
 """FedProx, which keeps the stragglers' partial work, against FedAvg, which drops it."""
 
 import numpy as np
-from reporting import draw_band, mean_and_error, options, print_table, save, synthetic_game
 
+from experiments.reporting import draw_band, mean_and_error, options, print_table, save, synthetic_game
 from mfgfl import train
 from mfgfl.figures.style import new_figure
 
@@ -31,7 +31,7 @@ def main() -> None:
                 rows.append([f"{share:.0%}", name, mean_and_error(risk, 2), mean_and_error(accuracy, 1), lead])
             axes.set(xlabel="round", title=f"Risk with {share:.0%} stragglers")
         panels[0].legend()
-    save(figure, chosen.figures, "stragglers")
+    save(figure, chosen.figures, "training-stragglers")
     print_table(["Stragglers", "Algorithm", "Risk", "Test accuracy, %", "Lead over FedAvg, points"], rows)
 
 

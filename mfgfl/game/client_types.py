@@ -118,9 +118,9 @@ class TypeLosses:
     def risk(self, points: Floats, values: Floats | None = None) -> Floats:
         """L* at points (weight, point). Pass the losses' `values` there if they are at hand."""
         if self.target:
-            return self.target.tabulate(points).value
+            return self.target.values(points)
         if values is None:
-            values = np.array([loss.tabulate(points).value for loss in self.losses[: len(self.shares)]])
+            values = np.array([loss.values(points) for loss in self.losses[: len(self.shares)]])
         return self.shares @ values[: len(self.shares)]
 
     def running_loss(self, points: Floats, values: Floats) -> Floats:

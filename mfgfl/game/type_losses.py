@@ -7,7 +7,7 @@ import numpy as np
 
 from mfgfl.errors import InputError
 from mfgfl.game.losses import Formula
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.arrays import Flags, Floats
 from mfgfl_solvers.loss_tables import tabulate_rows
 
 
@@ -32,6 +32,9 @@ class TypeLoss(Protocol):
     def tabulate(self, points: Floats) -> LossTable:
         """At points of shape (weight, point)."""
 
+    def values(self, points: Floats) -> Floats:
+        """The table's `value` alone, which is all that a target needs."""
+
 
 class NotFinite(InputError):
     """A loss is NaN or infinite somewhere in a box."""
@@ -47,18 +50,25 @@ class FormulaLoss:
     def tabulate(self, points: Floats) -> LossTable:
         weights, count = points.shape
         with np.errstate(all="ignore"):
-            value, gradient = self.formula.value_at(points.T), self.formula.gradient_at(points.T).T
-            own_noise = self.formula.noise_at(points.T)
+            gradient, own_noise = self.formula.gradient_at(points.T).T, self.formula.noise_at(points.T)
             variance = np.square(self.gradient_noise) + (0.0 if own_noise is None else own_noise**2)
         covariance = np.zeros((weights, weights, count))
         np.einsum("iin->ni", covariance)[:] = variance
-        is_finite = np.isfinite(value) & np.isfinite(gradient).all(axis=0) & np.isfinite(covariance).all(axis=(0, 1))
+        self._require(np.isfinite(gradient).all(axis=0) & np.isfinite(covariance).all(axis=(0, 1)), points)
+        return LossTable(self.values(points), gradient, covariance)
+
+    def values(self, points: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            values = self.formula.value_at(points.T)
+        self._require(np.isfinite(values), points)
+        return values
+
+    def _require(self, is_finite: Flags, points: Floats) -> None:
         if not is_finite.all():
             raise NotFinite(
                 f"{self.key} is not finite at w = {points[:, is_finite.argmin()].tolist()}. "
                 "Set grid.bounds to a box in which it is."
             )
-        return LossTable(value, gradient, covariance)
 
 
 class RowsLoss:
@@ -80,3 +90,6 @@ class RowsLoss:
         return LossTable(
             value + 0.5 * (shrinkage * points).sum(axis=0), gradient + shrinkage, self._noise_scale * covariance
         )
+
+    def values(self, points: Floats) -> Floats:
+        return self.tabulate(points).value

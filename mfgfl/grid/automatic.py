@@ -168,12 +168,13 @@ def _first_pilot_grid(types: ClientTypes, losses: TypeLosses) -> Discretisation:
         except NotFinite:
             return None
 
+    most_steps = _CHEAP_PILOT_STEPS
     if types.lowest_rate.min() < 0:
         # A negative rate climbs ever faster, and may cross to another basin from where the start's drift is small.
-        reach = 8 * reach
+        reach, most_steps = 8 * reach, 10 * most_steps
     grid = grid_within(reach)
     for _ in range(100):
-        if grid and grid.stable_steps() <= _CHEAP_PILOT_STEPS:
+        if grid and grid.stable_steps() <= most_steps:
             break
         reach = np.maximum(reach / 2, 5 * std)
         smaller = grid_within(reach)

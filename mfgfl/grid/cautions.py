@@ -27,8 +27,8 @@ def edge_warnings(types: ClientTypes, lattice: Lattice, edge_mass: Floats) -> It
     for axis, side in np.argwhere(edge_mass > EDGE_MASS):
         yield (
             f"Up to {edge_mass[axis, side]:.2%} of a type's mass reaches the box's edge at "
-            f"{types.parameters[axis]} = {(lattice.low, lattice.high)[side][axis]:.4g}, beyond which nothing is solved. "
-            "Set wider grid.bounds."
+            f"{types.parameters[axis]} = {(lattice.low, lattice.high)[side][axis]:.4g}, beyond which nothing is "
+            "solved. Set wider grid.bounds."
         )
 
 
@@ -89,5 +89,6 @@ def step_warnings(types: ClientTypes, history: History, continuous_server: Float
         yield (
             f"SGD's steps are too long or too few for a continuous-time policy: they take the server up to "
             f"{gap.max():.2g} from the grid's own. The costs and densities are SGD's, but the policy is best, and its "
-            'exploitability holds, only in continuous time. Use more and smaller local steps, or solver.engine = "schedule".'
+            "exploitability holds, only in continuous time. Use more and smaller local steps, or "
+            'solver.engine = "schedule".'
         )

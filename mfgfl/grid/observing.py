@@ -67,7 +67,7 @@ def observe(
     kept = clock.saved if in_rounds else np.union1d(clock.saved, clock.compared)
     flow = sweeper.flow(policy, clock.steps(kept, steps))
     resolution = measure_resolution(problem, flow, types.population.start_std)
-    edge_mass, warnings = resolution.edge_mass, []
+    edge_mass, warnings = resolution.edge_mass, list[str]()
     _require_clear_of_walls(edge_mass, may_widen)
     is_coarse = cautions.is_too_coarse(resolution)
     if is_coarse or in_rounds:

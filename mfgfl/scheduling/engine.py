@@ -124,7 +124,8 @@ def _with_step_error(result: ScheduleEquilibrium, types: ClientTypes, found: Fou
     warnings = list(result.warnings)
     if not np.all(error <= _LARGE_STEP_ERROR * np.abs(costs).max() + chance):
         warnings.append(
-            f"The time step is too long: the costs may be off by {error.max():.2g}. Raise grid.steps from {result.steps}."
+            f"The time step is too long: the costs may be off by {error.max():.2g}. "
+            f"Raise grid.steps from {result.steps}."
         )
     if keep and result.paths:
         warnings.append("There is no estimate of the discretisation error, because sampling noise would hide it.")

@@ -205,7 +205,7 @@ def _selfish_steepness(game: ScheduleGame, usual: Floats, seed: int) -> float:
 
 def _steepness(scaled_gradient: Floats, cost: float) -> float:
     """Its square, but no less than a millionth of the cost's, so that an optimal start does not divide by rounding."""
-    return max(float(np.sum(scaled_gradient**2)), (1e-6 * cost) ** 2, 1e-280)
+    return float(max(np.sum(scaled_gradient**2), np.square(1e-6 * cost), 1e-280))
 
 
 def _significant_share(gains: Floats, total: float) -> float:

@@ -1,4 +1,4 @@
-"""What the training experiments share: their options, tables and curves."""
+"""What the experiments share: their options, tables and curves."""
 
 import argparse
 import logging
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from mfgfl import Game
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def options(description: str | None, seeds: int, reads_tables: bool = False) -> argparse.Namespace:
@@ -59,4 +59,4 @@ def draw_band(axes: Axes, x: ArrayLike, by_seed: ArrayLike, label: str) -> None:
 
 def save(figure: Figure, folder: Path, name: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    figure.savefig(folder / f"training-{name}.png", dpi=90)
+    figure.savefig(folder / f"{name}.png", dpi=90)
