@@ -9,11 +9,12 @@ from mfgfl.errors import InputError
 
 _DEFAULT_HOURS = 2.0
 _USABLE_SHARE_OF_MEMORY = 0.75
+_MEMORY_BYTES = psutil.virtual_memory().total
 
 
 def require_feasible(work: str, *, memory: float, seconds: float, remedy: str) -> None:
     """Raise unless an estimate of bytes and seconds is within this computer's means."""
-    usable = _limit("MFGFL_MAX_GB", _USABLE_SHARE_OF_MEMORY * psutil.virtual_memory().total / 1e9) * 1e9
+    usable = _limit("MFGFL_MAX_GB", _USABLE_SHARE_OF_MEMORY * _MEMORY_BYTES / 1e9) * 1e9
     if not memory <= usable:
         raise InputError(
             f"{work} needs about {memory / 1e9:.3g} GB of memory, and the limit is {usable / 1e9:.3g} GB "

@@ -54,7 +54,7 @@ class FormulaLoss:
             variance = np.square(self.gradient_noise) + (0.0 if own_noise is None else own_noise**2)
         covariance = np.zeros((weights, weights, count))
         np.einsum("iin->ni", covariance)[:] = variance
-        self._require(np.isfinite(gradient).all(axis=0) & np.isfinite(covariance).all(axis=(0, 1)), points)
+        self._require(np.isfinite(gradient) & np.isfinite(np.einsum("iin->in", covariance)), points)
         return LossTable(self.values(points), gradient, covariance)
 
     def values(self, points: Floats) -> Floats:
@@ -66,7 +66,7 @@ class FormulaLoss:
     def _require(self, is_finite: Flags, points: Floats) -> None:
         if not is_finite.all():
             raise NotFinite(
-                f"{self.key} is not finite at w = {points[:, is_finite.argmin()].tolist()}. "
+                f"{self.key} is not finite at w = {points[:, is_finite.argmin() % points.shape[1]].tolist()}. "
                 "Set grid.bounds to a box in which it is."
             )
 

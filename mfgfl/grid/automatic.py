@@ -12,6 +12,7 @@ from mfgfl.game.settings import Solver
 from mfgfl.game.type_losses import NotFinite
 from mfgfl.grid.budget import sweep_seconds, tabulation_seconds
 from mfgfl.grid.discretisation import Discretisation
+from mfgfl.grid.reach import reachable_distance
 from mfgfl.grid.statistics import Resolution, marginal_masses, measure_resolution
 from mfgfl_solvers.arrays import Flags, Floats
 from mfgfl_solvers.grid.sweeper import Flow, Policy, Sweeper
@@ -153,14 +154,9 @@ def _is_cheap(tighter: Discretisation, wider: Discretisation) -> bool:
 
 
 def _first_pilot_grid(types: ClientTypes, losses: TypeLosses) -> Discretisation:
-    """As far as the start's drift and noise could carry a client, drawn in while the losses are steep out there."""
-    game, centre, std = types.game, types.population.start_mean, types.population.start_std
-    tables = [loss.tabulate(centre[:, None]) for loss in losses.losses]
-    fastest = np.maximum(np.abs(types.lowest_rate), np.abs(types.highest_rate)).max(axis=0)
-    speed = (fastest + game.dynamics.coupling) * np.max([np.abs(table.gradient[:, 0]) for table in tables], axis=0)
-    variance = types.noise.max(axis=0) ** 2 + fastest**2 * np.max([table.variance[:, 0] for table in tables], axis=0)
-    reach = 6 * std + 5 * np.sqrt(variance * game.duration) + speed * game.duration
-    reach = np.maximum(np.where(reach > 0, reach, reach.max() or 1.0), 1e-6 * np.abs(centre))
+    """As far as a client could get, drawn in while the losses are steep out there."""
+    centre, std = types.population.start_mean, types.population.start_std
+    reach = reachable_distance(types, losses)
 
     def grid_within(distance: Floats) -> Discretisation | None:
         try:
@@ -168,10 +164,8 @@ def _first_pilot_grid(types: ClientTypes, losses: TypeLosses) -> Discretisation:
         except NotFinite:
             return None
 
-    most_steps = _CHEAP_PILOT_STEPS
-    if types.lowest_rate.min() < 0:
-        # A negative rate climbs ever faster, and may cross to another basin from where the start's drift is small.
-        reach, most_steps = 8 * reach, 10 * most_steps
+    # A negative rate may climb over a steep ridge into another basin.
+    most_steps = _CHEAP_PILOT_STEPS * (10 if types.lowest_rate.min() < 0 else 1)
     grid = grid_within(reach)
     for _ in range(100):
         if grid and grid.stable_steps() <= most_steps:

@@ -12,6 +12,7 @@ from mfgfl_solvers.clouds.interpolation import interpolate, new_cells
 from mfgfl_solvers.grid.problem import GridProblem
 from mfgfl_solvers.grid.sweeper import Policy
 from mfgfl_solvers.lattice import Lattice
+from mfgfl_solvers.simd.packs import packed
 
 RatesAt = Callable[[float, Lattice], Floats]
 """At a time: what broadcasts to (type, weight, node)."""
@@ -31,9 +32,9 @@ def tabulated_rates(table_at: Callable[[float], Floats], own: Lattice) -> RatesA
     def rates_at(time: float, lattice: Lattice) -> Floats:
         table = table_at(time)
         if np.array_equal(own.frame, lattice.frame):
-            return table
+            return table[..., : own.size]
         rates = np.empty((*table.shape[:2], lattice.size))
-        by_channel, cells = np.ascontiguousarray(table).reshape(-1, own.size), new_cells(len(own.shape))
+        by_channel, cells = np.ascontiguousarray(table).reshape(-1, table.shape[-1]), new_cells(len(own.shape))
         interpolate(own.frame, by_channel, lattice.positions, cells, rates.reshape(-1, lattice.size))
         return rates
 
@@ -58,7 +59,7 @@ def admissible_policy(rates_at: RatesAt, types: ClientTypes, problem: GridProble
             if clip:
                 np.clip(now, types.lowest_rate[..., None], types.highest_rate[..., None], out=now)
             require_admissible(now, types, step * problem.motion.dt)
-        return rates
+        return packed(rates)
 
     return policy
 

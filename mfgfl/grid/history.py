@@ -57,14 +57,16 @@ def fixed_grid_history(problem: GridProblem, flow: Flow, clock: Clock) -> Histor
     saved, steps = np.searchsorted(kept, clock.saved), clock.steps(clock.saved, problem.motion.steps)
     masses, marginals = flow.masses[saved], _stacked(marginal_masses(flow.masses, lattice))
     mean, std = mean_and_std(marginals[saved], _stacked(list(lattice.axes)))
-    rates = np.array([mean_and_std(flow.masses[slot, :, None], flow.policy[slot]) for slot in saved])
+    # In batches of about a megabyte, so that large grids need no second copy of the policy.
+    batches = np.array_split(saved, min(flow.policy.nbytes // 2**20 + 1, saved.size))
+    rates = np.hstack([mean_and_std(flow.masses[slots, :, None], flow.policy[slots]) for slots in batches])
     compared = marginals[np.searchsorted(kept, clock.compared)]
     return History(
         cost=policy_cost(problem, flow),
         mean=mean,
         std=std,
-        mean_rate=rates[:, 0],
-        rate_std=rates[:, 1],
+        mean_rate=rates[0],
+        rate_std=rates[1],
         server=flow.field[steps, SERVER],
         mean_gradient=flow.field[steps, MEAN_GRADIENT],
         running_loss=np.vecdot(masses, problem.tables[:, -1][problem.table_of[steps]]),

@@ -36,7 +36,8 @@ def solved_feedback(result: GridEquilibrium, types: ClientTypes) -> Feedback:
     problem = Discretisation(types, type_losses(types), lattice).problem(result.steps)
     sweeper = Sweeper(problem)
     feedback = Feedback(sweeper, sweeper.best_response(field_of(result)))
-    gap = np.abs(feedback.at(0.0) - result.policy[0].reshape(*problem.lowest_rate.shape, -1)) @ problem.start_mass
+    stored = result.policy[0].reshape(*problem.lowest_rate.shape, -1)
+    gap = np.abs(feedback.at(0.0)[..., : lattice.size] - stored) @ problem.start_mass
     if not np.all(gap <= 1e-4 * (problem.highest_rate - problem.lowest_rate)):
         raise InputError("This game's losses are not those that the result was solved with. Solve again.")
     return feedback

@@ -7,7 +7,7 @@ import numpy as np
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
 from mfgfl_solvers.schedules.objectives import ScheduleGame
-from mfgfl_solvers.training.streams import draw
+from mfgfl_solvers.streams import draw
 
 _PATHS_WANTED, _SECONDS_WANTED, _LEAST_DRAWS = 4000, 4.0, 4
 

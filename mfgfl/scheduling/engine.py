@@ -17,7 +17,7 @@ from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.schedules.exploitability import held_out_seeds, mean_and_error
 from mfgfl_solvers.schedules.objectives import ScheduleGame
 from mfgfl_solvers.schedules.search import Found, Search, find_schedule, stable_schedule
-from mfgfl_solvers.training.streams import draw
+from mfgfl_solvers.streams import draw
 
 _SAVED_NUMBERS_WANTED = 2e6
 _SIGNIFICANT_REGRET = 1e-4

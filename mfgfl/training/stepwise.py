@@ -16,11 +16,11 @@ from mfgfl.training.plan import Plan
 from mfgfl.training.schedules import Feedback
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.models.model import Model
+from mfgfl_solvers.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, draw
 from mfgfl_solvers.training import single_steps
 from mfgfl_solvers.training.aggregation import aggregate
 from mfgfl_solvers.training.local_steps import new_workspace
 from mfgfl_solvers.training.setup import Cohorts, Rates
-from mfgfl_solvers.training.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, draw
 
 _DIFFERENCE_STEP = np.finfo(float).eps ** (1 / 3)
 

@@ -21,7 +21,7 @@ def simulate(game: mfgfl.Game, motion: Motion, feedback: Feedback, count: int, b
     for step in range(motion.steps):
         mean_gradient = motion.influence @ (curvatures * (positions.mean(axis=1) - centres))
         push = motion.dt * motion.coupling * mean_gradient
-        for kind, rates in enumerate(feedback.at(step * motion.dt)[:, 0]):
+        for kind, rates in enumerate(feedback.at(step * motion.dt)[:, 0, : int(nodes)]):
             pulls = motion.dt * curvatures[kind] * rates
             rises = np.diff(pulls, append=pulls[-1])
             for begin in range(0, count, block):

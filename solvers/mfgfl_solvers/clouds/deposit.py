@@ -3,8 +3,8 @@
 import math
 
 from mfgfl_solvers.arrays import Floats, Integers
-from mfgfl_solvers.grid.chain import clip, larger
 from mfgfl_solvers.jit import kernel
+from mfgfl_solvers.simd.extremes import clip, larger
 
 # Up to this variance in cells², three nodes do. Beyond it a sampled bell has the right moments to 1e-3 cells².
 _THREE_NODE_VARIANCE = 0.6

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mfgfl_solvers.arrays import Floats
-from mfgfl_solvers.grid.chain import clip
 from mfgfl_solvers.jit import kernel
+from mfgfl_solvers.simd.extremes import clip
 
 BLOCK = 512
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.jit import kernel
-from mfgfl_solvers.training.streams import draw
+from mfgfl_solvers.streams import draw
 
 _BITS_OF_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 

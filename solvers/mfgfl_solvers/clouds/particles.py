@@ -10,11 +10,11 @@ from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.clouds.cloud import Landscape, drift_of, push_and_anchor
 from mfgfl_solvers.clouds.interpolation import BLOCK, Cells, blend, locate, new_cells
 from mfgfl_solvers.clouds.normals import fill_mirrored_normals
-from mfgfl_solvers.grid.chain import larger
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Motion
+from mfgfl_solvers.simd.extremes import larger
+from mfgfl_solvers.streams import draw
 from mfgfl_solvers.threads import Team
-from mfgfl_solvers.training.streams import draw
 
 _PARTICLES_FOR_THREADS = 40_000
 _NO_MOVE = -1

@@ -12,8 +12,8 @@ from mfgfl_solvers.clouds.normals import fill_mirrored_normals
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.models.single_output import single_output_gradient
 from mfgfl_solvers.motion import Motion
+from mfgfl_solvers.streams import below, draw
 from mfgfl_solvers.threads import Team
-from mfgfl_solvers.training.streams import below, draw
 
 
 class Shards(NamedTuple):

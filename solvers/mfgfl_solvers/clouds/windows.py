@@ -13,10 +13,10 @@ from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.clouds.cloud import Landscape, drift_of, push_and_anchor
 from mfgfl_solvers.clouds.deposit import deposit
 from mfgfl_solvers.clouds.interpolation import BLOCK, Cells, blend, locate, new_cells
-from mfgfl_solvers.grid.chain import larger
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.lattice import Lattice
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Costs, Motion
+from mfgfl_solvers.simd.extremes import larger
 from mfgfl_solvers.threads import Team
 
 # By the number of weights: nodes along an axis, and the fewest standard deviations from the middle to an edge.

@@ -1,116 +1,113 @@
 """The HJB equation: the chain's expectation under the best rate, from the last step to the first.
 
-`values` is (2, type, padded node), and step n lives in `values[n % 2]`. Each row, like each row of `scratch`,
-has a margin of one plane on both sides, so that neighbours are plain slices.
+`values` is (2, type, node), and step n lives in `values[n % 2]`. Each row, like each row of `scratch`, has a margin
+of `chain.reach[-1]` on both sides, so that a neighbour can be read before it is known to exist.
 """
+
+from typing import NamedTuple
 
 from numba import prange
 
 from mfgfl_solvers.arrays import Floats, Integers
-from mfgfl_solvers.grid.chain import Chain, Rule, node_of, rule_of
-from mfgfl_solvers.grid.hamiltonian import best_rate, hamiltonian, least_hamiltonian
+from mfgfl_solvers.grid.chain import Chain, Prices, Rule, choice_of, node_at, prices_of, rule_of
+from mfgfl_solvers.grid.hamiltonian import best_rate, twice_hamiltonian, twice_least_hamiltonian
 from mfgfl_solvers.jit import kernel
+from mfgfl_solvers.simd.packs import PACK_SIZE, Pack, Row, load, row_from, store, where_set
+
+
+class Pass(NamedTuple):
+    """What a backward pass reads and writes."""
+
+    field: Floats
+    exact: bool
+    """Whether to take the grid's true minimum, in which case no policy is written."""
+    values: Floats
+    policy: Floats
+    """Step n's goes to `policy[n − first]`, unless there are no steps here."""
+    slots: Integers
+    saved: Floats
+    """The value of step n goes to `saved[slots[n]]`, unless that is negative."""
 
 
 @kernel(inline=True)
-def _differences(rule: Rule, position: float, below: float, here: float, above: float) -> tuple[float, float]:
-    down = below - here if position > rule.low_wall else 0.0
-    up = above - here if position < rule.high_wall else 0.0
-    return 0.5 * (up - down), 0.5 * (up + down)
+def _look_around(
+    rule: Rule, prices: Prices, running: float, later: Row, stride: int, index: int
+) -> tuple[Pack, Pack, Pack]:
+    """The value with the costs that no rate changes, and its first and second differences."""
+    value = load(later, index)
+    down = where_set(rule.has_below, index, load(later, index - stride) - value)
+    up = where_set(rule.has_above, index, load(later, index + stride) - value)
+    if running:
+        value = value + running * load(rule.loss, index)
+    if prices.spread or prices.position or prices.gradient:
+        away = load(rule.position, index) - prices.server
+        value = value + (0.5 * prices.spread * away + prices.position) * away
+        value = value + prices.gradient * load(rule.gradient, index)
+    return value, up - down, up + down
 
 
 @kernel(inline=True)
-def _axis_cost(rule: Rule, position: float, gradient: float) -> float:
-    away = position - rule.server
-    return (0.5 * rule.spread * away + rule.position_price) * away + rule.gradient_price * gradient
-
-
-@kernel()
-def _expect_along_axis(
-    rule: Rule, running: float, exact: bool, below: Floats, here: Floats, above: Floats, position: Floats,
-    gradient: Floats, variance: Floats, loss: Floats, earlier: Floats, policy: Floats,
-) -> None:  # fmt: skip
-    if exact:
-        for i in range(earlier.size):
-            slope, bend = _differences(rule, position[i], below[i], here[i], above[i])
-            node = node_of(rule, position[i], gradient[i], variance[i])
-            cost = running * loss[i] + _axis_cost(rule, position[i], gradient[i])
-            earlier[i] = here[i] + (least_hamiltonian(rule, node, slope, bend) + cost)
-        return
-    for i in range(earlier.size):
-        slope, bend = _differences(rule, position[i], below[i], here[i], above[i])
-        node = node_of(rule, position[i], gradient[i], variance[i])
-        cost = running * loss[i] + _axis_cost(rule, position[i], gradient[i])
-        rate = best_rate(rule, node, slope, bend)
-        earlier[i] = here[i] + (hamiltonian(rule, node, slope, bend, rate) + cost)
-        policy[i] = rate
-
-
-@kernel()
-def _step_tile(
-    chain: Chain, field: Floats, step: int, task: int, exact: bool, values: Floats, policy: Floats,
-    slot: int, saved: Floats, scratch: Floats,
-) -> None:  # fmt: skip
-    kind, tile = divmod(task, chain.tile_edges.size - 1)
+def _step_tile(chain: Chain, work: Pass, slot: int, step: int, kind: int, tile: int, scratch: Floats) -> None:
+    weights, margin, nodes = chain.strides.size, chain.reach[-1], chain.tile_edges[-1]
     begin, end = chain.tile_edges[tile], chain.tile_edges[tile + 1]
-    weights, margin = chain.strides.size, chain.strides[0]
-    table = chain.tables[chain.table_of[step, kind]]
-    later = values[(step + 1) % 2, kind, begin:]
+    later, keeps_policy = row_from(work.values[(step + 1) & 1, kind], margin), work.policy.shape[0] > 0
     for axis in range(weights):
-        is_last, stride = axis == weights - 1, chain.strides[axis]
-        earlier = values[step % 2, kind, begin:] if is_last else scratch[axis]
-        _expect_along_axis(
-            rule_of(chain, field, step, kind, axis),
-            chain.running * chain.dt if is_last else 0.0,
-            exact,
-            later[margin - stride :],
-            later[margin:],
-            later[margin + stride :],
-            chain.positions[axis, begin:],
-            table[axis, begin:],
-            table[weights + axis, begin:],
-            table[2 * weights, begin:],
-            earlier[margin : margin + end - begin],
-            policy[kind, axis, begin:],
-        )
+        # The nodes that later axes will look at are done here too, so that tiles never wait for each other.
+        halo, stride = margin - chain.reach[axis + 1], chain.strides[axis]
+        low, high = max(begin - halo, 0), min(end + halo, nodes)
+        earlier = row_from(scratch[axis], margin - low) if halo else row_from(work.values[step & 1, kind], margin)
+        rule, choice = rule_of(chain, work.field, step, kind, axis), choice_of(chain, kind, axis)
+        prices, running = prices_of(chain, work.field, step, kind, axis), 0.0 if halo else chain.running * chain.dt
+        if work.exact:
+            for index in range(low, high, PACK_SIZE):
+                value, rise, bend = _look_around(rule, prices, running, later, stride, index)
+                store(earlier, index, value + 0.5 * twice_least_hamiltonian(choice, node_at(rule, index), rise, bend))
+        else:
+            policy = row_from(work.policy[slot, kind, axis], 0)
+            for index in range(low, high, PACK_SIZE):
+                value, rise, bend = _look_around(rule, prices, running, later, stride, index)
+                node = node_at(rule, index)
+                rate = best_rate(choice, node, rise, bend)
+                store(earlier, index, value + 0.5 * twice_hamiltonian(choice, node, rise, bend, rate))
+                if keeps_policy:
+                    store(policy, index, rate)
         later = earlier
-    if slot >= 0:
-        copy_into(saved[slot, kind, begin:end], later[margin:])
+    if work.slots[step] >= 0:
+        copy_packs(later, row_from(work.saved[work.slots[step], kind], 0), begin, end)
+
+
+@kernel(inline=True)
+def copy_packs(source: Row, target: Row, begin: int, end: int) -> None:
+    for index in range(begin, end, PACK_SIZE):
+        store(target, index, load(source, index))
 
 
 @kernel()
-def copy_into(target: Floats, source: Floats) -> None:
-    for i in range(target.size):
-        target[i] = source[i]
-
-
-@kernel()
-def backward_steps(
-    chain: Chain, field: Floats, first: int, last: int, exact: bool, values: Floats, policy: Floats,
-    slots: Integers, saved: Floats, scratch: Floats,
-) -> None:  # fmt: skip
-    """Take the value from step `last` to `first`, and save step n in `saved[slots[n]]` unless that is negative.
-
-    The policy of step n goes to `policy[n − first]`, wrapping around if that is too short. With `exact`, the
-    value is the grid's true minimum, and no policy is written.
-    """
+def _step_tasks(
+    chain: Chain, work: Pass, first: int, steps: tuple[int, int], tasks: tuple[int, int], scratch: Floats
+) -> None:
+    """A task is a tile of a type. Each type goes through all the steps while its tables are in the cache."""
     tiles = chain.tile_edges.size - 1
-    for kind in range(values.shape[1]):
-        for step in range(last - 1, first - 1, -1):
-            rates = policy[(step - first) % policy.shape[0]]
-            for task in range(kind * tiles, (kind + 1) * tiles):
-                _step_tile(chain, field, step, task, exact, values, rates, slots[step], saved, scratch[0])
+    for kind in range(tasks[0] // tiles, (tasks[1] + tiles - 1) // tiles):
+        for step in range(steps[1] - 1, steps[0] - 1, -1):
+            for tile in range(max(tasks[0] - kind * tiles, 0), min(tasks[1] - kind * tiles, tiles)):
+                _step_tile(chain, work, step - first, step, kind, tile, scratch)
+
+
+def backward_steps(chain: Chain, work: Pass, first: int, last: int, scratch: Floats) -> None:
+    """Take the value from step `last` to `first`."""
+    _step_tasks(chain, work, first, (first, last), (0, work.values.shape[1] * (chain.tile_edges.size - 1)), scratch[0])
 
 
 @kernel(parallel=True)
-def backward_steps_threaded(
-    chain: Chain, field: Floats, first: int, last: int, exact: bool, values: Floats, policy: Floats,
-    slots: Integers, saved: Floats, scratch: Floats,
-) -> None:  # fmt: skip
-    tasks, threads = values.shape[1] * (chain.tile_edges.size - 1), scratch.shape[0]
-    for step in range(last - 1, first - 1, -1):
-        rates = policy[(step - first) % policy.shape[0]]
+def backward_steps_threaded(chain: Chain, work: Pass, first: int, last: int, scratch: Floats) -> None:
+    """Threads take whole types where those go round. They share the tiles of the rest, and meet at every step."""
+    types, tiles, threads = work.values.shape[1], chain.tile_edges.size - 1, scratch.shape[0]
+    whole = types if tiles == 1 else types - types % threads
+    for turn in range(0 if whole else 1, 1 + (last - first if whole < types else 0)):
+        steps = (last - turn, last - turn + 1) if turn else (first, last)
+        start, count, unit = (whole * tiles, (types - whole) * tiles, 1) if turn else (0, whole, tiles)
         for index in prange(threads):
             thread = int(index)
-            for task in range(tasks * thread // threads, tasks * (thread + 1) // threads):
-                _step_tile(chain, field, step, task, exact, values, rates, slots[step], saved, scratch[thread])
+            tasks = start + unit * (count * thread // threads), start + unit * (count * (thread + 1) // threads)
+            _step_tasks(chain, work, first, steps, tasks, scratch[thread])

@@ -8,32 +8,40 @@ A step then has the mean and variance of an Euler step, unless the `max` has to 
 probabilities positive. A move into a wall stays where it is.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.motion import MEAN_GRADIENT, PUSH_PRICE, SERVER, SPREAD_PRICE
+from mfgfl_solvers.simd.extremes import clip
+from mfgfl_solvers.simd.packs import Pack, Row, filled, load, row_from
 
 # Columns of Chain.by_type and Chain.by_axis.
-NOISE_VARIANCE, LOWEST, HIGHEST, REFERENCE, INFLUENCE, LEVERAGE = range(6)
-LOW, HIGH, SPACING, LEAST_PUSH, GREATEST_PUSH = range(5)
+BASE_VARIANCE, LOWEST, HIGHEST, REFERENCE, INFLUENCE, LEVERAGE = range(6)
+LOW, HIGH, LOW_EDGE, HIGH_EDGE, CELLS_A_DRIFT, DRIFT_A_CELL, LEAST_PUSH, GREATEST_PUSH = range(8)
 
 
 class Chain(NamedTuple):
-    """A game on a lattice, packed for the kernels."""
+    """A game on a lattice, for the kernels. Lengths are in cells, times in steps, and nodes in whole packs."""
 
     tables: Floats
     """(loss, channel, node). The channels are ∇L by weight, s² by weight, and F."""
     table_of: Integers
     """(step, type): the loss in force."""
     positions: Floats
+    """(weight, node), in the weights' own units."""
+    neighbours: Any
+    """(weight, 2, byte): a bit for each node that has a neighbour below, and above."""
     by_type: Floats
     """(type, weight, column)"""
     by_axis: Floats
     """(weight, column). The push κ w̄ − β m must stay within its two limits for the chain to be stable."""
     strides: Integers
+    reach: Integers
+    """(weight + 1,): how many nodes the moves along all earlier axes can span."""
     tile_edges: Integers
-    """Tiles are runs of whole planes across the first axis: the units of caching and of threading."""
+    """Tiles are runs of nodes: the units of caching and of threading."""
+    has_gradient_noise: bool
     round_steps: int
     dt: float
     running: float
@@ -45,25 +53,45 @@ class Chain(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """The scalars of one type's move along one axis at one step. Lengths are in cells and times in steps."""
+    """One type's move along one axis at one step."""
 
-    cells_per_drift: float
-    cells_per_variance: float
+    position: Row
+    gradient: Row
+    gradient_variance: Row
+    loss: Row
+    has_below: Row
+    has_above: Row
+    has_gradient_noise: bool
     base_variance: float
     push: float
     consensus: float
     proximal: float
     anchor: float
+
+
+class Choice(NamedTuple):
     lowest: float
     highest: float
     reference: float
     effort: float
+
+
+class Prices(NamedTuple):
+    """A step's cost is (spread · away / 2 + position) · away + gradient · ∇L, at a distance from the server."""
+
     server: float
     spread: float
-    position_price: float
-    gradient_price: float
-    low_wall: float
-    high_wall: float
+    position: float
+    gradient: float
+
+
+class Node(NamedTuple):
+    """At the rate λ, a node's shift is `coast` − λ `descent`, and its variance `base` + λ² `scaled`."""
+
+    coast: Pack
+    descent: Pack
+    base: float
+    scaled: Pack
 
 
 @kernel(inline=True)
@@ -74,69 +102,55 @@ def push_of(chain: Chain, field: Floats, step: int, axis: int) -> float:
 
 @kernel(inline=True)
 def rule_of(chain: Chain, field: Floats, step: int, kind: int, axis: int) -> Rule:
-    own, geometry = chain.by_type[kind, axis], chain.by_axis[axis]
-    spacing = geometry[SPACING]
-    cells = chain.dt / spacing
+    geometry, table, weights = chain.by_axis[axis], chain.tables[chain.table_of[step, kind]], chain.strides.size
+    cells, anchor = geometry[CELLS_A_DRIFT], 0.0
     # Only a trial field of the fixed-point iteration is ever out of range.
     push = clip(push_of(chain, field, step, axis), geometry[LEAST_PUSH], geometry[GREATEST_PUSH])
-    anchor = clip(field[step - step % chain.round_steps, SERVER, axis], geometry[LOW], geometry[HIGH])
-    position_price = gradient_price = 0.0
-    if field.shape[1] > PUSH_PRICE:
-        scale, push_price = chain.dt * own[LEVERAGE], field[step, PUSH_PRICE, axis]
-        position_price = scale * (chain.consensus * push_price + field[step, SPREAD_PRICE, axis])
-        gradient_price = -scale * chain.coupling * push_price
+    if chain.proximal:
+        anchor = clip(field[step - step % chain.round_steps, SERVER, axis], geometry[LOW], geometry[HIGH])
     return Rule(
-        cells,
-        cells / spacing,
-        own[NOISE_VARIANCE] * cells / spacing,
+        row_from(chain.positions[axis], 0),
+        row_from(table[axis], 0),
+        row_from(table[weights + axis], 0),
+        row_from(table[2 * weights], 0),
+        row_from(chain.neighbours[axis, 0], 0),
+        row_from(chain.neighbours[axis, 1], 0),
+        chain.has_gradient_noise,
+        chain.by_type[kind, axis, BASE_VARIANCE],
         push * cells,
         chain.consensus * cells,
-        chain.proximal,
+        chain.proximal * cells,
         anchor,
-        own[LOWEST],
-        own[HIGHEST],
-        own[REFERENCE],
-        chain.effort * chain.dt,
-        field[step, SERVER, axis],
-        chain.spread * chain.dt,
-        position_price,
-        gradient_price,
-        geometry[LOW] + spacing / 2,
-        geometry[HIGH] - spacing / 2,
-    )
-
-
-class Node(NamedTuple):
-    """At the rate λ, a node's shift is `coast` − λ `descent`, and its variance `base` + λ² `scaled`."""
-
-    coast: float
-    descent: float
-    base: float
-    scaled: float
-
-
-@kernel(inline=True)
-def node_of(rule: Rule, position: float, gradient: float, gradient_variance: float) -> Node:
-    return Node(
-        rule.push - rule.consensus * position,
-        rule.cells_per_drift * (gradient + rule.proximal * (position - rule.anchor)),
-        rule.base_variance,
-        rule.cells_per_variance * gradient_variance,
     )
 
 
 @kernel(inline=True)
-def shift_and_variance(node: Node, rate: float) -> tuple[float, float]:
+def choice_of(chain: Chain, kind: int, axis: int) -> Choice:
+    own = chain.by_type[kind, axis]
+    return Choice(own[LOWEST], own[HIGHEST], own[REFERENCE], chain.effort * chain.dt)
+
+
+@kernel(inline=True)
+def prices_of(chain: Chain, field: Floats, step: int, kind: int, axis: int) -> Prices:
+    position = gradient = 0.0
+    if field.shape[1] > PUSH_PRICE:
+        scale, push_price = chain.dt * chain.by_type[kind, axis, LEVERAGE], field[step, PUSH_PRICE, axis]
+        position = scale * (chain.consensus * push_price + field[step, SPREAD_PRICE, axis])
+        gradient = -scale * chain.coupling * push_price * chain.by_axis[axis, DRIFT_A_CELL]
+    return Prices(field[step, SERVER, axis], chain.spread * chain.dt, position, gradient)
+
+
+@kernel(inline=True)
+def node_at(rule: Rule, index: int) -> Node:
+    """Terms that are zero are not read: on two or three weights, memory is as scarce as arithmetic."""
+    coast, descent = filled(rule.push), load(rule.gradient, index)
+    if rule.consensus or rule.proximal:
+        position = load(rule.position, index)
+        coast, descent = coast - rule.consensus * position, descent + rule.proximal * (position - rule.anchor)
+    scaled = load(rule.gradient_variance, index) if rule.has_gradient_noise else filled(0.0)
+    return Node(coast, descent, rule.base_variance, scaled)
+
+
+@kernel(inline=True)
+def shift_and_variance(node: Node, rate: Pack) -> tuple[Pack, Pack]:
     return node.coast - rate * node.descent, node.base + rate * rate * node.scaled
-
-
-@kernel(inline=True)
-def larger(first: float, second: float) -> float:
-    """`max` as one instruction. It gives `second` if either is NaN."""
-    return first if first > second else second
-
-
-@kernel(inline=True)
-def clip(value: float, low: float, high: float) -> float:
-    value = larger(value, low)
-    return value if value < high else high

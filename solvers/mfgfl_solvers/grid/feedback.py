@@ -15,7 +15,7 @@ class Feedback:
         self._first = self._last = 0
 
     def at(self, time: float) -> Floats:
-        """The rates (type, weight, node) of the step that contains `time`. The next call may overwrite them."""
+        """The rates (type, weight, padded node) of the step that contains `time`. The next call may overwrite them."""
         step = min(int(time / self._motion.dt + 1e-6), self._motion.steps - 1)
         if not self._first <= step < self._last:
             self._first, self._last = self._segments[bisect_right(self._segments, step, key=min) - 1]

@@ -10,25 +10,30 @@ from typing import NamedTuple
 from numba import prange
 
 from mfgfl_solvers.arrays import Floats, Integers
-from mfgfl_solvers.grid.backward import copy_into
+from mfgfl_solvers.grid.backward import copy_packs
 from mfgfl_solvers.grid.chain import (
+    DRIFT_A_CELL,
     GREATEST_PUSH,
     INFLUENCE,
     LEAST_PUSH,
     Chain,
     Rule,
-    larger,
-    node_of,
+    node_at,
     push_of,
     rule_of,
     shift_and_variance,
 )
-from mfgfl_solvers.grid.tally import add_moments, add_tallies
+from mfgfl_solvers.grid.tally import add_tallies
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
+from mfgfl_solvers.simd.extremes import if_greater, larger
+from mfgfl_solvers.simd.lanes import lane_sum
+from mfgfl_solvers.simd.packs import PACK_SIZE, Row, filled, load, row_from, store, where_set
 
 # Less mass than this stays where it is. That conserves it, and keeps tails clear of slow denormal numbers.
 _IMMOBILE_MASS = 1e-150
+# Flows are settled after this many nodes, while they are still in the nearest cache.
+_CHUNK = 384
 
 
 class Ledger(NamedTuple):
@@ -44,78 +49,71 @@ class Ledger(NamedTuple):
     """The masses of step n go to `saved[slots[n]]`, unless that is negative."""
 
 
-@kernel()
-def _outflows(
-    rule: Rule, mass: Floats, position: Floats, gradient: Floats, variance: Floats, policy: Floats,
-    up: Floats, down: Floats,
-) -> None:  # fmt: skip
-    for i in range(mass.size):
-        shift, noise = shift_and_variance(node_of(rule, position[i], gradient[i], variance[i]), policy[i])
-        half_spread = 0.5 * (noise + shift * shift)
-        mobile = mass[i] if mass[i] > _IMMOBILE_MASS else 0.0
-        # (spread ± shift) / 2, in a form that no rounding can make negative.
-        rising = mobile * larger(half_spread + 0.5 * shift, larger(shift, 0.0))
-        falling = mobile * larger(half_spread - 0.5 * shift, larger(-shift, 0.0))
-        is_below_top, is_above_bottom = position[i] < rule.high_wall, position[i] > rule.low_wall
-        up[i] = rising if is_below_top else 0.0
-        down[i] = falling if is_above_bottom else 0.0
+@kernel(inline=True)
+def _outflows(rule: Rule, mass: Row, policy: Row, up: Row, down: Row, begin: int, end: int) -> None:
+    for index in range(begin, end, PACK_SIZE):
+        shift, variance = shift_and_variance(node_at(rule, index), load(policy, index))
+        spread, here = larger(variance + shift * shift, abs(shift)), load(mass, index)
+        half = if_greater(here, _IMMOBILE_MASS, 0.5 * here, 0.0)
+        store(up, index, half * (spread + shift))
+        store(down, index, half * (spread - shift))
 
 
-@kernel()
-def _settle(mass: Floats, up: Floats, down: Floats, from_below: Floats, from_above: Floats, moved: Floats) -> None:
-    for i in range(moved.size):
-        moved[i] = (mass[i] - up[i] - down[i]) + (from_below[i] + from_above[i])
+@kernel(inline=True)
+def _settle(rule: Rule, mass: Row, up: Row, down: Row, stride: int, moved: Row, begin: int, end: int) -> None:
+    for index in range(begin, end, PACK_SIZE):
+        from_below = where_set(rule.has_below, index, load(up, index - stride) - load(down, index))
+        from_above = where_set(rule.has_above, index, load(down, index + stride) - load(up, index))
+        store(moved, index, load(mass, index) + from_below + from_above)
 
 
-@kernel()
-def _clear(values: Floats) -> None:
-    for i in range(values.size):
-        values[i] = 0.0
-
-
-@kernel()
-def _step_tile(
-    chain: Chain, step: int, task: int, masses: Floats, policy: Floats, ledger: Ledger, scratch: Floats
-) -> None:
-    kind, tile = divmod(task, chain.tile_edges.size - 1)
+@kernel(inline=True)
+def _add_moments(chain: Chain, step: int, kind: int, tile: int, mass: Row, ledger: Ledger) -> None:
     begin, end = chain.tile_edges[tile], chain.tile_edges[tile + 1]
-    weights, margin = chain.strides.size, chain.strides[0]
-    # The neighbouring planes are moved along the inner axes here too, so that tiles never wait for each other.
-    wide_begin, wide_end = max(begin - margin, 0), min(end + margin, masses.shape[2])
-    inset, width = begin - wide_begin, wide_end - wide_begin
-    table = chain.tables[chain.table_of[step, kind]]
-    up, down = scratch[0], scratch[1]
-    mass = masses[step % 2, kind, wide_begin:wide_end]
-    result = masses[(step + 1) % 2, kind, begin:end]
-    for axis in range(weights - 1, -1, -1):
-        rule, stride = rule_of(chain, ledger.field, step, kind, axis), chain.strides[axis]
-        position, rates = chain.positions[axis, wide_begin:], policy[kind, axis, wide_begin:]
-        gradient, variance = table[axis, wide_begin:], table[weights + axis, wide_begin:]
+    # Positions repeat from plane to plane, but for a shift. So every tile reads the first planes', which stay cached.
+    skipped = begin - begin % chain.strides[0]
+    for axis in range(chain.strides.size):
+        position = row_from(chain.positions[axis], -skipped)
+        gradient = row_from(chain.tables[chain.table_of[step, kind], axis], 0)
+        total = mean = mean_gradient = filled(0.0)
+        for index in range(begin, end, PACK_SIZE):
+            here = load(mass, index)
+            total, mean = total + here, mean + here * load(position, index)
+            mean_gradient = mean_gradient + here * load(gradient, index)
+        shift = chain.positions[axis, skipped] - chain.positions[axis, 0]
+        ledger.moments[kind, tile, SERVER, axis] = lane_sum(mean + shift * total)
+        ledger.moments[kind, tile, MEAN_GRADIENT, axis] = lane_sum(mean_gradient) * chain.by_axis[axis, DRIFT_A_CELL]
+
+
+@kernel(inline=True)
+def _step_tile(
+    chain: Chain, step: int, kind: int, tile: int, masses: Floats, policy: Floats, ledger: Ledger, scratch: Floats
+) -> None:
+    begin, end, nodes = chain.tile_edges[tile], chain.tile_edges[tile + 1], chain.tile_edges[-1]
+    origin = chain.reach[-1] - begin
+    mass, up, down = row_from(masses[step & 1, kind], 0), row_from(scratch[0], origin), row_from(scratch[1], origin)
+    for axis in range(chain.strides.size - 1, -1, -1):
+        rule, rates = rule_of(chain, ledger.field, step, kind, axis), row_from(policy[kind, axis], 0)
         if ledger.tallies.shape[0] > 0:
-            add_tallies(
-                rule,
-                mass[inset : inset + end - begin],
-                position[inset:],
-                gradient[inset:],
-                variance[inset:],
-                table[2 * weights, begin:],
-                rates[inset:],
-                ledger.tallies[step, kind, tile, axis],
-            )
-        _outflows(rule, mass, position, gradient, variance, rates, up[margin:], down[margin:])
-        # The margin before `up` is never written, but a wider tile may have used the one after `down`.
-        _clear(down[margin + width : margin + width + stride])
-        skip = inset if axis == 0 else 0
-        moved = result if axis == 0 else scratch[1 + axis, :width]
-        here = margin + skip
-        _settle(mass[skip:], up[here:], down[here:], up[here - stride :], down[here + stride :], moved)
+            tallies = ledger.tallies[step, kind, tile, axis]
+            add_tallies(chain, rule, kind, axis, ledger.field[step, SERVER, axis], mass, rates, begin, end, tallies)
+        # The nodes that can still reach this tile are moved here too, so that tiles never wait for each other.
+        before, after = chain.reach[axis + 1], chain.reach[axis]
+        moved = row_from(scratch[2], origin) if axis else row_from(masses[(step + 1) & 1, kind], 0)
+        settled, top = max(begin - after, 0), min(end + before, nodes)
+        for low in range(max(begin - before, 0), top, _CHUNK):
+            high = min(low + _CHUNK, top)
+            ready = max(high - (before - after), settled) if high < top else min(end + after, nodes)
+            _outflows(rule, mass, rates, up, down, low, high)
+            _settle(rule, mass, up, down, chain.strides[axis], moved, settled, ready)
+            settled = ready
         mass = moved
-    add_moments(chain, step + 1, kind, begin, result, ledger.moments[kind, tile])
+    _add_moments(chain, step + 1, kind, tile, mass, ledger)
     if ledger.slots[step + 1] >= 0:
-        copy_into(ledger.saved[ledger.slots[step + 1], kind, begin:end], result)
+        copy_packs(mass, row_from(ledger.saved[ledger.slots[step + 1], kind], 0), begin, end)
 
 
-@kernel()
+@kernel(inline=True)
 def _gather_field(chain: Chain, step: int, ledger: Ledger) -> bool:
     """Add the tiles up in a fixed order. False if the chain is not stable in that field."""
     is_stable = True
@@ -136,58 +134,62 @@ def read_field(chain: Chain, step: int, masses: Floats, ledger: Ledger) -> bool:
     """The mean field of masses that were set from outside."""
     for kind in range(masses.shape[1]):
         for tile in range(chain.tile_edges.size - 1):
-            begin, end = chain.tile_edges[tile], chain.tile_edges[tile + 1]
-            add_moments(chain, step, kind, begin, masses[step % 2, kind, begin:end], ledger.moments[kind, tile])
+            _add_moments(chain, step, kind, tile, row_from(masses[step & 1, kind], 0), ledger)
     return _gather_field(chain, step, ledger)
 
 
 @kernel()
 def tally_final(chain: Chain, masses: Floats, policy: Floats, ledger: Ledger) -> None:
     """Tally the final time, from which no step starts."""
-    step, weights = ledger.field.shape[0] - 1, chain.strides.size
+    step = ledger.field.shape[0] - 1
     for kind in range(masses.shape[0]):
-        table = chain.tables[chain.table_of[step, kind]]
-        for axis in range(weights):
+        for axis in range(chain.strides.size):
             add_tallies(
-                rule_of(chain, ledger.field, step, kind, axis),
-                masses[kind],
-                chain.positions[axis],
-                table[axis],
-                table[weights + axis],
-                table[2 * weights],
-                policy[kind, axis],
+                chain, rule_of(chain, ledger.field, step, kind, axis), kind, axis, ledger.field[step, SERVER, axis],
+                row_from(masses[kind], 0), row_from(policy[kind, axis], 0), chain.tile_edges[0], chain.tile_edges[-1],
                 ledger.tallies[step, kind, 0, axis],
-            )
+            )  # fmt: skip
 
 
 @kernel()
+def _step_tasks(
+    chain: Chain, first: int, steps: tuple[int, int], tasks: tuple[int, int], masses: Floats, policy: Floats,
+    ledger: Ledger, scratch: Floats,
+) -> bool:  # fmt: skip
+    """A task is a tile of a type. Whoever has all the tasks also gathers the field, and can take many steps."""
+    tiles = chain.tile_edges.size - 1
+    for step in range(steps[0], steps[1]):
+        rates = policy[min(step - first, policy.shape[0] - 1)]
+        kind, tile = divmod(tasks[0], tiles) if tasks[0] else (0, 0)
+        for _ in range(tasks[0], tasks[1]):
+            _step_tile(chain, step, kind, tile, masses, rates, ledger, scratch)
+            kind, tile = (kind, tile + 1) if tile + 1 < tiles else (kind + 1, 0)
+        if tasks[1] - tasks[0] == masses.shape[1] * tiles and not _gather_field(chain, step + 1, ledger):
+            return False
+    return True
+
+
 def forward_steps(
     chain: Chain, first: int, last: int, masses: Floats, policy: Floats, ledger: Ledger, scratch: Floats
 ) -> bool:
     """Take the masses from step `first` to `last`. False if the mean field left the stable range on the way.
 
-    Step n follows `policy[n − first]`, wrapping around if that is too short.
+    Step n follows `policy[n − first]`, or its last step if it is too short.
     """
-    for step in range(first, last):
-        rates = policy[(step - first) % policy.shape[0]]
-        for task in range(masses.shape[1] * (chain.tile_edges.size - 1)):
-            _step_tile(chain, step, task, masses, rates, ledger, scratch[0])
-        if not _gather_field(chain, step + 1, ledger):
-            return False
-    return True
+    tasks = 0, masses.shape[1] * (chain.tile_edges.size - 1)
+    return _step_tasks(chain, first, (first, last), tasks, masses, policy, ledger, scratch[0])
 
 
 @kernel(parallel=True)
 def forward_steps_threaded(
     chain: Chain, first: int, last: int, masses: Floats, policy: Floats, ledger: Ledger, scratch: Floats
 ) -> bool:
-    tasks, threads = masses.shape[1] * (chain.tile_edges.size - 1), scratch.shape[0]
+    count, threads = masses.shape[1] * (chain.tile_edges.size - 1), scratch.shape[0]
     for step in range(first, last):
-        rates = policy[(step - first) % policy.shape[0]]
         for index in prange(threads):
             thread = int(index)
-            for task in range(tasks * thread // threads, tasks * (thread + 1) // threads):
-                _step_tile(chain, step, task, masses, rates, ledger, scratch[thread])
+            tasks = count * thread // threads, count * (thread + 1) // threads
+            _step_tasks(chain, first, (step, step + 1), tasks, masses, policy, ledger, scratch[thread])
         if not _gather_field(chain, step + 1, ledger):
             return False
     return True

@@ -1,55 +1,52 @@
-"""Choosing the rate at one node. `slope` and `bend` are half the value's central first and second differences."""
+"""Choosing the rate at a node, or at a pack of them. `rise` and `bend` are the value's central differences."""
 
 import math
 
-from mfgfl_solvers.grid.chain import Node, Rule, clip, larger, shift_and_variance
+from mfgfl_solvers.grid.chain import Choice, Node, shift_and_variance
 from mfgfl_solvers.jit import kernel
+from mfgfl_solvers.simd.extremes import clip, larger, smaller
+from mfgfl_solvers.simd.packs import Pack
+
+# An effort too small to matter unless the client is indifferent, whom it then keeps at the reference.
+_TIE_BREAKER = 1e-290
 
 
 @kernel(inline=True)
-def hamiltonian(rule: Rule, node: Node, slope: float, bend: float, rate: float) -> float:
-    """The expected change of the value over one move, plus the effort."""
+def twice_hamiltonian(choice: Choice, node: Node, rise: Pack, bend: Pack, rate: Pack) -> Pack:
+    """The Hamiltonian is the expected change of the value over one move, plus the effort."""
     shift, variance = shift_and_variance(node, rate)
     spread = larger(variance + shift * shift, abs(shift))
-    departure = rate - rule.reference
-    return slope * shift + bend * spread + 0.5 * rule.effort * departure * departure
+    departure = rate - choice.reference
+    return bend * spread + (rise * shift + choice.effort * departure * departure)
 
 
 @kernel(inline=True)
-def best_rate(rule: Rule, node: Node, slope: float, bend: float) -> float:
+def best_rate(choice: Choice, node: Node, rise: Pack, bend: Pack) -> Pack:
     """The minimiser under the true noise, without the diffusion that the grid adds where it is coarse."""
-    curvature = 2 * bend * (node.scaled + node.descent * node.descent) + rule.effort
-    pull = node.descent * (slope + 2 * bend * node.coast) + rule.effort * rule.reference
-    # Where the Hamiltonian is not convex an end is best, and this has the sign of H(lowest) − H(highest).
-    gain = pull - curvature * 0.5 * (rule.lowest + rule.highest)
-    end = rule.highest if gain > 0 else rule.lowest if gain < 0 else rule.reference
-    return clip(pull / curvature if curvature > 0 else end, rule.lowest, rule.highest)
+    effort = choice.effort + _TIE_BREAKER
+    curvature = bend * (node.scaled + node.descent * node.descent) + effort
+    pull = node.descent * (0.5 * rise + bend * node.coast) + effort * choice.reference
+    # Where the Hamiltonian is not convex, this has the sign of H(lowest) − H(highest), and a tiny divisor sends
+    # it to the better end. The middle is nudged so that a tie goes to an end too.
+    middle = choice.lowest + (0.5 + 1e-12) * (choice.highest - choice.lowest)
+    gain = pull - smaller(curvature, 0.0) * middle
+    return clip(gain / larger(curvature, _TIE_BREAKER), choice.lowest, choice.highest)
 
 
 @kernel(inline=True)
-def least_hamiltonian(rule: Rule, node: Node, slope: float, bend: float) -> float:
+def twice_least_hamiltonian(choice: Choice, node: Node, rise: Pack, bend: Pack) -> Pack:
     """The exact minimum on the grid. It is at an end, at the bottom of one of three pieces, or where two meet."""
-    least = hamiltonian(rule, node, slope, bend, best_rate(rule, node, slope, bend))
-    least = _improve(least, rule, node, slope, bend, rule.lowest)
-    least = _improve(least, rule, node, slope, bend, rule.highest)
-    least = _improve_on_upwind_piece(least, rule, node, slope, bend, 1.0)
-    return _improve_on_upwind_piece(least, rule, node, slope, bend, -1.0)
-
-
-@kernel(inline=True)
-def _improve_on_upwind_piece(least: float, rule: Rule, node: Node, slope: float, bend: float, sign: float) -> float:
-    """Try the piece where spread = sign · shift. A candidate that does not exist is NaN, which clips to an end."""
-    bottom = rule.reference + node.descent * (slope + sign * bend) * (1 / rule.effort)
-    quadratic = node.scaled + node.descent * node.descent
-    linear = node.descent * (0.5 * sign - node.coast)
-    constant = node.base + node.coast * (node.coast - sign)
-    root = -linear - math.copysign(math.sqrt(linear * linear - quadratic * constant), linear)
-    least = _improve(least, rule, node, slope, bend, bottom)
-    least = _improve(least, rule, node, slope, bend, root / quadratic)
-    return _improve(least, rule, node, slope, bend, constant / root)
-
-
-@kernel(inline=True)
-def _improve(least: float, rule: Rule, node: Node, slope: float, bend: float, rate: float) -> float:
-    candidate = hamiltonian(rule, node, slope, bend, clip(rate, rule.lowest, rule.highest))
-    return candidate if candidate < least else least
+    least = twice_hamiltonian(choice, node, rise, bend, best_rate(choice, node, rise, bend))
+    least = smaller(twice_hamiltonian(choice, node, rise, bend, choice.lowest), least)
+    least = smaller(twice_hamiltonian(choice, node, rise, bend, choice.highest), least)
+    # The pieces where spread = sign · shift. A candidate that does not exist is NaN, which clips to an end.
+    for sign in (1.0, -1.0):
+        bottom = choice.reference + node.descent * (rise + sign * bend) * (0.5 / choice.effort)
+        quadratic = node.scaled + node.descent * node.descent
+        linear = node.descent * (node.coast - 0.5 * sign)
+        constant = node.base + node.coast * (node.coast - sign)
+        root = linear + math.copysign(math.sqrt(linear * linear - quadratic * constant), linear)
+        for rate in (bottom, root / quadratic, constant / root):
+            rate = clip(rate, choice.lowest, choice.highest)
+            least = smaller(twice_hamiltonian(choice, node, rise, bend, rate), least)
+    return least

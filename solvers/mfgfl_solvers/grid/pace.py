@@ -10,7 +10,8 @@ import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
-_LOSSES_BEFORE_GIVING_UP = 2
+# After threads lose time, they rest for this many times as long.
+_REST = 20.0
 
 # Numba's own thread pool aborts the process when two Python threads enter it, or a forked child does.
 _pool = threading.Lock()
@@ -20,23 +21,26 @@ if hasattr(os, "register_at_fork"):
 
 class Pace:
     def __init__(self, threads: int) -> None:
-        self._is_worthwhile = threads > 1
+        self._has_threads = threads > 1
         self._serial_seconds: dict[Hashable, float] = {}
-        self._losses = -1  # The first threaded call also loads its kernel.
+        self._threaded_before: set[Hashable] = set()
+        self._resting_until = 0.0
 
     @contextmanager
     def timing(self, work: Hashable, steps: int) -> Iterator[bool]:
         """Yield whether to use threads for this many steps of this kind of work."""
-        threaded = self._is_worthwhile and work in self._serial_seconds and _pool.acquire(blocking=False)
         started = time.perf_counter()
+        is_ready = self._has_threads and work in self._serial_seconds and started >= self._resting_until
+        threaded = is_ready and _pool.acquire(blocking=False)
         try:
             yield threaded
         finally:
             if threaded:
                 _pool.release()
-        seconds = (time.perf_counter() - started) / steps
-        if threaded:
-            self._losses = self._losses + 1 if seconds > 1.1 * self._serial_seconds[work] else 0
-            self._is_worthwhile = self._losses < _LOSSES_BEFORE_GIVING_UP
-        else:
-            self._serial_seconds[work] = seconds
+        ended = time.perf_counter()
+        if not threaded:
+            self._serial_seconds[work] = (ended - started) / steps
+        elif work in self._threaded_before:
+            self._resting_until = ended + _REST * (ended - started - steps * self._serial_seconds[work])
+        else:  # This call may have compiled its kernel.
+            self._threaded_before.add(work)

@@ -7,12 +7,13 @@ from mfgfl_solvers.grid.problem import GridProblem
 from mfgfl_solvers.grid.sweeper import Policy, Sweeper
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.motion import PUSH_PRICE, SERVER, SPREAD_PRICE
+from mfgfl_solvers.simd.packs import packed_zeros
 
 
 class PlannerSweeper(Sweeper):
     def __init__(self, problem: GridProblem) -> None:
         super().__init__(problem)
-        self._segment_values = np.zeros((len(self._rates), self._types, self._nodes))
+        self._segment_values = packed_zeros(len(self._rates), self._types, self._nodes)
 
     def priced_field(self, policy: Policy) -> Floats:
         """The mean field and prices that this sweeper's latest best response produces.
@@ -23,13 +24,13 @@ class PlannerSweeper(Sweeper):
         length = len(self._rates)
         # One more slot than a segment has steps keeps its first masses while its last are written.
         ledger = self._ledger(0, np.arange(self._steps + 1) % (length + 1), length + 1)
-        ledger.saved[0] = problem.start_mass
+        ledger.saved[0, :, : self._nodes] = problem.start_mass
         sums = np.zeros((self._steps + 1, 3, self._weights))
         for first, last, rates in self._forward(policy, ledger):
             for step in range(first, last):
                 masses = ledger.saved[ledger.slots[step]]
                 if motion.averages_before(step):
-                    masses[:] = self._point_mass(ledger.field, step)
+                    masses[:, : self._nodes] = self._point_mass(ledger.field, step)
                 _add_expectations(
                     masses, self._segment_values[step - first], rates[step - first], problem.shares,
                     lattice.positions, lattice.strides, lattice.spacing, sums[step],
@@ -62,11 +63,11 @@ def _add_expectations(
             mass, position, rate = masses[kind, stride:], positions[axis, stride:], rates[kind, axis, stride:]
             below, above = values[kind], values[kind, 2 * stride :]
             slope = rated_slope = mean = 0.0
-            for i in range(above.size):
+            for i in range(positions.shape[1] - 2 * stride):
                 rise = mass[i] * (above[i] - below[i]) * ((low < position[i]) & (position[i] < high))
                 slope += rise
                 rated_slope += rise * rate[i]
-            for i in range(masses.shape[1]):
+            for i in range(positions.shape[1]):
                 mean += masses[kind, i] * positions[axis, i]
             sums[0, axis] += shares[kind] * slope / (2 * spacing[axis])
             sums[1, axis] += shares[kind] * rated_slope / (2 * spacing[axis])

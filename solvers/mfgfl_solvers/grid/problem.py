@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.grid.chain import Chain
 from mfgfl_solvers.lattice import Lattice
 from mfgfl_solvers.motion import Costs, Motion
+from mfgfl_solvers.simd.packs import packed, whole_packs
 
 # Just under 1, so that rounding cannot take more mass from a node than it has.
 _LARGEST_SPREAD = 0.999
+_EDGE_SHARE = 0.01
 _TILE_NODES, _TILE_PLANES = 2048, 16
 
 
@@ -41,22 +44,30 @@ class GridProblem:
     @cached_property
     def chain(self) -> Chain:
         lattice, motion, costs = self.lattice, self.motion, self.costs
+        weights, cells = len(lattice.shape), motion.dt / lattice.spacing
         by_type = np.broadcast_arrays(
-            motion.noise_variance,
+            motion.noise_variance * (cells / lattice.spacing),
             self.lowest_rate,
             self.highest_rate,
             self.reference_rate,
             motion.influence[:, None],
             self.leverage[:, None],
         )
+        edge = lattice.spacing / 2 + _EDGE_SHARE * (lattice.high - lattice.low - lattice.spacing)
+        by_axis = [lattice.low, lattice.high, lattice.low + edge, lattice.high - edge, cells, 1 / cells]
+        tables = packed(self.tables)
+        tables[:, :-1] *= np.concatenate([cells, cells / lattice.spacing])[:, None]
         return Chain(
-            self.tables,
+            tables,
             self.table_of,
-            lattice.positions,
+            packed(lattice.positions),
+            _neighbour_bits(lattice),
             np.stack(by_type, axis=-1),
-            np.stack([lattice.low, lattice.high, lattice.spacing, *self._stable_pushes()], axis=-1),
+            np.stack([*by_axis, *self._stable_pushes()], axis=-1),
             lattice.strides,
+            np.cumsum([0, *whole_packs(lattice.strides)]),
             tile_edges(lattice),
+            bool(tables[:, weights:-1].any()),
             motion.round_steps,
             *map(float, (motion.dt, costs.running, costs.effort, costs.spread)),
             *map(float, (motion.coupling, motion.consensus, motion.proximal)),
@@ -107,7 +118,13 @@ class GridProblem:
 
 def tile_edges(lattice: Lattice) -> Integers:
     """A power of two of tiles, which threads share evenly. It depends on the lattice alone."""
-    planes = lattice.shape[0]
-    most = min(lattice.size // _TILE_NODES, planes // _TILE_PLANES)
+    most = min(lattice.size // _TILE_NODES, lattice.shape[0] // _TILE_PLANES)
     tiles = 2 ** max(most.bit_length() - 1, 0)
-    return np.arange(tiles + 1) * planes // tiles * lattice.strides[0]
+    return whole_packs(np.arange(tiles + 1) * lattice.size // tiles)
+
+
+def _neighbour_bits(lattice: Lattice) -> NDArray[np.uint8]:
+    has_neighbour = np.zeros((len(lattice.shape), 2, whole_packs(lattice.size)), bool)
+    has_neighbour[:, 0, : lattice.size] = lattice.positions > lattice.low[:, None]
+    has_neighbour[:, 1, : lattice.size] = lattice.positions < lattice.high[:, None]
+    return np.packbits(has_neighbour, axis=-1, bitorder="little")

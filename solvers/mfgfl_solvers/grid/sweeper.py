@@ -8,16 +8,20 @@ from itertools import pairwise
 import numpy as np
 
 from mfgfl_solvers.arrays import Floats, Integers
-from mfgfl_solvers.grid.backward import backward_steps, backward_steps_threaded
+from mfgfl_solvers.grid.backward import Pass, backward_steps, backward_steps_threaded
 from mfgfl_solvers.grid.forward import Ledger, forward_steps, forward_steps_threaded, read_field, tally_final
 from mfgfl_solvers.grid.pace import Pace
 from mfgfl_solvers.grid.problem import GridProblem
 from mfgfl_solvers.grid.tally import TALLIES
 from mfgfl_solvers.motion import PUSH_PRICE, SERVER
+from mfgfl_solvers.simd.packs import packed, packed_zeros
 from mfgfl_solvers.threads import thread_count
 
 Policy = Callable[[int, int], Floats]
-"""The rates (step, type, weight, node) of one segment's steps, first to last. One step stands for all."""
+"""The rates (step, type, weight, node) of one segment's steps, first to last. One step stands for all.
+
+The nodes are padded, as by `packed`.
+"""
 
 # A policy of this size stays in the processor's cache, where keeping it is cheaper than recomputing it.
 _CACHED_POLICY_BYTES = 8e6
@@ -47,7 +51,7 @@ class Flow:
 def segment_length(steps: int, values_a_step: int, weights: int) -> int:
     """The length at which checkpoints and one segment's policy together take the least memory."""
     cached = int(_CACHED_POLICY_BYTES / (8 * values_a_step * weights))
-    return steps if steps <= cached else math.ceil(math.sqrt(steps / weights))
+    return steps if steps <= cached else max(math.ceil(math.sqrt(steps / weights)), cached // 16)
 
 
 class Sweeper:
@@ -57,32 +61,33 @@ class Sweeper:
         self.problem, self._chain = problem, problem.chain
         self._steps, self._nodes = problem.motion.steps, problem.lattice.size
         self._types, self._weights = problem.lowest_rate.shape
-        self._tiles, self._margin = self._chain.tile_edges.size - 1, int(self._chain.strides[0])
+        self._tiles, self._margin = self._chain.tile_edges.size - 1, int(self._chain.reach[-1])
         length = segment_length(self._steps, self._types * self._nodes, self._weights)
         self.segments = list(pairwise([*range(0, self._steps, length), self._steps]))
-        self._values = np.zeros((2, self._types, self._nodes + 2 * self._margin))
-        self._rates = np.empty((length, self._types, self._weights, self._nodes))
+        self._values = packed_zeros(2, self._types, self._nodes + 2 * self._margin)
+        self._rates = packed_zeros(length, self._types, self._weights, self._nodes)
+        self._checkpoints = np.empty((len(self.segments), self._types, self._nodes))
         self._no_slots = np.full(self._steps + 1, -1)
         self._no_saving = self._no_slots, self._values[:0]
         threads = min(self._types * self._tiles, self._types * self._nodes * self._weights // _NODES_A_THREAD)
         threads = min(threads, thread_count()) if threads > 1 else 1
         self._pace = Pace(threads)
-        self._scratch = np.zeros((threads, 4, np.diff(self._chain.tile_edges).max() + 4 * self._margin))
+        self._scratch = packed_zeros(threads, 3, np.diff(self._chain.tile_edges).max() + 4 * self._margin)
 
     def best_response(self, field: Floats) -> Policy:
         """The best policy against a mean field. What it returns is overwritten by this sweeper's next call."""
         if not self.problem.has_choice:
             return self.reference_policy()
         self._value_at(self._steps)[:] = self._terminal_value()
-        checkpoints = {}
+        length = len(self._rates)
         for first, last in reversed(self.segments):
-            checkpoints[last] = self._value_at(last).copy()
+            self._checkpoints[first // length] = self._value_at(last)
             if first > 0 and not self.problem.motion.averages_before(first):
                 # What follows the next averaging does not matter.
-                self._backward(field, first, self._pieces(first, last)[0][1], self._rates[:1], self._no_saving)
+                self._backward(field, first, self._pieces(first, last)[0][1], self._rates[:0], self._no_saving)
 
         def policy(first: int, last: int) -> Floats:
-            self._value_at(last)[:] = checkpoints[last]
+            self._value_at(last)[:] = self._checkpoints[first // length]
             self._backward(field, first, last, self._rates, self._segment_saving(first, last))
             return self._rates
 
@@ -92,17 +97,17 @@ class Sweeper:
         """Everyone keeps as close to the reference rate as they may."""
         problem = self.problem
         usual = np.clip(problem.reference_rate, problem.lowest_rate, problem.highest_rate)
-        rates = np.repeat(usual[None, :, :, None], self._nodes, axis=3)
+        rates = packed(np.repeat(usual[None, :, :, None], self._nodes, axis=3))
         return lambda first, last: rates
 
     def least_values(self, field: Floats, saved_steps: Integers) -> Floats:
         """The exact best response's value (saved step, type, node), after any averaging at that step."""
-        saved = np.empty((saved_steps.size, self._types, self._nodes))
-        saved[saved_steps == self._steps] = self._value_at(self._steps)[:] = self._terminal_value()
+        saved = packed_zeros(saved_steps.size, self._types, self._nodes)
+        saved[saved_steps == self._steps, :, : self._nodes] = self._value_at(self._steps)[:] = self._terminal_value()
         slots = self._slots(saved_steps)
         for first, last in reversed(self.segments):
-            self._backward(field, first, last, self._rates[:1], (slots, saved), exact=True)
-        return saved
+            self._backward(field, first, last, self._rates[:0], (slots, saved), exact=True)
+        return saved[..., : self._nodes]
 
     def mean_field(self, policy: Policy) -> Floats:
         """The mean field that a policy produces."""
@@ -113,23 +118,24 @@ class Sweeper:
 
     def flow(self, policy: Policy, saved_steps: Integers) -> Flow:
         ledger = self._ledger(self._steps + 1, self._slots(saved_steps), saved_steps.size)
-        ledger.saved[saved_steps == 0] = self.problem.start_mass
+        ledger.saved[saved_steps == 0] = packed(self.problem.start_mass)
         saved_policy = np.empty((saved_steps.size, *self._rates.shape[1:]))
         acting = np.minimum(saved_steps, self._steps - 1)
         for first, last, rates in self._forward(policy, ledger):
             inside = (first <= acting) & (acting < last)
             saved_policy[inside] = rates[(acting[inside] - first) % len(rates)]
         tallies = ledger.tallies.sum(axis=2)
-        return Flow(ledger.field, tallies, ledger.saved, saved_policy)
+        return Flow(ledger.field, tallies, ledger.saved[..., : self._nodes], saved_policy[..., : self._nodes])
 
     def _forward(self, policy: Policy, ledger: Ledger) -> Iterator[tuple[int, int, Floats]]:
-        masses = np.empty((2, self._types, self._nodes))
+        masses = packed_zeros(2, self._types, self._nodes)
         for first, last in self.segments:
             rates = policy(first, last)
             for begin, end in self._pieces(first, last):
                 is_stable = True
                 if begin == 0 or self.problem.motion.averages_before(begin):
-                    masses[begin % 2] = self._point_mass(ledger.field, begin) if begin else self.problem.start_mass
+                    start = self._point_mass(ledger.field, begin) if begin else self.problem.start_mass
+                    masses[begin % 2, :, : self._nodes] = start
                     is_stable = read_field(self._chain, begin, masses, ledger)
                 with self._pace.timing(("forward", len(ledger.tallies)), end - begin) as threaded:
                     advance = forward_steps_threaded if threaded else forward_steps
@@ -151,10 +157,9 @@ class Sweeper:
                 if field.shape[1] > PUSH_PRICE:
                     offsets = self.problem.lattice.positions - field[end, SERVER, :, None]
                     value += self.problem.leverage[:, None] * (field[end, PUSH_PRICE] @ offsets)
-            with self._pace.timing(("backward", exact), end - begin) as threaded:
-                own = rates[(begin - first) % len(rates) :]
-                recede = backward_steps_threaded if threaded else backward_steps
-                recede(self._chain, field, begin, end, exact, self._values, own, *saving, self._scratch)
+            with self._pace.timing(("backward", exact, len(rates) > 0), end - begin) as threaded:
+                work = Pass(field, exact, self._values, rates[begin - first :], *saving)
+                (backward_steps_threaded if threaded else backward_steps)(self._chain, work, begin, end, self._scratch)
 
     def _segment_saving(self, first: int, last: int) -> tuple[Integers, Floats]:
         """Where a segment's values go while its policy is recomputed."""
@@ -169,7 +174,7 @@ class Sweeper:
         return self.problem.lattice.normal_mass(field[step, SERVER], np.zeros(self._weights))
 
     def _value_at(self, step: int) -> Floats:
-        return self._values[step % 2, :, self._margin : -self._margin]
+        return self._values[step % 2, :, self._margin : self._margin + self._nodes]
 
     def _terminal_value(self) -> Floats:
         return self.problem.costs.terminal * self.problem.tables[self.problem.table_of[-1], -1]
@@ -185,5 +190,5 @@ class Sweeper:
             np.empty((self._types, self._tiles, 2, self._weights)),
             np.zeros((tallied_steps, self._types, self._tiles, self._weights, TALLIES)),
             slots,
-            np.empty((saved_count, self._types, self._nodes)),
+            packed_zeros(saved_count, self._types, self._nodes),
         )

@@ -1,49 +1,41 @@
 """Expectations over a tile's masses."""
 
 from mfgfl_solvers.arrays import Floats
-from mfgfl_solvers.grid.chain import Chain, Rule, larger, node_of, shift_and_variance
+from mfgfl_solvers.grid.chain import HIGH_EDGE, LOW_EDGE, REFERENCE, Chain, Rule, node_at, shift_and_variance
 from mfgfl_solvers.jit import kernel
-from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
+from mfgfl_solvers.simd.extremes import if_greater, larger
+from mfgfl_solvers.simd.lanes import lane_sum
+from mfgfl_solvers.simd.packs import PACK_SIZE, Row, filled, load
 
 # Offsets are from the server, rates from the reference, and variances are those of one step in cells².
 OFFSET, OFFSET_SQUARED, RATE_SQUARED, LOSS, TRUE_VARIANCE, GRID_VARIANCE, AT_LOW_EDGE, AT_HIGH_EDGE = range(8)
 TALLIES = 8
-EDGE_SHARE = 0.01
 
 
-@kernel(reorder=True)
-def add_moments(chain: Chain, step: int, kind: int, begin: int, mass: Floats, moments: Floats) -> None:
-    for axis in range(chain.strides.size):
-        position, gradient = chain.positions[axis, begin:], chain.tables[chain.table_of[step, kind], axis, begin:]
-        mean = mean_gradient = 0.0
-        for i in range(mass.size):
-            mean += mass[i] * position[i]
-            mean_gradient += mass[i] * gradient[i]
-        moments[SERVER, axis], moments[MEAN_GRADIENT, axis] = mean, mean_gradient
-
-
-@kernel(reorder=True)
+@kernel(inline=True)
 def add_tallies(
-    rule: Rule, mass: Floats, position: Floats, gradient: Floats, variance: Floats, loss: Floats,
-    policy: Floats, tallies: Floats,
+    chain: Chain, rule: Rule, kind: int, axis: int, server: float, mass: Row, policy: Row, begin: int, end: int,
+    tallies: Floats,
 ) -> None:  # fmt: skip
-    edge = EDGE_SHARE * (rule.high_wall - rule.low_wall)
-    offset = offset_squared = rate_squared = mean_loss = true_variance = grid_variance = at_low = at_high = 0.0
-    for i in range(mass.size):
-        here, away = mass[i], position[i] - rule.server
-        shift, noise = shift_and_variance(node_of(rule, position[i], gradient[i], variance[i]), policy[i])
-        offset += here * away
-        offset_squared += here * away * away
-        rate_squared += here * (policy[i] - rule.reference) ** 2
-        mean_loss += here * loss[i]
-        true_variance += here * noise
-        grid_variance += here * larger(abs(shift) - shift * shift - noise, 0.0)
-        at_low += here * (1.0 if position[i] < rule.low_wall + edge else 0.0)
-        at_high += here * (1.0 if position[i] > rule.high_wall - edge else 0.0)
-    tallies[OFFSET], tallies[OFFSET_SQUARED] = offset, offset_squared
-    tallies[RATE_SQUARED], tallies[LOSS] = rate_squared, mean_loss
-    tallies[TRUE_VARIANCE], tallies[GRID_VARIANCE] = true_variance, grid_variance
-    tallies[AT_LOW_EDGE], tallies[AT_HIGH_EDGE] = at_low, at_high
+    reference = chain.by_type[kind, axis, REFERENCE]
+    low, high = chain.by_axis[axis, LOW_EDGE], chain.by_axis[axis, HIGH_EDGE]
+    offset = offset_squared = rate_squared = loss = true_variance = grid_variance = at_low = at_high = filled(0.0)
+    for index in range(begin, end, PACK_SIZE):
+        here, position, rate = load(mass, index), load(rule.position, index), load(policy, index)
+        shift, noise = shift_and_variance(node_at(rule, index), rate)
+        away, departure = position - server, rate - reference
+        offset = offset + here * away
+        offset_squared = offset_squared + here * away * away
+        rate_squared = rate_squared + here * departure * departure
+        loss = loss + here * load(rule.loss, index)
+        true_variance = true_variance + here * noise
+        grid_variance = grid_variance + here * larger(abs(shift) - shift * shift - noise, 0.0)
+        at_low = at_low + if_greater(low, position, here, 0.0)
+        at_high = at_high + if_greater(position, high, here, 0.0)
+    tallies[OFFSET], tallies[OFFSET_SQUARED] = lane_sum(offset), lane_sum(offset_squared)
+    tallies[RATE_SQUARED], tallies[LOSS] = lane_sum(rate_squared), lane_sum(loss)
+    tallies[TRUE_VARIANCE], tallies[GRID_VARIANCE] = lane_sum(true_variance), lane_sum(grid_variance)
+    tallies[AT_LOW_EDGE], tallies[AT_HIGH_EDGE] = lane_sum(at_low), lane_sum(at_high)
 
 
 @kernel()

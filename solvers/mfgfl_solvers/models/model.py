@@ -11,7 +11,6 @@ import numpy as np
 
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
-from mfgfl_solvers.models.instructions import pasted
 from mfgfl_solvers.models.network import (
     network_gradient,
     network_hessian_product,
@@ -23,6 +22,7 @@ from mfgfl_solvers.models.single_output import (
     single_output_hessian_product,
     single_output_totals,
 )
+from mfgfl_solvers.simd.instructions import pasted
 
 _CACHE_LINE = 64
 

@@ -12,7 +12,7 @@ import numpy as np
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.clouds.normals import fill_normals
 from mfgfl_solvers.schedules.simulator import TAPE_BYTES, Aim, Passage, Portrait, Setting
-from mfgfl_solvers.training.streams import draw
+from mfgfl_solvers.streams import draw
 
 _STEP_NOISE, _START_NOISE, _LOSS_NOISE, _RISK_NOISE = range(4)
 

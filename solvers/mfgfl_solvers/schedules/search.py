@@ -22,7 +22,7 @@ from mfgfl_solvers.schedules.exploitability import (
 )
 from mfgfl_solvers.schedules.objectives import ScheduleGame
 from mfgfl_solvers.schedules.simulator import Aim
-from mfgfl_solvers.training.streams import draw
+from mfgfl_solvers.streams import draw
 
 # Budgets go by the simulator's estimate and never by the clock, so that results are reproducible.
 _ITERATION_SECONDS, _POLISHING_SECONDS, _SAMPLING_SECONDS = 5.0, 3.0, 30.0

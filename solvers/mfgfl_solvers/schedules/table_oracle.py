@@ -9,8 +9,8 @@ import numpy as np
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.models.model import Model, gradient, hessian_product, new_scratch, value
+from mfgfl_solvers.streams import below, draw, uniform
 from mfgfl_solvers.threads import Team
-from mfgfl_solvers.training.streams import below, draw, uniform
 
 _NO_DIRECTION = np.empty((0, 0))
 _NO_VALUES = np.empty(0)

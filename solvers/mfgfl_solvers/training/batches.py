@@ -4,8 +4,8 @@ import numpy as np
 
 from mfgfl_solvers.arrays import Integers
 from mfgfl_solvers.jit import kernel
+from mfgfl_solvers.streams import BATCH, below, draw
 from mfgfl_solvers.training.setup import Rule, Table
-from mfgfl_solvers.training.streams import BATCH, below, draw
 
 
 def row_buffer_size(table: Table, rule: Rule) -> int:

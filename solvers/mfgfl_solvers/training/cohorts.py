@@ -6,8 +6,8 @@ import numpy as np
 
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
+from mfgfl_solvers.streams import COHORT, STRAGGLING, below, draw, seat_stream, uniform
 from mfgfl_solvers.training.setup import Cohorts
-from mfgfl_solvers.training.streams import COHORT, STRAGGLING, below, draw, seat_stream, uniform
 
 
 class Sampling(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import types
 
-from mfgfl_solvers.models.instructions import instruction
+from mfgfl_solvers.simd.instructions import instruction
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:

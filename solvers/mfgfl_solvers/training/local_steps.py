@@ -7,12 +7,12 @@ import numpy as np
 
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
-from mfgfl_solvers.models.instructions import pasted
 from mfgfl_solvers.models.model import Model, aligned_zeros, gradient, hessian_product, new_scratch, value
+from mfgfl_solvers.simd.instructions import pasted
+from mfgfl_solvers.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, add_noise
 from mfgfl_solvers.training.batches import place_batch, row_buffer_size, span_of
 from mfgfl_solvers.training.counters import read
 from mfgfl_solvers.training.setup import Clients, Rates, Rule, Table
-from mfgfl_solvers.training.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, add_noise
 
 
 class Workspace(NamedTuple):

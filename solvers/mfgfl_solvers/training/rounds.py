@@ -14,11 +14,11 @@ import numpy as np
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.models.model import Model
+from mfgfl_solvers.streams import seat_stream
 from mfgfl_solvers.training.aggregation import aggregate
 from mfgfl_solvers.training.counters import increase, read, replace
 from mfgfl_solvers.training.local_steps import Workspace, new_workspace, train_client
 from mfgfl_solvers.training.setup import Clients, Cohorts, Rates, Rule, Table
-from mfgfl_solvers.training.streams import seat_stream
 
 # Places among the counters, a cache line apart.
 _SEATS_CLAIMED, _SEATS_DONE, _ROUNDS_DONE, _STOP = 0, 16, 32, 48

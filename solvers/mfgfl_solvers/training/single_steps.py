@@ -8,10 +8,10 @@ from typing import Any
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.models.model import Model, gradient, hessian_product, value
+from mfgfl_solvers.streams import add_noise, seat_stream
 from mfgfl_solvers.training.batches import place_batch, span_of
 from mfgfl_solvers.training.local_steps import Workspace, fill_rates
 from mfgfl_solvers.training.setup import Rates, Rule, Table
-from mfgfl_solvers.training.streams import add_noise, seat_stream
 
 
 @kernel()

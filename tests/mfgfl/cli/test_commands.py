@@ -79,7 +79,7 @@ def test_examples_are_listed(cli):
         (("show", "missing.h5"), "no result file"),
         (("examples", "nothing"), "no example"),
         (("solve", "two_weights", "--set", "grid.points=100000"), "GB of memory"),
-        (("solve", "smooth", "--set", "grid.points=30001", "--set", "horizon=3"), "hours"),
+        (("solve", "smooth", "--set", "grid.points=30001", "--set", "horizon=3"), "fewer grid.points"),
         (("solve", "smooth", "--set", "horizon=1e9"), "shorter horizon"),
         (("solve", "server_plan", "--set", "training.rounds=1000000000"), "fewer rounds"),
     ],
@@ -121,3 +121,10 @@ main(["solve", "smooth", "-o", sys.argv[1]])
     assert "Interrupted" in process.stderr
     assert "Traceback" not in process.stderr
     assert (tmp_path / "r.h5").read_text() == "precious"
+
+
+def test_too_long_a_solve_is_refused_whatever_the_memory(cli, monkeypatch):
+    monkeypatch.setenv("MFGFL_MAX_GB", "1000")
+    outcome = cli("solve", "smooth", "--set", "grid.points=30001", "--set", "horizon=3")
+    assert outcome.status == 2
+    assert "hours" in outcome.err

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import mfgfl
+from mfgfl_solvers.lattice import Lattice
 from support import case, quadratic, solved
 
 
@@ -150,8 +151,16 @@ def test_a_gradient_that_is_not_the_derivative_is_reported(engine):
     assert "not the derivative" in mfgfl.solve(game).warnings[0]
 
 
-def test_an_automatic_box_grows_if_the_clients_get_further_than_its_pilots():
-    # From just beside the ridge, only a fine grid sees that rolling down into the target's deep basin pays.
+def test_an_automatic_box_grows_if_the_clients_get_further_than_its_pilots(monkeypatch):
+    small = Lattice(np.array([-2.5]), np.array([-0.5]), (401,))
+    monkeypatch.setattr("mfgfl.grid.engine.choose_lattice", lambda *_: (small, None))
+    result = mfgfl.solve(case("smooth", grid={}))
+    assert result.warnings == ()
+    np.testing.assert_allclose(result.cost, solved("smooth").cost, atol=5e-3)
+
+
+def test_an_automatic_box_holds_the_basin_at_the_foot_of_a_ridge():
+    # Beside the ridge the drift is slow, and the target has a shallow basin that tempts the client to stay.
     def target(w):
         return -0.3 * np.exp(-(w[:, 0] ** 2) / 0.08) - 3 * np.exp(-((w[:, 0] - 1) ** 2) / 0.05)
 

@@ -5,10 +5,10 @@ import pytest
 from scipy.special import logsumexp
 
 from mfgfl_solvers.jit import kernel
-from mfgfl_solvers.models.lanes import bounded_exp, lane_count, load, store
 from mfgfl_solvers.models.model import Model, gradient, hessian_product, new_scratch, value
 from mfgfl_solvers.models.products import multiply
 from mfgfl_solvers.row_losses import LINEAR, LOGISTIC, SOFTMAX
+from mfgfl_solvers.simd.lanes import bounded_exp, lane_count, load, store
 
 FEATURES = 19
 # Widths on both sides of a register's, so that every mask is used.

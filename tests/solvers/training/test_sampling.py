@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import stats
 
+from mfgfl_solvers.streams import ADAPTATION_BATCH, BATCH, add_noise
 from mfgfl_solvers.training.batches import place_batch
 from mfgfl_solvers.training.cohorts import Sampling, draw_cohorts
 from mfgfl_solvers.training.setup import Rule
-from mfgfl_solvers.training.streams import ADAPTATION_BATCH, BATCH, add_noise
 
 CANDIDATES = np.array([0, 2, 3, 5, 6])
 FULL_STEPS = np.full(7, 5)

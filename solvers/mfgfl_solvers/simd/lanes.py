@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from mfgfl_solvers.models.instructions import instruction
+from mfgfl_solvers.simd.instructions import instruction
 
 _REGISTER_BITS = 512 if binding.get_host_cpu_features().get("avx512f") else 256
 # e^-60 is nothing beside 1 in either precision, and its products stay clear of slow denormals.
@@ -22,11 +22,11 @@ _INT32 = ir.IntType(32)
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.count = dtype, _REGISTER_BITS // dtype.bitwidth
+    def __init__(self, dtype: Any, registers: int = 1) -> None:
+        self.dtype, self.count = dtype, registers * _REGISTER_BITS // dtype.bitwidth
         self.llvm = ir.VectorType(ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), self.count)
         self.suffix = f"v{self.count}f{dtype.bitwidth}"
-        super().__init__(f"Lanes({dtype})")
+        super().__init__(f"Lanes({self.count} x {dtype})")
 
     def call(self, builder: Any, name: str, *values: Any, returns: Any = None, **options: Any) -> Any:
         """Call one of LLVM's intrinsics, such as "fmuladd", on this type."""
@@ -62,7 +62,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, lanes.llvm)
 
 
-def _as_lanes(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
+def as_lanes(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
     return value if kind == lanes else lanes.repeat(builder, context.cast(builder, value, kind, lanes.dtype))
 
 
@@ -76,13 +76,28 @@ def _define_arithmetic(operation: Any, name: str) -> None:
     @lower_builtin(operation, types.Number, Lanes)
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         sides = zip(values, signature.args, strict=True)
-        return getattr(builder, name)(*(_as_lanes(context, builder, *side, signature.return_type) for side in sides))
+        return getattr(builder, name)(*(as_lanes(context, builder, *side, signature.return_type) for side in sides))
 
 
 _define_arithmetic(operator.add, "fadd")
 _define_arithmetic(operator.sub, "fsub")
 _define_arithmetic(operator.mul, "fmul")
 _define_arithmetic(operator.truediv, "fdiv")
+
+
+def _define_function(function: Any, name: str, operands: int = 1) -> None:
+    @type_callable(function)
+    def result_type(context: Any) -> Any:
+        return lambda first, second=None: first if isinstance(first, Lanes) else None
+
+    @lower_builtin(function, *[Lanes] * operands)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return signature.return_type.call(builder, name, *values)
+
+
+_define_function(abs, "fabs")
+_define_function(math.sqrt, "sqrt")
+_define_function(math.copysign, "copysign", operands=2)
 
 
 def _locate(context: Any, builder: Any, kind: Any, matrix: Any, row: Any, column: Any) -> tuple[Any, Any]:
@@ -102,7 +117,7 @@ def load(typing: Any, matrix: Any, row: Any, column: Any, filling: Any) -> Any:
     lanes = Lanes(matrix.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rest = _as_lanes(context, builder, values[3], types.float64, lanes)
+        rest = as_lanes(context, builder, values[3], types.float64, lanes)
         return lanes.read(builder, *_locate(context, builder, matrix, *values[:3]), rest)
 
     return lanes(matrix, types.intp, types.intp, types.float64), generate

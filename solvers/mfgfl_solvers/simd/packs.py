@@ -1,0 +1,89 @@
+"""Packs of doubles, two registers wide, so that one half's arithmetic hides the other's latency.
+
+Nothing here checks a bound or masks a tail. Rows are padded to whole packs, and aligned to cache lines.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.simd.instructions import instruction
+from mfgfl_solvers.simd.lanes import Lanes
+
+Pack = Any
+Row = Any
+"""The address of a row's entry 0."""
+
+_PACK = Lanes(types.float64, registers=2)
+PACK_SIZE: int = _PACK.count
+_LINE_BYTES = 64
+
+
+def whole_packs(size: Any) -> Any:
+    return -(-size // PACK_SIZE) * PACK_SIZE
+
+
+def packed_zeros(*shape: int) -> Floats:
+    """With the last axis padded."""
+    shape = (*shape[:-1], whole_packs(shape[-1]))
+    spare = np.zeros(math.prod(shape) + _LINE_BYTES // 8)
+    return spare[-spare.ctypes.data % _LINE_BYTES // 8 :][: math.prod(shape)].reshape(shape)
+
+
+def packed(rows: Floats) -> Floats:
+    """A padded copy."""
+    result = packed_zeros(*rows.shape)
+    result[..., : rows.shape[-1]] = rows
+    return result
+
+
+@instruction
+def row_from(typing: Any, array: Any, start: Any) -> Any:
+    """The row whose entry 0 is `array[start]`, which may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+
+    return types.CPointer(array.dtype)(array, types.intp), generate
+
+
+def _address(builder: Any, row: Any, index: Any, pointee: Any = _PACK.llvm) -> Any:
+    return builder.bitcast(builder.gep(row, [index]), pointee.as_pointer())
+
+
+@instruction
+def load(typing: Any, row: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(builder, *values), align=8)
+
+    return _PACK(row, types.intp), generate
+
+
+@instruction
+def store(typing: Any, row: Any, index: Any, pack: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(builder, *values[:2]), align=8)
+
+    return types.none(row, types.intp, pack), generate
+
+
+@instruction
+def filled(typing: Any, value: Any) -> Any:
+    return _PACK(types.float64), lambda context, builder, signature, values: _PACK.repeat(builder, values[0])
+
+
+@instruction
+def where_set(typing: Any, bits: Any, index: Any, pack: Any) -> Any:
+    """The pack, with 0 where the bits from `index` on are clear. `bits` is a row of bytes, lowest bit first."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        byte = builder.lshr(values[1], values[1].type(3))
+        word = builder.load(_address(builder, values[0], byte, ir.IntType(PACK_SIZE)), align=1)
+        mask = builder.bitcast(word, ir.VectorType(ir.IntType(1), PACK_SIZE))
+        return builder.select(mask, values[2], _PACK.constant(0.0))
+
+    return _PACK(bits, types.intp, pack), generate
