@@ -1,6 +1,7 @@
 """The least time that a sweep's loops could take, from their operations and bytes and this core's peak rates."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numba
@@ -9,20 +10,21 @@ import numpy as np
 from harness.timing import best_seconds
 from mfgfl_solvers.arrays import Floats
 
-# For one node and axis, counted in mfgfl_solvers.grid. A fused multiply-add, a comparison or a selection is one.
-_BACKWARD_OPERATIONS = {"differences": 10, "node": 5, "cost": 4, "best rate": 14, "hamiltonian": 11, "sum": 2}
-_FORWARD_OPERATIONS = {"node": 5, "outflows": 20, "settle": 4, "moments": 2}
+# For one node and axis, counted in mfgfl_solvers.grid for a game with no κ, μ, ε or gradient noise.
+# A fused multiply-add, a comparison or a minimum is one operation, and a mask is free.
+_BACKWARD_OPERATIONS = {"differences": 4, "best rate": 10, "hamiltonian": 11, "sum": 2}
+_FORWARD_OPERATIONS = {"outflows": 12, "settle": 4, "moments": 3}
 _BACKWARD_DIVISIONS = 1
-# The arrays that a step must stream: position, gradient, variance and policy for each axis, and then the value
-# in and out with the loss, or the mass in and out.
-_ARRAYS_AN_AXIS, _BACKWARD_ARRAYS, _FORWARD_ARRAYS = 4, 3, 2
+# The arrays that a step must stream: gradient and policy for each axis, and then the value in and out with the
+# loss, or the mass in and out.
+_ARRAYS_AN_AXIS, _BACKWARD_ARRAYS, _FORWARD_ARRAYS = 2, 3, 2
 
 _CHAIN_LENGTH = 8
 _CHAIN_OPERATIONS = 6 * _CHAIN_LENGTH + 7
 _NUMBERS_IN_FIRST_CACHE = 1024
 _NUMBERS_A_MEASUREMENT = 2 * 10**7
 
-_compiled = numba.njit(fastmath={"contract"}, error_model="numpy")
+_compiled = numba.njit(fastmath={"contract"}, error_model="numpy", nogil=True)
 
 
 class Limits(NamedTuple):
@@ -42,6 +44,14 @@ def sweep_limits(weights: int, nodes: int, backward_passes: float) -> Limits:
         weights * backward_passes * _BACKWARD_DIVISIONS * _seconds_a_number(_divide, _NUMBERS_IN_FIRST_CACHE),
         (backward_passes * backward_arrays + forward_arrays) * _seconds_a_number(_stream, nodes * forward_arrays),
     )
+
+
+def arithmetic_in_threads(threads: int) -> None:
+    """A fixed amount of arithmetic that needs no memory and no meeting, shared out. Nothing scales better."""
+    passes = 10 * _NUMBERS_A_MEASUREMENT // _NUMBERS_IN_FIRST_CACHE // threads
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(threads):
+            pool.submit(_multiply_and_add, np.ones(_NUMBERS_IN_FIRST_CACHE), 1e-9, passes)
 
 
 def _seconds_a_number(loop: Callable[[Floats, float, int], None], size: int) -> float:

@@ -30,6 +30,6 @@ def against_numpy(options: Options) -> Iterator[Row]:
     )
     assert gap < _MOST_STANDARD_ERRORS / count**0.5, f"The clouds differ by {gap:.1e} standard deviations."
 
-    seconds, *peer_seconds = best_seconds([ours, *peers], options.repeats(3))
+    seconds, *peer_seconds = best_seconds([ours, *peers], options.repeats(7))
     note = f"{count:,} a type for {steps} steps. The final means and spreads agree to {gap:.0e} standard deviations."
     yield speed_up("Particles", seconds, "NumPy", min(peer_seconds), _TARGET, note)

@@ -20,12 +20,12 @@ _ROUNDING = 1e-11
 
 def one_weight(options: Options) -> Iterator[Row]:
     game = mfgfl.load_game(case("smooth"), options.size({}, {"grid.points": 101}))
-    return _compare("Sweep, one weight", Sweep(game), 5, options.repeats(9))
+    return _compare("Sweep, one weight", Sweep(game), 5, options.repeats(25))
 
 
 def two_weights(options: Options) -> Iterator[Row]:
     game = mfgfl.load_game(case("two_weights"), options.size({}, {"grid.points": 25}))
-    return _compare("Sweep, two weights", Sweep(game), 3, options.repeats(2))
+    return _compare("Sweep, two weights", Sweep(game), 3, options.repeats(5))
 
 
 def _compare(work: str, ours: Sweep, lower_target: float, repeats: int) -> Iterator[Row]:

@@ -9,6 +9,7 @@ import numpy as np
 
 import mfgfl
 from harness.options import Options, case
+from harness.roofline import arithmetic_in_threads
 from harness.rows import Row, Skipped, speed_up
 from harness.timing import best_seconds
 from harness.workloads import ParticleRun, Sweep, with_types
@@ -49,9 +50,11 @@ def _compare(label: str, prepare: Callable[[], Work], options: Options) -> Itera
         raise Skipped("There is only one core.")
     # A sweep chooses its threads when it is prepared, and the others when they run.
     works = [functools.partial(_on_threads, threads, _on_threads(threads, prepare)) for threads in (1, 2)]
-    one, two = best_seconds(works, options.repeats(7))
+    controls = [functools.partial(arithmetic_in_threads, threads) for threads in (1, 2)]
+    one, two, control_one, control_two = best_seconds([*works, *controls], options.repeats(15))
     assert np.array_equal(works[0](), works[1]()), "The results differ between one thread and two."
-    yield speed_up(f"Two threads: {label}", two, "one thread", one, _TARGET)
+    note = f"In the same turns, independent arithmetic gained {control_one / control_two:.2f} times from two threads."
+    yield speed_up(f"Two threads: {label}", two, "one thread", one, _TARGET, note)
 
 
 def _on_threads(threads: int, work: Callable[[], Outcome]) -> Outcome:

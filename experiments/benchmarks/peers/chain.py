@@ -60,8 +60,9 @@ class ArrayChain:
 
             shift = coast - rate * descent
             spread = xp.maximum(base + rate * rate * scaled + shift * shift, xp.abs(shift))
-            cost = 0.5 * costs.spread * dt * (self.tables.position[axis] - field[SERVER, axis]) ** 2
-            value = value + (slope * shift + 0.5 * twice_bend * spread + 0.5 * effort * (rate - reference) ** 2 + cost)
+            value = value + (slope * shift + 0.5 * twice_bend * spread + 0.5 * effort * (rate - reference) ** 2)
+            if costs.spread:
+                value = value + 0.5 * costs.spread * dt * (self.tables.position[axis] - field[SERVER, axis]) ** 2
             policy.append(rate)
         return value + costs.running * dt * self.tables.loss, policy
 
@@ -92,11 +93,12 @@ class ArrayChain:
         motion, tables, spacing = self.problem.motion, self.tables, float(self.problem.lattice.spacing[axis])
         cells, position = motion.dt / spacing, tables.position[axis]
         push = motion.consensus * field[SERVER, axis] - motion.coupling * field[MEAN_GRADIENT, axis]
+        # Terms that are zero are left out, as mfgfl leaves them out.
         return (
-            cells * push - cells * motion.consensus * position,
-            cells * (tables.gradient[axis] + motion.proximal * (position - anchor[axis])),
+            cells * (push - motion.consensus * position if motion.consensus else push),
+            cells * (tables.gradient[axis] + (motion.proximal * (position - anchor[axis]) if motion.proximal else 0)),
             cells / spacing * motion.noise_variance[:, axis, None],
-            cells / spacing * tables.variance[axis],
+            cells / spacing * tables.variance[axis] if self.problem.chain.has_gradient_noise else 0.0,
         )
 
     def _has_neighbours(self, axis: int) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import numpy as np
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.simd.extremes import clip
+from mfgfl_solvers.simd.packs import PACK_SIZE, Pack, load, load_neighbours, packed_zeros, row_from, store_before
 
 BLOCK = 512
 
@@ -15,13 +16,13 @@ class Cells(NamedTuple):
     """Where a block's points lie."""
 
     corner: Any
-    """(point,): the node below. Unsigned, so that indexing by it needs no check for negative indices."""
+    """(point,): the node below, as an unsigned integer."""
     fraction: Floats
     """(weight, point)"""
 
 
 def new_cells(weights: int) -> Cells:
-    return Cells(np.zeros(BLOCK, np.uint32), np.zeros((weights, BLOCK)))
+    return Cells(np.zeros(BLOCK, np.uint32), packed_zeros(weights, BLOCK))
 
 
 @kernel()
@@ -37,41 +38,39 @@ def locate(frame: Floats, points: Floats, begin: int, count: int, extrapolate: b
             below = np.int32(clip(place, 0.0, nodes - 2))
             fraction[i] = clip(place - below, -overhang, 1 + overhang)
             corner[i] = corner[i] * carry + np.uint32(below)
+    for i in range(count, min(count + PACK_SIZE, BLOCK)):  # `blend` reads whole packs.
+        corner[i] = 0
 
 
 @kernel(inline=True)
-def _between(low: float, high: float, fraction: float) -> float:
+def _between(low: Pack, high: Pack, fraction: Pack) -> Pack:
     return low + fraction * (high - low)
 
 
 @kernel(inline=True)
-def _along_row(row: Floats, corner: Any, fraction: float) -> float:
-    return _between(row[corner], row[corner + np.uint64(1)], fraction)
+def _along_row(table: Floats, offset: int, cells: Cells, index: int) -> Pack:
+    low, high = load_neighbours(row_from(table, offset), row_from(cells.corner, 0), index)
+    return _between(low, high, load(row_from(cells.fraction[-1], 0), index))
+
+
+@kernel(inline=True)
+def _across_plane(table: Floats, offset: int, row: int, cells: Cells, index: int) -> Pack:
+    low, high = _along_row(table, offset, cells, index), _along_row(table, offset + row, cells, index)
+    return _between(low, high, load(row_from(cells.fraction[-2], 0), index))
 
 
 @kernel()
 def blend(frame: Floats, table: Floats, cells: Cells, count: int, out: Floats) -> None:
-    weights, corner = frame.shape[1], cells.corner
-    inner = cells.fraction[weights - 1]
-    if weights == 1:
-        for i in range(count):
-            out[i] = _along_row(table, corner[i], inner[i])
-        return
-    row = int(frame[2, weights - 1])
-    next_row, middle = table[row:], cells.fraction[weights - 2]
-    if weights == 2:
-        for i in range(count):
-            out[i] = _between(
-                _along_row(table, corner[i], inner[i]), _along_row(next_row, corner[i], inner[i]), middle[i]
-            )
-        return
-    plane = row * int(frame[2, 1])
-    next_plane, next_both, outer = table[plane:], table[plane + row :], cells.fraction[0]
-    for i in range(count):
-        at, along = corner[i], inner[i]
-        near = _between(_along_row(table, at, along), _along_row(next_row, at, along), middle[i])
-        far = _between(_along_row(next_plane, at, along), _along_row(next_both, at, along), middle[i])
-        out[i] = _between(near, far, outer[i])
+    weights, row = frame.shape[1], int(frame[2, -1])
+    for index in range(0, count, PACK_SIZE):
+        if weights == 1:
+            value = _along_row(table, 0, cells, index)
+        else:
+            value = _across_plane(table, 0, row, cells, index)
+            if weights == 3:
+                far = _across_plane(table, row * int(frame[2, 1]), row, cells, index)
+                value = _between(value, far, load(row_from(cells.fraction[0], 0), index))
+        store_before(row_from(out, 0), index, count, value)
 
 
 @kernel()

@@ -13,6 +13,7 @@ from mfgfl_solvers.clouds.normals import fill_mirrored_normals
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Motion
 from mfgfl_solvers.simd.extremes import larger
+from mfgfl_solvers.simd.packs import packed_zeros
 from mfgfl_solvers.streams import draw
 from mfgfl_solvers.threads import Team
 
@@ -55,17 +56,18 @@ class Particles:
         tasks = types * math.ceil(count / BLOCK)
         self.motion, self.positions = motion, start
         self._shares = np.repeat(motion.influence / count, tasks // types)
+        noise_table = landscape.noise if landscape.noise.any() else landscape.noise[:, :0].copy()
         self._state = _State(
             count,
             stream,
             float(extra_rate),
             start,
             np.empty_like(start),
-            np.zeros((landscape.noise.shape[1], start.shape[1])),
+            np.zeros((noise_table.shape[1], start.shape[1])),
             np.zeros((tasks, 2, weights)),
             landscape.lattice.frame,
             landscape.gradient,
-            landscape.noise if landscape.noise.any() else landscape.noise[:, :0].copy(),
+            noise_table,
             landscape.table_of,
         )
         self._team, self._local = Team(tasks, start.size >= _PARTICLES_FOR_THREADS), threading.local()
@@ -88,8 +90,8 @@ class Particles:
         def work(first: int, last: int) -> None:
             if not hasattr(self._local, "scratch"):
                 weights = len(self.positions)
-                rates, normals = np.zeros((2, weights, BLOCK))
-                self._local.scratch = _Scratch(new_cells(weights), rates, normals, np.zeros((weights, weights, BLOCK)))
+                rows = packed_zeros(2 + weights, weights, BLOCK)
+                self._local.scratch = _Scratch(new_cells(weights), rows[0], rows[1], rows[2:])
             _run_tasks(
                 self.motion, self._state, first, last, moving_step, reached_step, field, policy_frame, policy,
                 self._local.scratch,
@@ -123,8 +125,15 @@ def _move(motion: Motion, state: _State, kind: int, begin: int, count: int, fiel
     is_correlated, channel = state.noise_table.shape[1] > weights, weights
     for axis in range(weights):
         position, gradient, rate = state.positions[axis, begin:], state.gradient[axis, begin:], scratch.rates[axis]
-        own, variance, normal = scratch.factor[axis, axis], state.noise[axis, begin:], scratch.normals[axis]
+        own, normal = scratch.factor[axis, axis], scratch.normals[axis]
         base, (push, anchor) = motion.noise_variance[kind, axis], push_and_anchor(motion, field, axis)
+        if not state.noise.size:
+            kick = math.sqrt(motion.dt * base)
+            for i in range(count):
+                drift = drift_of(motion, push, anchor, position[i], gradient[i], rate[i] + extra)
+                position[i] += motion.dt * drift + kick * normal[i]
+            continue
+        variance = state.noise[axis, begin:]
         for i in range(count):
             position[i] += motion.dt * drift_of(motion, push, anchor, position[i], gradient[i], rate[i] + extra)
             own[i] = base + (rate[i] + extra) ** 2 * variance[i]

@@ -87,3 +87,34 @@ def where_set(typing: Any, bits: Any, index: Any, pack: Any) -> Any:
         return builder.select(mask, values[2], _PACK.constant(0.0))
 
     return _PACK(bits, types.intp, pack), generate
+
+
+@instruction
+def store_before(typing: Any, row: Any, index: Any, end: Any, pack: Any) -> Any:
+    """For a row that has no padding: nothing is written from `end` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _PACK.write(builder, builder.gep(values[0], [values[1]]), _PACK.mask(builder, values[2], values[1]), values[3])
+
+    return types.none(row, types.intp, types.intp, pack), generate
+
+
+@instruction
+def load_neighbours(typing: Any, row: Any, places: Any, index: Any) -> Any:
+    """The packs `row[p]` and `row[p + 1]` for the unsigned places p from `index` on. Pairs load faster than gathers."""
+    result = types.UniTuple(_PACK, 2)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def shuffled(left: Any, right: Any, order: range) -> Any:
+            return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), len(order))(list(order)))
+
+        first, parts = builder.gep(values[1], [values[2]]), []
+        for lane in range(PACK_SIZE):
+            place = builder.zext(builder.load(builder.gep(first, [values[2].type(lane)])), values[2].type)
+            parts.append(builder.load(_address(builder, values[0], place, ir.VectorType(ir.DoubleType(), 2)), align=8))
+        while len(parts) > 2:
+            parts = [shuffled(*pair, range(2 * pair[0].type.count)) for pair in zip(parts[::2], parts[1::2], strict=True)]
+        sides = [shuffled(parts[0], parts[1], range(side, 2 * PACK_SIZE, 2)) for side in (0, 1)]
+        return context.make_tuple(builder, result, sides)
+
+    return result(row, places, types.intp), generate
