@@ -113,7 +113,9 @@ def load_neighbours(typing: Any, row: Any, places: Any, index: Any) -> Any:
             place = builder.zext(builder.load(builder.gep(first, [values[2].type(lane)])), values[2].type)
             parts.append(builder.load(_address(builder, values[0], place, ir.VectorType(ir.DoubleType(), 2)), align=8))
         while len(parts) > 2:
-            parts = [shuffled(*pair, range(2 * pair[0].type.count)) for pair in zip(parts[::2], parts[1::2], strict=True)]
+            parts = [
+                shuffled(*pair, range(2 * pair[0].type.count)) for pair in zip(parts[::2], parts[1::2], strict=True)
+            ]
         sides = [shuffled(parts[0], parts[1], range(side, 2 * PACK_SIZE, 2)) for side in (0, 1)]
         return context.make_tuple(builder, result, sides)
 
