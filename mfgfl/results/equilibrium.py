@@ -114,8 +114,7 @@ class Equilibrium(Result):
         columns = {"share": self.share, "cost": self.cost, **self._report_columns()}
         rows = [[name, *(numbers(values[kind]) for values in columns.values())] for kind, name in enumerate(self.types)]
         lines = [
-            f"{status} ({self.seconds:.2g} s): residual {self.residual:.1e}, "
-            f"exploitability {self.exploitability_text}.",
+            f"{status} ({self.seconds:.2g} s): {self._residual_text()}, exploitability {self.exploitability_text}.",
             self._method_line(),
             "",
             text_table(["type", *columns], rows),
@@ -145,6 +144,9 @@ class Equilibrium(Result):
         if self.exploitability_error:
             return f"{self.exploitability:.1e} ± {self.exploitability_error:.0e}"
         return small_number(self.exploitability, beside=self.cost)
+
+    def _residual_text(self) -> str:
+        return f"residual {self.residual:.1e}"
 
     def _report_columns(self) -> dict[str, Floats]:
         return {"final mean": self.final_mean, "final std": self.final_std}
@@ -237,6 +239,9 @@ class ScheduleEquilibrium(Equilibrium):
         if self.objective == "server":
             lines.append(f"With the noise of single runs, the expected objective is {self.objective_value:.6g}.")
         return "\n".join(lines)
+
+    def _residual_text(self) -> str:
+        return "no gain left beyond sampling error" if self.paths and not self.residual else super()._residual_text()
 
     def _report_columns(self) -> dict[str, Floats]:
         rates = self.schedule.mean(axis=2)

@@ -10,7 +10,7 @@ from mfgfl.scheduling.roster import Roster, Spell
 from mfgfl.training.layout import Layout
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.motion import Motion
-from mfgfl_solvers.schedules.paths import mirrored_normals
+from mfgfl_solvers.schedules.paths import RiskUse, mirrored_normals
 from mfgfl_solvers.schedules.table_oracle import ClientRows, TableOracle
 
 # The cube root of the precision, which is best for a central difference.
@@ -18,14 +18,14 @@ _DIFFERENCE_STEP = 6e-6
 
 
 class GameOracle:
-    def __init__(self, roster: Roster, motion: Motion, risk_rows: tuple[int, int], threaded: bool) -> None:
+    def __init__(self, roster: Roster, motion: Motion, risk_rows: dict[RiskUse, int], row_seconds: float) -> None:
         self._roster, self._dt, self._spell_of = roster, motion.dt, roster.spell_of(motion)
         self._shares = roster.types.population.shares[roster.clients]
         self._has_formulas = any(spell.formula for spell in roster.spells)
         self._has_formula_noise = any(
             s.gradient_noise.any() or getattr(s.formula, "noise", None) for s in roster.spells
         )
-        self._table = self._table_oracle(risk_rows, threaded)
+        self._table = self._table_oracle(risk_rows, row_seconds)
 
     def gradients(self, step: int, models: Floats, stream: int | None, along: Floats | None = None) -> Floats:
         out = self._table.gradients(step, models, stream, along) if self._table else np.empty_like(models)
@@ -55,10 +55,10 @@ class GameOracle:
             )
         return values, out
 
-    def risks(self, models: Floats, stream: int | None, is_terminal: bool) -> tuple[Floats, Floats]:
+    def risks(self, models: Floats, stream: int | None, use: RiskUse) -> tuple[Floats, Floats]:
         target, points = self._roster.types.game.cost.target, models.reshape(-1, models.shape[2])
         if self._table and not target:
-            return self._table.risks(models, stream, is_terminal)
+            return self._table.risks(models, stream, use)
         values, gradients = np.zeros(len(points)), np.zeros_like(points)
         parts = zip(self._shares, (spell.formula for spell in self._roster.spells), strict=False)
         for share, formula in [(1.0, target)] if target else parts:
@@ -72,7 +72,7 @@ class GameOracle:
             if formula := self._roster.spells[index].formula:
                 yield self._roster.spells[index], formula
 
-    def _table_oracle(self, risk_rows: tuple[int, int], threaded: bool) -> TableOracle | None:
+    def _table_oracle(self, risk_rows: dict[RiskUse, int], row_seconds: float) -> TableOracle | None:
         game, federation, clients = (
             self._roster.types.game,
             self._roster.types.population.federation,
@@ -97,7 +97,7 @@ class GameOracle:
         )
         noise_scale = 1.0 if math.isclose(self._dt, game.training.step) else math.sqrt(game.training.step / self._dt)
         model = Layout(game.data, federation).model()
-        return TableOracle(model, rows, game.training.batch_rows or 0, noise_scale, risk_rows, threaded)
+        return TableOracle(model, rows, game.training.batch_rows or 0, noise_scale, risk_rows, row_seconds)
 
 
 def _noise(spell: Spell, formula: Formula, points: Floats) -> Floats:

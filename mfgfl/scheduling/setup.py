@@ -14,13 +14,13 @@ from mfgfl.training.layout import Layout
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.schedules.moments import Moments, moment_seconds
 from mfgfl_solvers.schedules.objectives import ScheduleGame
-from mfgfl_solvers.schedules.paths import Paths
+from mfgfl_solvers.schedules.paths import Paths, RiskUse
 from mfgfl_solvers.schedules.simulator import TAPE_BYTES, Aim, Setting, Simulator
 
 _MOST_EXACT_WEIGHTS, _MOST_EXACT_SECONDS = 24, 2.0
 # Under `continuous`: the time steps wanted, by simulator, and the most that one may be of the fastest time scale.
 _EXACT_STEPS, _SAMPLED_STEPS, _LONGEST_STEP = 5000, 300, 0.2
-_PASS_SECONDS_WANTED = 0.1
+_EXACT_PASS_SECONDS, _SAMPLED_PASS_SECONDS, _MODEST_PASS_SECONDS = 0.1, 0.05, 0.3
 _LEAST_PATHS, _MODEST_PATHS, _MOST_PATHS = 2, 24, 512
 _RISK_ROWS = 16
 _TYPICAL_PASSES = 100
@@ -54,7 +54,7 @@ def _exact(roster: Roster, aim: Aim, intervals: int, refinement: int) -> Simulat
     is_entangled = aim == "server" and (motion.coupling or motion.consensus) and roster.is_noisy
     if not is_quadratic(roster) or is_entangled or weights > _MOST_EXACT_WEIGHTS:
         return None
-    wanted = np.clip(_PASS_SECONDS_WANTED / moment_seconds(clients, weights, 1), _SAMPLED_STEPS, _EXACT_STEPS)
+    wanted = np.clip(_EXACT_PASS_SECONDS / moment_seconds(clients, weights, 1), _SAMPLED_STEPS, _EXACT_STEPS)
     steps = _steps(roster, intervals, wanted)
     if moment_seconds(clients, weights, steps) > _MOST_EXACT_SECONDS and weights > 4:
         return None
@@ -81,17 +81,24 @@ def _sampled(roster: Roster, aim: Aim, intervals: int, refinement: int) -> Simul
     path_seconds = steps * ((own_rows + bool(game.data) * risk_rows) * row_seconds + clients * (1e-7 + 4e-9 * weights))
     path_bytes = 32.0 * (motion.round_steps + 1) * clients * weights
     # Few paths overfit, so up to a modest number they may take longer.
-    by_time = np.clip(_MODEST_PATHS, _PASS_SECONDS_WANTED / path_seconds, 3 * _PASS_SECONDS_WANTED / path_seconds)
+    by_time = np.clip(_MODEST_PATHS, _SAMPLED_PASS_SECONDS / path_seconds, _MODEST_PASS_SECONDS / path_seconds)
     affordable = min(by_time, TAPE_BYTES / path_bytes)
     paths = 2 * int(np.clip(affordable, _LEAST_PATHS, _MOST_PATHS) / 2) if roster.is_noisy else 0
     seconds = max(paths, 1) * path_seconds + steps * (
         _SECONDS_A_PYTHON_STEP + len(roster.formulas) * _SECONDS_A_FORMULA_STEP
     )
     _require_feasible(roster, steps, TAPE_BYTES + 2 * max(paths, 1) * path_bytes + 16.0 * steps * clients, seconds)
-    # A sample of as many rows as the table has is no cheaper than the table.
-    sample_sizes = [count if count < rows else 0 for count in (_RISK_ROWS, _RISK_ROWS * min(motion.round_steps, 16))]
-    oracle = GameOracle(roster, motion, (sample_sizes[0], sample_sizes[1]), max(paths, 1) * path_seconds / steps > 4e-4)
+    oracle = GameOracle(roster, motion, _risk_rows(rows, paths, motion.round_steps), row_seconds)
     return Paths(_setting(roster, intervals, steps), oracle, paths, seconds)
+
+
+def _risk_rows(rows: int, paths: int, round_steps: int) -> dict[RiskUse, int]:
+    """How many rows each path's estimate of the risk takes, or 0 where the whole table is no dearer."""
+    terminal = _RISK_ROWS * min(round_steps, 16)
+    # A portrait needs only the mean over paths, which together cover the table a few times.
+    portrait = int(np.clip(4 * rows / max(paths, 1), _RISK_ROWS, terminal))
+    counts: dict[RiskUse, int] = {"running": _RISK_ROWS, "terminal": terminal, "portrait": portrait}
+    return {use: count if count < rows else 0 for use, count in counts.items()}
 
 
 def _setting(roster: Roster, intervals: int, steps: int) -> Setting:

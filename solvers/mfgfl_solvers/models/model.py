@@ -18,6 +18,7 @@ from mfgfl_solvers.models.network import (
     network_totals,
 )
 from mfgfl_solvers.models.single_output import (
+    SINGLE_OUTPUT_SCRATCH_SHAPE,
     single_output_gradient,
     single_output_hessian_product,
     single_output_totals,
@@ -37,7 +38,7 @@ class Model(NamedTuple):
 
 
 def new_scratch(model: Model) -> Floats:
-    shape = (0, 0) if model.layers is None else network_scratch_shape(model.layers)
+    shape = SINGLE_OUTPUT_SCRATCH_SHAPE if model.layers is None else network_scratch_shape(model.layers)
     return aligned_zeros(shape, model.penalty.dtype)
 
 
@@ -54,7 +55,7 @@ def row_totals(
 ) -> tuple[float, float, float]:
     """Sums over the rows: of the loss, of |error| or the wrong classes, and of |error / target|."""
     if layers is None:
-        return single_output_totals(link, features, targets, rows, weights)
+        return single_output_totals(link, features, targets, rows, weights, scratch)
     return network_totals(link, layers, features, targets, rows, weights, scratch)
 
 
@@ -106,7 +107,7 @@ def _gradient(
     scratch: Floats,
 ) -> None:
     if layers is None:
-        single_output_gradient(link, features, targets, rows, weights, out)
+        single_output_gradient(link, features, targets, rows, weights, out, scratch)
     else:
         network_gradient(link, layers, features, targets, rows, weights, out, scratch)
     for index in range(penalty.size):
@@ -127,7 +128,7 @@ def _hessian_product(
     scratch: Floats,
 ) -> None:
     if layers is None:
-        single_output_hessian_product(link, features, rows, weights, direction, out)
+        single_output_hessian_product(link, features, rows, weights, direction, out, scratch)
     else:
         network_hessian_product(link, layers, features, targets, rows, weights, direction, out, scratch)
     for index in range(penalty.size):

@@ -5,16 +5,19 @@ stand for its continuum, and the mean field is their mean.
 """
 
 import math
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.clouds.normals import fill_normals
+from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
 from mfgfl_solvers.schedules.simulator import TAPE_BYTES, Aim, Passage, Portrait, Setting
 from mfgfl_solvers.streams import draw
 
 _STEP_NOISE, _START_NOISE, _LOSS_NOISE, _RISK_NOISE = range(4)
+
+RiskUse = Literal["running", "terminal", "portrait"]
 
 
 class Oracle(Protocol):
@@ -26,7 +29,7 @@ class Oracle(Protocol):
     def own_losses(self, step: int, models: Floats) -> tuple[Floats, Floats]:
         """L_k (client, path) and its gradient."""
 
-    def risks(self, models: Floats, stream: int | None, is_terminal: bool) -> tuple[Floats, Floats]:
+    def risks(self, models: Floats, stream: int | None, use: RiskUse) -> tuple[Floats, Floats]:
         """Unbiased estimates of L* and its gradient at (group, path, weight)."""
 
 
@@ -64,8 +67,10 @@ class Paths:
         for time, now in enumerate(models):
             step = stage * steps + time
             server = self._average(now, aim)
-            mean_gradient = self._average(oracle.gradients(step, now, None), aim) if motion.coupling else 0 * server
-            own_field[time] = mean_gradient.mean(axis=0), server.mean(axis=0)
+            own_field[time, SERVER] = server.sum(axis=0) / len(server)
+            if motion.coupling:
+                mean_gradient = self._average(oracle.gradients(step, now, None), aim)
+                own_field[time, MEAN_GRADIENT] = mean_gradient.mean(axis=0)
             if field is not None:
                 mean_gradient, server = field[time]
             value, cost_gradient = self._state_cost(step, now, server, loss_weights[time], time == steps, aim, seed)
@@ -81,8 +86,10 @@ class Paths:
                 descent, -motion.dt * rates[time // setting.interval_steps, :, None], out=models[time + 1]
             )
             following += now
-            if motion.coupling or motion.consensus:
-                following += motion.dt * (motion.consensus * (server - now) - motion.coupling * mean_gradient)
+            if motion.consensus:
+                following += motion.dt * motion.consensus * (server - now)
+            if motion.coupling:
+                following -= motion.dt * motion.coupling * mean_gradient
             if self._has_step_noise:
                 following += self._step_noise * mirrored_normals(draw(draw(seed, _STEP_NOISE), step), self._shape)
         tape = (seed, models, descents, cost_gradients)
@@ -124,14 +131,14 @@ class Paths:
 
     def portrait(self, passage: Passage, times: Integers) -> Portrait:
         (seed, models, _, _), first = passage.tape, passage.stage * self.setting.motion.round_steps
-        losses = [self._running_loss(first + time, models[time], seed, True)[0].mean(axis=1) for time in times]
+        losses = [self._running_loss(first + time, models[time], seed, "portrait")[0].mean(axis=1) for time in times]
         gradients = [
             self._average(self._oracle.gradients(first + time, models[time], None), "nash")[0] for time in times
         ]
         return Portrait(models[times].mean(axis=2), models[times].var(axis=2), np.array(losses), np.array(gradients))
 
     def risk(self, models: Floats) -> Floats:
-        return self._oracle.risks(models[None], None, True)[0][0]
+        return self._oracle.risks(models[None], None, "terminal")[0][0]
 
     def _state_cost(
         self, step: int, models: Floats, server: Floats, loss_weight: float, is_end: bool, aim: Aim, seed: int
@@ -141,12 +148,13 @@ class Paths:
         spread_weight = 0.0 if is_end or aim == "server" else setting.costs.spread * setting.motion.dt
         if not loss_weight and not spread_weight:
             return 0.0, None
+        use: RiskUse = "terminal" if is_end else "running"
         if aim == "server":
             values, gradient = self._oracle.risks(
-                server[None], None if is_end else self._stream(seed, _RISK_NOISE, step), is_end
+                server[None], None if is_end else self._stream(seed, _RISK_NOISE, step), use
             )
             return loss_weight * values.mean(), loss_weight * influence * gradient
-        parts = self._running_loss(step, models, seed, is_end) if loss_weight else (np.zeros(1), np.zeros(1))
+        parts = self._running_loss(step, models, seed, use) if loss_weight else (np.zeros(1), np.zeros(1))
         values, gradient = (loss_weight * part for part in parts)
         shares = setting.shares[:, None, None]
         if spread_weight:
@@ -158,13 +166,9 @@ class Paths:
                 gradient -= spread_weight * influence * self._pooled((shares * away).sum(axis=0), aim)
         return values.mean(axis=1), gradient
 
-    def _running_loss(self, step: int, models: Floats, seed: int, is_terminal: bool) -> tuple[Any, Any]:
+    def _running_loss(self, step: int, models: Floats, seed: int, use: RiskUse) -> tuple[Any, Any]:
         personal = self.setting.personal
-        pooled = (
-            self._oracle.risks(models, self._stream(seed, _RISK_NOISE, step), is_terminal)
-            if personal < 1
-            else (0.0, 0.0)
-        )
+        pooled = self._oracle.risks(models, self._stream(seed, _RISK_NOISE, step), use) if personal < 1 else (0.0, 0.0)
         if not personal:
             return pooled
         own = self._oracle.own_losses(step, models)

@@ -9,11 +9,14 @@ import numpy as np
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.models.model import Model, gradient, hessian_product, new_scratch, value
+from mfgfl_solvers.schedules.paths import RiskUse
 from mfgfl_solvers.streams import below, draw, uniform
 from mfgfl_solvers.threads import Team
 
 _NO_DIRECTION = np.empty((0, 0))
 _NO_VALUES = np.empty(0)
+# Waking a thread and waiting for it take a good part of this.
+_LEAST_SECONDS_TO_SHARE = 6e-4
 
 
 class ClientRows(NamedTuple):
@@ -33,15 +36,21 @@ class ClientRows(NamedTuple):
 
 class TableOracle:
     def __init__(
-        self, model: Model, rows: ClientRows, batch: int, noise_scale: float, risk_rows: tuple[int, int], threaded: bool
+        self,
+        model: Model,
+        rows: ClientRows,
+        batch: int,
+        noise_scale: float,
+        risk_rows: dict[RiskUse, int],
+        row_seconds: float,
     ) -> None:
         """`batch` is 0 for full batches. A batch's error is multiplied by `noise_scale`, for steps that are not η.
 
-        `risk_rows` says from how many rows to estimate the running and the terminal risk, or 0 for all.
+        `risk_rows` says from how many rows to estimate the risk for each use, or 0 for all.
         """
         self._model, self._rows, self._batch, self._noise_scale = model, rows, batch, noise_scale
-        self._risk_rows, self._threaded = risk_rows, threaded
-        self._teams: dict[int, Team] = {}
+        self._risk_rows, self._row_seconds = risk_rows, row_seconds
+        self._teams: dict[tuple[int, bool], Team] = {}
         self._local = threading.local()
 
     def gradients(self, step: int, models: Floats, stream: int | None, along: Floats | None = None) -> Floats:
@@ -56,10 +65,10 @@ class TableOracle:
         values = np.empty(models.shape[:2])
         return values, self._own(step, models, 0, 0, None, values.reshape(-1))
 
-    def risks(self, models: Floats, stream: int | None, is_terminal: bool) -> tuple[Floats, Floats]:
+    def risks(self, models: Floats, stream: int | None, use: RiskUse) -> tuple[Floats, Floats]:
         flat = np.ascontiguousarray(models).reshape(-1, models.shape[2])
         values, out = np.empty(len(flat)), np.empty_like(flat)
-        count = 0 if stream is None else self._risk_rows[is_terminal]
+        count = 0 if stream is None else self._risk_rows[use]
 
         def work(first: int, last: int, chosen: Integers, spare: Floats, scratch: Floats) -> None:
             _risks(
@@ -78,7 +87,7 @@ class TableOracle:
                 scratch,
             )
 
-        self._run(len(flat), flat.shape[1], work)
+        self._run(flat.shape, 2 * (count or self._rows.every_row.size), work)
         return values.reshape(models.shape[:2]), out.reshape(models.shape)
 
     def _own(self, step: int, models: Floats, batch: int, stream: int, along: Floats | None, values: Floats) -> Floats:
@@ -103,19 +112,24 @@ class TableOracle:
                 scratch,
             )
 
-        self._run(len(flat), flat.shape[1], work)
+        self._run(flat.shape, batch or self._rows.every_row.size / len(models), work)
         return out.reshape(models.shape)
 
-    def _run(self, tasks: int, weights: int, work: Callable[[int, int, Integers, Floats, Floats], None]) -> None:
+    def _run(
+        self, shape: tuple[int, ...], task_rows: float, work: Callable[[int, int, Integers, Floats, Floats], None]
+    ) -> None:
+        tasks, weights = shape
+
         def with_buffers(first: int, last: int) -> None:
             if not hasattr(self._local, "buffers"):
-                chosen = np.empty(max(self._batch, *self._risk_rows), np.int64)
+                chosen = np.empty(max(self._batch, *self._risk_rows.values()), np.int64)
                 self._local.buffers = chosen, np.empty(weights), new_scratch(self._model)
             work(first, last, *self._local.buffers)
 
-        if tasks not in self._teams:
-            self._teams[tasks] = Team(tasks, self._threaded)
-        self._teams[tasks].run(with_buffers)
+        size = tasks, tasks * task_rows * self._row_seconds > _LEAST_SECONDS_TO_SHARE
+        if size not in self._teams:
+            self._teams[size] = Team(*size)
+        self._teams[size].run(with_buffers)
 
 
 @kernel()

@@ -16,8 +16,6 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from mfgfl_solvers.simd.instructions import instruction
 
 _REGISTER_BITS = 512 if binding.get_host_cpu_features().get("avx512f") else 256
-# e^-60 is nothing beside 1 in either precision, and its products stay clear of slow denormals.
-_LARGEST_EXPONENT = 60.0
 _INT32 = ir.IntType(32)
 
 
@@ -95,6 +93,12 @@ def _define_function(function: Any, name: str, operands: int = 1) -> None:
         return signature.return_type.call(builder, name, *values)
 
 
+@type_callable(operator.neg)
+def _negation_type(context: Any) -> Any:
+    return lambda operand: operand if isinstance(operand, Lanes) else None
+
+
+lower_builtin(operator.neg, Lanes)(lambda context, builder, signature, values: builder.fneg(*values))
 _define_function(abs, "fabs")
 _define_function(math.sqrt, "sqrt")
 _define_function(math.copysign, "copysign", operands=2)
@@ -163,30 +167,3 @@ def lane_max(typing: Any, lanes: Any) -> Any:
         return builder.extract_element(largest, _INT32(0))
 
     return lanes.dtype(lanes), generate
-
-
-@instruction
-def bounded_exp(typing: Any, lanes: Any) -> Any:
-    """e^x as 2ⁿ times a Taylor series, to the last digit or two, with x held within ±60. NaN stays NaN."""
-    bits = lanes.dtype.bitwidth
-    degree, mantissa, bias = (7, 23, 127) if bits == 32 else (13, 52, 1023)
-    # The first part of ln 2 is short, so that its product with n is exact.
-    ln2_parts = (0.693359375, -2.1219444005469058e-4)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rest = values[0]
-        for side, bound in (("<", -_LARGEST_EXPONENT), (">", _LARGEST_EXPONENT)):
-            rest = builder.select(builder.fcmp_ordered(side, rest, lanes.constant(bound)), lanes.constant(bound), rest)
-        power = lanes.call(builder, "rint", builder.fmul(rest, lanes.constant(1 / math.log(2))))
-        for part in ln2_parts:
-            rest = lanes.call(builder, "fmuladd", power, lanes.constant(-part), rest)
-        series = lanes.constant(1 / math.factorial(degree))
-        for order in reversed(range(degree)):
-            series = lanes.call(builder, "fmuladd", series, rest, lanes.constant(1 / math.factorial(order)))
-        # Adding 2^mantissa leaves n + bias in the lowest bits, from where it is shifted into the exponent.
-        integers = ir.VectorType(ir.IntType(bits), lanes.count)
-        biased = builder.bitcast(builder.fadd(power, lanes.constant(2.0**mantissa + bias)), integers)
-        scale = builder.bitcast(builder.shl(biased, integers([mantissa] * lanes.count)), lanes.llvm)
-        return builder.fmul(series, scale)
-
-    return lanes(lanes), generate

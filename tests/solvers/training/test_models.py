@@ -8,7 +8,8 @@ from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.models.model import Model, gradient, hessian_product, new_scratch, value
 from mfgfl_solvers.models.products import multiply
 from mfgfl_solvers.row_losses import LINEAR, LOGISTIC, SOFTMAX
-from mfgfl_solvers.simd.lanes import bounded_exp, lane_count, load, store
+from mfgfl_solvers.simd.elementary import bounded_exp, small_log1p
+from mfgfl_solvers.simd.lanes import lane_count, load, store
 
 FEATURES = 19
 # Widths on both sides of a register's, so that every mask is used.
@@ -98,6 +99,20 @@ def test_exponential_is_right_to_rounding_and_keeps_nan(precision):
     values = np.append(np.linspace(-60, 60, 10_001), [np.nan, -np.inf, np.inf]).astype(precision)[None]
     expected = np.exp(np.clip(values.astype(float), -60, 60))
     exponentials(values)
+    np.testing.assert_allclose(values, expected, rtol=2 * np.finfo(precision).eps)
+
+
+@kernel()
+def logarithms(values):
+    for column in range(0, values.shape[1], lane_count(values)):
+        store(values, 0, column, small_log1p(load(values, 0, column, 0.0)))
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+def test_logarithm_is_right_to_rounding_however_small(precision):
+    values = np.concatenate([np.linspace(0, 1, 10_001), np.logspace(-26, 0, 100), [np.nan]]).astype(precision)[None]
+    expected = np.log1p(values.astype(float))
+    logarithms(values)
     np.testing.assert_allclose(values, expected, rtol=2 * np.finfo(precision).eps)
 
 
