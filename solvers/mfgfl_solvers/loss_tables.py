@@ -4,7 +4,9 @@ import numpy as np
 
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.jit import kernel
+from mfgfl_solvers.models.products import matrix
 from mfgfl_solvers.row_losses import row_loss, row_slope
+from mfgfl_solvers.simd.lanes import lane_count, load, store
 from mfgfl_solvers.threads import map_in_threads
 
 _ROW_POINTS_A_TASK = 2_000_000
@@ -24,7 +26,7 @@ def tabulate_rows(
     stride = max(_BLOCK, _ROW_POINTS_A_TASK // targets.size)
 
     def fill(begin: int) -> None:
-        end, scratch = min(begin + stride, count), np.empty((weights + 1, _BLOCK))
+        end, scratch = min(begin + stride, count), np.zeros((weights + 1, _BLOCK))
         _add_rows(link, features, targets, shares, points, begin, end, value, gradient, covariance, scratch)
 
     if count <= stride:
@@ -43,7 +45,7 @@ def _add_rows(
     weights = points.shape[0]
     for first in range(begin, end, _BLOCK):
         count, seen = min(_BLOCK, end - first), 0.0
-        slope, total = scratch[weights, :count], value[first:]
+        slope, total = scratch[weights, :count], matrix(value, first, 1, count, count)
         for row in range(targets.size):
             share, target = shares[row], targets[row]
             part = share / (seen + share)
@@ -53,9 +55,10 @@ def _add_rows(
                 feature, position = features[row, axis], points[axis, first:]
                 for i in range(count):
                     slope[i] += feature * position[i]
-            for i in range(count):
-                total[i] += share * row_loss(link, slope[i], target)
-                slope[i] = row_slope(link, slope[i], target)
+            for i in range(0, count, lane_count(slope)):
+                outputs = load(scratch, weights, i, 0.0)
+                store(total, 0, i, load(total, 0, i, 0.0) + share * row_loss(link, outputs, target))
+                store(scratch, weights, i, row_slope(link, outputs, target))
             for axis in range(weights):
                 feature, mean, surprise = features[row, axis], gradient[axis, first:], scratch[axis]
                 for i in range(count):

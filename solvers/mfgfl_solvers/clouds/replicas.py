@@ -10,7 +10,7 @@ from mfgfl_solvers.clouds.cloud import ANCHOR
 from mfgfl_solvers.clouds.interpolation import BLOCK, Cells, blend, locate, new_cells
 from mfgfl_solvers.clouds.normals import fill_mirrored_normals
 from mfgfl_solvers.jit import kernel
-from mfgfl_solvers.models.single_output import single_output_gradient
+from mfgfl_solvers.models.single_output import SINGLE_OUTPUT_SCRATCH_SHAPE, single_output_gradient
 from mfgfl_solvers.motion import Motion
 from mfgfl_solvers.streams import below, draw
 from mfgfl_solvers.threads import Team
@@ -59,6 +59,7 @@ class Replicas:
                 self.motion, shards, self.positions, self._count, first, last, step, self._stream, self._extra_rate,
                 field[ANCHOR], policy_frame, policy, new_cells(weights), np.empty((3, weights, BLOCK)),
                 np.empty((2, weights)), np.empty((3, shards.batch or shards.sizes.max()), np.int64),
+                np.empty(SINGLE_OUTPUT_SCRATCH_SHAPE),
             )  # fmt: skip
 
         self._team.run(work)
@@ -84,7 +85,7 @@ def _deal(stream: int, copies: int, size: int, first_copy: int, tickets: Integer
 def _step_tasks(
     motion: Motion, shards: Shards, positions: Floats, copies: int, first: int, last: int, step: int, seed: int,
     extra_rate: float, anchor: Floats, policy_frame: Floats, policy: Floats, cells: Cells, by_point: Floats,
-    by_weight: Floats, by_row: Integers,
+    by_weight: Floats, by_row: Integers, scratch: Floats,
 ) -> None:  # fmt: skip
     weights, blocks = positions.shape[0], -(-copies // BLOCK)
     rates, normals, model, gradient = by_point[0], by_point[1], by_weight[0], by_weight[1]
@@ -109,7 +110,7 @@ def _step_tasks(
                 tickets[place] = ticket if ticket < copies * size else ticket - copies * size
             for axis in range(weights):
                 model[axis] = positions[axis, begin + i]
-            single_output_gradient(shards.link, shards.features, targets, rows, model, gradient)
+            single_output_gradient(shards.link, shards.features, targets, rows, model, gradient, scratch)
             for axis in range(weights):
                 own = model[axis]
                 slope = gradient[axis] + shards.penalty[axis] * own + motion.proximal * (own - anchor[axis])

@@ -1,0 +1,103 @@
+"""What releases promise: their files keep opening, and their names, arguments, keys and flags stay."""
+
+import inspect
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import typer
+import xarray
+
+import mfgfl
+from mfgfl.cli.app import app
+from mfgfl.game.section import Section
+
+STORED = Path(__file__).resolve().parent / "stored"
+RELEASED = json.loads((STORED / "interface.json").read_text(encoding="utf-8"))
+FORMAT_1 = {
+    "grid": mfgfl.Equilibrium,
+    "social": mfgfl.Equilibrium,
+    "schedule": mfgfl.Equilibrium,
+    "comparison": mfgfl.Comparison,
+    "training": mfgfl.TrainingRun,
+    "baselines": mfgfl.Baselines,
+    "sweep": mfgfl.Sweep,
+}
+# HDF5's own links between datasets and their dimensions, and what a later writer may change.
+NOT_CONTENT = {"DIMENSION_LIST", "REFERENCE_LIST", "mfgfl_version"}
+
+
+def contents(path):
+    """Every dataset, dimension and attribute, read without mfgfl."""
+    found = {}
+
+    def note(name, item):
+        found.update({f"{name}@{key}": item.attrs[key] for key in item.attrs.keys() - NOT_CONTENT})
+        if isinstance(item, h5py.Dataset):
+            found[name], found[f"{name} dimensions"] = item[()], [list(axis.keys()) for axis in item.dims]
+
+    with h5py.File(path) as file:
+        note("", file)
+        file.visititems(note)
+    return found
+
+
+@pytest.mark.parametrize("kind", FORMAT_1)
+def test_a_format_1_file_opens_whole(kind, tmp_path):
+    path = STORED / "format_1" / f"{kind}.h5"
+    result = mfgfl.load(path)
+    assert isinstance(result, FORMAT_1[kind])
+    result.save(tmp_path / "again.h5")
+    stored, again = contents(path), contents(tmp_path / "again.h5")
+    assert stored["@format_version"] == 1
+    np.testing.assert_equal({key: again.get(key) for key in stored}, stored)
+    assert isinstance(result.game, mfgfl.Game)
+    assert set(RELEASED["summaries"][kind]) <= set(result.summary())
+
+
+@pytest.mark.parametrize("kind", FORMAT_1)
+def test_a_format_1_file_is_shown_and_drawn_and_opens_in_xarray(kind, cli):
+    path = STORED / "format_1" / f"{kind}.h5"
+    assert cli("show", path).out.strip()
+    assert cli("plot", path, "-o", "figure.svg").status == 0
+    with xarray.open_datatree(path) as tree:
+        dimensions = {name for node in tree.subtree for name in node.dims}
+    assert dimensions
+    assert not any(name.startswith("phony") for name in dimensions)
+
+
+def test_a_stored_schedule_still_trains_at_its_own_rates():
+    path = STORED / "format_1" / "schedule.h5"
+    result = mfgfl.load(path)
+    with h5py.File(path) as file:
+        rates = file["equilibrium/schedule"][()]
+    np.testing.assert_array_equal(mfgfl.train(result.game, result).risk, mfgfl.train(result.game, rates).risk)
+
+
+def test_the_public_names_are_the_released_ones():
+    assert mfgfl.__all__ == RELEASED["names"]
+
+
+@pytest.mark.parametrize("name", RELEASED["arguments"])
+def test_a_function_takes_its_released_arguments_in_their_order(name):
+    released, parameters = RELEASED["arguments"][name], inspect.signature(getattr(mfgfl, name)).parameters
+    assert list(parameters)[: len(released)] == released
+    assert all(added.default is not added.empty for added in list(parameters.values())[len(released) :])
+
+
+def test_the_games_keys_are_the_released_ones():
+    tables = {name: getattr(mfgfl, name) for name in mfgfl.__all__}
+    keys = {
+        name: sorted(table.model_fields)
+        for name, table in tables.items()
+        if inspect.isclass(table) and issubclass(table, Section)
+    }
+    assert keys == RELEASED["keys"]
+
+
+def test_the_commands_flags_are_the_released_ones():
+    commands = typer.main.get_command(app).commands
+    flags = {name: [flag for option in command.params for flag in option.opts] for name, command in commands.items()}
+    assert {name: sorted(flag for flag in own if flag[0] == "-") for name, own in flags.items()} == RELEASED["flags"]
