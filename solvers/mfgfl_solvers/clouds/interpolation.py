@@ -7,6 +7,7 @@ import numpy as np
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.simd.extremes import clip
+from mfgfl_solvers.simd.instructions import use_widest_registers
 from mfgfl_solvers.simd.packs import PACK_SIZE, Pack, load, load_neighbours, packed_zeros, row_from, store_before
 
 BLOCK = 512
@@ -28,6 +29,7 @@ def new_cells(weights: int) -> Cells:
 @kernel()
 def locate(frame: Floats, points: Floats, begin: int, count: int, extrapolate: bool, cells: Cells) -> None:
     """For `points[:, begin : begin + count]`. Outside the box a function goes on linearly, or stays constant."""
+    use_widest_registers()
     corner, overhang = cells.corner, np.inf if extrapolate else 0.0
     for axis in range(frame.shape[1]):
         low, per_cell, nodes = frame[0, axis], 1 / frame[1, axis], frame[2, axis]

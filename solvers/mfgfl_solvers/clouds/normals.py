@@ -1,51 +1,58 @@
 """Normal random numbers by Box and Muller's transform, in arithmetic that vectorises.
 
-Numba leaves `log`, `sin` and `cos` as scalar calls, so they are series here, good to 1e-9.
+Numba leaves `log`, `sin` and `cos` as scalar calls, so they are series here. They are in single precision, whose
+error of 1e-7 no sample could show, and which doubles the lanes.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.jit import kernel
+from mfgfl_solvers.simd.instructions import use_widest_registers
 from mfgfl_solvers.streams import draw
 
-_BITS_OF_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_BITS_OF_ROOT_HALF = np.float32(math.sqrt(0.5)).view(np.int32)
+_ONE, _TWO, _HALF, _LN_2 = np.float32(1), np.float32(2), np.float32(0.5), np.float32(math.log(2))
+# Coefficients of the even powers, from the second on.
+_ARTANH = tuple(np.float32(1 / order) for order in (3, 5, 7))
+_SINE = tuple(np.float32(1 / math.factorial(order)) for order in (3, 5, 7, 9))
+_COSINE = tuple(np.float32(1 / math.factorial(order)) for order in (2, 4, 6, 8))
 
 
 @kernel(inline=True)
-def _log(value: float) -> float:
-    bits = np.float64(value).view(np.int64)
-    exponent = (bits - _BITS_OF_ROOT_HALF) >> 52
-    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
-    ratio = (mantissa - 1) / (mantissa + 1)
+def _log(value: Any) -> Any:
+    bits = np.float32(value).view(np.int32)
+    exponent = np.int32(bits - _BITS_OF_ROOT_HALF) >> 23
+    mantissa = np.int32(bits - (exponent << 23)).view(np.float32)
+    ratio = (mantissa - _ONE) / (mantissa + _ONE)
     square = ratio * ratio
-    series = 1 + square * (1 / 3 + square * (1 / 5 + square * (1 / 7 + square * (1 / 9 + square * (1 / 11)))))
-    return float(2 * ratio * series + exponent * math.log(2))
+    series = _ONE + square * (_ARTANH[0] + square * (_ARTANH[1] + square * _ARTANH[2]))
+    return _TWO * ratio * series + np.float32(np.int32(exponent)) * _LN_2
 
 
 @kernel(inline=True)
-def _sine_and_cosine(angle: float) -> tuple[float, float]:
-    """For an angle within ±π/4."""
-    square = angle * angle
-    sine = 1 - square * (1 / 6 - square * (1 / 120 - square * (1 / 5040 - square * (1 / 362880))))
-    cosine = 1 - square * (1 / 2 - square * (1 / 24 - square * (1 / 720 - square * (1 / 40320 - square / 3628800))))
-    return angle * sine, cosine
+def _alternating(terms: Any, square: Any) -> Any:
+    return _ONE - square * (terms[0] - square * (terms[1] - square * (terms[2] - square * terms[3])))
 
 
 @kernel()
 def fill_normals(stream: int, normals: Floats) -> None:
     """An even number of them, determined by the stream alone."""
+    use_widest_registers()
     pairs = normals.size // 2
     first, second = normals[:pairs], normals[pairs:]
     for i in range(pairs):
         bits = draw(stream, i)
-        radius = math.sqrt(-2 * _log(((bits & (2**40 - 1)) + 0.5) * 2.0**-40))
-        sine, cosine = _sine_and_cosine((((bits >> 40) & (2**23 - 1)) + 0.5) * (math.pi * 2.0**-24) - math.pi / 4)
+        radius = np.sqrt(-_TWO * _log((np.float32(bits & (2**40 - 1)) + _HALF) * np.float32(2.0**-40)))
+        # An angle within ±π/4, where the series are short.
+        angle = (np.float32(np.int32((bits >> 40) & (2**23 - 1)) - 2**22) + _HALF) * np.float32(math.pi * 2.0**-24)
+        sine, cosine = angle * _alternating(_SINE, angle * angle), _alternating(_COSINE, angle * angle)
         # Doubling the angle covers half the circle, and the sign bit picks which half.
         radius = -radius if bits < 0 else radius
-        first[i], second[i] = radius * 2 * sine * cosine, radius * (cosine * cosine - sine * sine)
+        first[i], second[i] = radius * _TWO * sine * cosine, radius * (cosine * cosine - sine * sine)
 
 
 @kernel()
@@ -54,6 +61,7 @@ def fill_mirrored_normals(stream: int, count: int, normals: Floats, spare: Float
 
     Such a sample has no error in its mean. That error would move the server, and every cloud with it.
     """
+    use_widest_registers()
     pairs = (count + 1) // 2
     fill_normals(stream, spare[: pairs + pairs % 2])
     for i in range(pairs):

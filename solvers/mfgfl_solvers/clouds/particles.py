@@ -13,6 +13,7 @@ from mfgfl_solvers.clouds.normals import fill_mirrored_normals
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Motion
 from mfgfl_solvers.simd.extremes import larger
+from mfgfl_solvers.simd.instructions import use_widest_registers
 from mfgfl_solvers.simd.packs import packed_zeros
 from mfgfl_solvers.streams import draw
 from mfgfl_solvers.threads import Team
@@ -121,6 +122,7 @@ def _run_tasks(
 
 @kernel()
 def _move(motion: Motion, state: _State, kind: int, begin: int, count: int, field: Floats, scratch: _Scratch) -> None:
+    use_widest_registers()
     weights, root_dt, extra = state.positions.shape[0], math.sqrt(motion.dt), state.extra_rate
     is_correlated, channel = state.noise_table.shape[1] > weights, weights
     for axis in range(weights):
@@ -157,6 +159,7 @@ def _move(motion: Motion, state: _State, kind: int, begin: int, count: int, fiel
 
 @kernel(reorder=True)
 def _read_block(state: _State, loss: int, begin: int, count: int, cells: Cells, sums: Floats) -> None:
+    use_widest_registers()
     locate(state.frame, state.positions, begin, count, True, cells)
     for channel in range(state.noise_table.shape[1]):
         blend(state.frame, state.noise_table[loss, channel], cells, count, state.noise[channel, begin:])

@@ -17,6 +17,7 @@ from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.lattice import Lattice
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Costs, Motion
 from mfgfl_solvers.simd.extremes import larger
+from mfgfl_solvers.simd.instructions import use_widest_registers
 from mfgfl_solvers.threads import Team
 
 # By the number of weights: nodes along an axis, and the fewest standard deviations from the middle to an edge.
@@ -138,6 +139,7 @@ class Windows:
 
 @kernel(reorder=True)
 def _expectation(masses: Floats, values: Floats) -> float:
+    use_widest_registers()
     total = 0.0
     for i in range(masses.size):
         total += masses[i] * values[i]
@@ -146,6 +148,7 @@ def _expectation(masses: Floats, values: Floats) -> float:
 
 @kernel(reorder=True)
 def _note_outside(masses: Floats, position: Floats, frame: Floats, outside: Floats) -> None:
+    use_widest_registers()
     low, high = frame[0] - frame[1], frame[0] + frame[1] * frame[2]
     below = above = 0.0
     for i in range(masses.size):
@@ -156,6 +159,7 @@ def _note_outside(masses: Floats, position: Floats, frame: Floats, outside: Floa
 
 @kernel()
 def _read_losses(state: _State, kind: int, step: int, cells: Cells, loss: Floats) -> None:
+    use_widest_registers()
     masses, positions, table = state.masses[kind], state.positions[kind], state.table_of[step, kind]
     weights = positions.shape[0]
     for axis in range(weights):
@@ -187,6 +191,7 @@ def _aim(motion: Motion, state: _State, kind: int, axis: int, field: Floats, rat
 
     Returns the variance that the drift carries over, and the cloud's whole new variance.
     """
+    use_widest_registers()
     masses, position, variance = state.masses[kind], state.positions[kind, axis], state.noise[kind, axis]
     gradient, base, server = state.gradient[kind, axis], motion.noise_variance[kind, axis], field[SERVER, axis]
     (push, anchor), tallies, old_centre = (

@@ -1,8 +1,9 @@
-"""Two ways to extend Numba that `kernel` does not offer."""
+"""Ways to extend Numba that `kernel` does not offer."""
 
 from collections.abc import Callable
 from typing import Any, cast
 
+from numba import types
 from numba.extending import intrinsic
 
 from mfgfl_solvers.jit import Function, kernel
@@ -23,3 +24,13 @@ def instruction(define: Callable[..., Any]) -> Any:
     defined = intrinsic(define)
     defined.kernel_sources = frozenset({define.__code__.co_filename})
     return defined
+
+
+@instruction
+def use_widest_registers(typing: Any) -> Any:
+    """Call this in a kernel whose plain loops are bound by arithmetic. On Intel, LLVM would use half of AVX-512."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')  # llvmlite's own `add` does not know it.
+
+    return types.none(), generate

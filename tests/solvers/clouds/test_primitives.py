@@ -8,6 +8,7 @@ from mfgfl_solvers.clouds.distance import of_cells, of_samples, sampling_floor, 
 from mfgfl_solvers.clouds.interpolation import interpolate, new_cells
 from mfgfl_solvers.clouds.normals import fill_normals
 from mfgfl_solvers.lattice import Lattice
+from mfgfl_solvers.streams import draw
 
 
 def test_normals_are_normal_and_independent():
@@ -18,6 +19,14 @@ def test_normals_are_normal_and_independent():
     assert np.mean(np.abs(first) > 3.5) == pytest.approx(2 * stats.norm.sf(3.5), rel=0.15)
     halves = np.concatenate([first, second]).reshape(4, -1)
     assert np.abs(np.corrcoef(np.vstack([halves, halves**2])) - np.eye(8)).max() < 0.006
+
+
+def test_normals_are_box_and_mullers_transform_of_their_bits():
+    found, bits = np.empty(20_000), np.array([draw(5, index) for index in range(10_000)])
+    fill_normals(5, found)
+    radius = np.sign(bits) * np.sqrt(-2 * np.log((bits % 2**40 + 0.5) / 2**40))
+    angle = np.pi * (((bits >> 40) % 2**23 + 0.5) / 2**23 - 0.5)
+    np.testing.assert_allclose(found, np.concatenate([radius * np.sin(angle), radius * np.cos(angle)]), atol=5e-6)
 
 
 @pytest.mark.parametrize("shape", [(9,), (6, 8), (5, 7, 6)])
