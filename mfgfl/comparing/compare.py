@@ -23,7 +23,7 @@ NEEDS_A_GRID = (
 
 
 def compare(
-    equilibrium: Equilibrium | Comparison,
+    result: Equilibrium | Comparison,
     *,
     game: Game | None = None,
     particles: int | None = None,
@@ -45,7 +45,7 @@ def compare(
     >>> mfgfl.compare(mfgfl.solve(mfgfl.load_game("smooth")), particles=5000).particles.agrees
     True
     """
-    result = equilibrium.equilibrium if isinstance(equilibrium, Comparison) else equilibrium
+    result = result.equilibrium if isinstance(result, Comparison) else result
     if not isinstance(result, Equilibrium):
         raise InputError(f"compare takes a result of solve, not {type(result).__name__}.")
     if not isinstance(result, GridEquilibrium):

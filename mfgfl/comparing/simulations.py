@@ -18,6 +18,7 @@ from mfgfl_solvers.motion import Motion
 
 _SECONDS_A_PARTICLE_MOVE, _SECONDS_A_ROW = 4e-9, 1.2e-8
 _SECONDS_WANTED = 12.0
+_MOST_DEFAULT_PARTICLES = 2_000_000
 _PARTICLE_STREAM, _FEDAVG_STREAM = range(2)
 
 
@@ -34,7 +35,8 @@ class Simulation:
 def particle_count(types: ClientTypes, steps: int, wanted: int | None) -> int:
     moves = len(types.names) * len(types.parameters)
     seconds = moves * steps * _SECONDS_A_PARTICLE_MOVE
-    return _count("particles", wanted, usual=100_000, least=2_000, seconds=seconds, memory=40 * moves)
+    usual = min(100_000, _MOST_DEFAULT_PARTICLES // len(types.names))
+    return _count("particles", wanted, usual=usual, least=2_000, seconds=seconds, memory=40 * moves)
 
 
 def replica_count(types: ClientTypes, wanted: int | None) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 import numba
@@ -31,7 +32,14 @@ class Team:
 
     def run(self, work: Callable[[int, int], None]) -> None:
         """Call `work(first, last)` on ranges that together cover the tasks."""
-        others = [self._pool.submit(work, *share) for share in self._shares[1:]]
+        # The context carries NumPy's error state.
+        others = [self._pool.submit(copy_context().run, work, *share) for share in self._shares[1:]]
         work(*self._shares[0])
         for other in others:
             other.result()
+
+    def map(self, work: Callable[[int], Outcome]) -> list[Outcome]:
+        """Each task's outcome, in order."""
+        outcomes: dict[int, Outcome] = {}
+        self.run(lambda first, last: outcomes.update({task: work(task) for task in range(first, last)}))
+        return [outcomes[task] for task in range(len(outcomes))]

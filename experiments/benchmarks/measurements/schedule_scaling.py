@@ -14,7 +14,7 @@ from mfgfl.game.playable import client_types
 from mfgfl.scheduling.setup import schedule_game
 
 # The sampled game starts so large that the engine takes its fewest paths at both sizes.
-_CLIENTS = {"linear": 200, "logistic": 1000}
+_CLIENTS = {"linear": 200, "logistic": 3000}
 
 
 def clients(options: Options) -> Iterator[Row]:

@@ -2,6 +2,7 @@
 
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.jit import kernel
+from mfgfl_solvers.simd.lanes import lane_count, load, store
 
 PLAIN, FIRST_TRANSPOSED, SECOND_TRANSPOSED = range(3)
 
@@ -9,18 +10,15 @@ PLAIN, FIRST_TRANSPOSED, SECOND_TRANSPOSED = range(3)
 @kernel()
 def add_product(out: Floats, first: Floats, second: Floats, transposed: int, scale: float, keep: float) -> None:
     """out ← keep · out + scale · first @ second, where `keep` is 0 or 1."""
-    size, clients = out.shape[0], out.shape[2]
-    for row in range(size):
-        for column in range(size):
-            total = out[row, column]
-            if keep == 0:
-                for k in range(clients):
-                    total[k] = 0.0
-            for inner in range(size):
-                left = first[inner, row] if transposed == FIRST_TRANSPOSED else first[row, inner]
-                right = second[column, inner] if transposed == SECOND_TRANSPOSED else second[inner, column]
-                for k in range(clients):
-                    total[k] += scale * left[k] * right[k]
+    for row in range(out.shape[0]):
+        left = first[:, row] if transposed == FIRST_TRANSPOSED else first[row]
+        for column in range(out.shape[1]):
+            right = second[column] if transposed == SECOND_TRANSPOSED else second[:, column]
+            for k in range(0, out.shape[2], lane_count(out)):
+                total = load(left, 0, k, 0.0) * load(right, 0, k, 0.0)
+                for inner in range(1, out.shape[0]):
+                    total = total + load(left, inner, k, 0.0) * load(right, inner, k, 0.0)
+                store(out[row], column, k, scale * total + load(out[row], column, k, 0.0) if keep else scale * total)
 
 
 @kernel(inline=True)

@@ -23,6 +23,7 @@ from mfgfl_solvers.schedules.batched import (
     dot,
     fill,
 )
+from mfgfl_solvers.simd.instructions import use_widest_registers
 
 # Rows of a scratch array.
 _START, _HALF, _MOMENT, _STEP, _NOISE, _PRODUCT, _STEP_ADJOINT, _MOMENT_ADJOINT, _NOISE_ADJOINT = range(9)
@@ -50,6 +51,7 @@ class Quadratics(NamedTuple):
 @kernel()
 def _prepare_time(game: Quadratics, time: int, transfer: Floats, spread: Floats, scratch: Floats) -> None:
     """T S₀, S and Q."""
+    use_widest_registers()
     size, moment, noise = transfer.shape[1], scratch[_MOMENT], game.noise[game.phase_of[time]]
     add_product(scratch[_HALF], transfer[time], scratch[_START], PLAIN, 1.0, 0.0)
     add_product(moment, scratch[_HALF], transfer[time], SECOND_TRANSPOSED, 1.0, 0.0)
@@ -68,6 +70,7 @@ def _prepare_time(game: Quadratics, time: int, transfer: Floats, spread: Floats,
 @kernel()
 def _prepare_step(motion: Motion, gradient: Floats, rates: Floats, field: Floats, step: Floats) -> None:
     """B."""
+    use_widest_registers()
     last = step.shape[0] - 1
     for row in range(last + 1):
         for column in range(last + 1):
@@ -92,6 +95,7 @@ def run_forward(
 
     Clients answer the field `answered`, which may be `field` itself. `scratch[0]` holds S₀.
     """
+    use_widest_registers()
     last, moment, step, product = transfer.shape[1] - 1, scratch[_MOMENT], scratch[_STEP], scratch[_PRODUCT]
     for time in range(motion.round_steps + 1):
         _prepare_time(game, time, transfer, spread, scratch)
@@ -139,6 +143,7 @@ def run_backward(
 
     Its derivatives in Σ ω T and in Σ ω² N, by time, are the two sources. `adjoints` is (2, …) for T and N, and zero.
     """
+    use_widest_registers()
     size, influence = transfer.shape[1], motion.influence
     transfer_adjoint, spread_adjoint, moment_adjoint = adjoints[0], adjoints[1], scratch[_MOMENT_ADJOINT]
     for time in range(motion.round_steps, -1, -1):
@@ -180,6 +185,7 @@ def _undo_step(
     rate_gradient: Floats, adjoints: Floats, scratch: Floats,
 ) -> None:  # fmt: skip
     """Take the adjoints back over one step, leaving B's in the scratch and adding the noise's to S's."""
+    use_widest_registers()
     size, dt = transfer.shape[1], motion.dt
     gradient, noise = game.gradient[game.phase_of[time]], game.noise[game.phase_of[time]]
     step, step_adjoint, product = scratch[_STEP], scratch[_STEP_ADJOINT], scratch[_PRODUCT]

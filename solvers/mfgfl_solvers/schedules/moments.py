@@ -1,7 +1,7 @@
 """The exact simulator, for quadratic losses. It works in offsets from the start, which keeps moments accurate."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
 from mfgfl_solvers.schedules.moment_steps import SCRATCH_MATRICES, Quadratics, run_backward, run_forward
 from mfgfl_solvers.schedules.simulator import TAPE_BYTES, Aim, Passage, Portrait, Setting
+from mfgfl_solvers.threads import Team
+
+_BLOCK_BYTES = 8e5
 
 
 @dataclass(frozen=True)
@@ -29,34 +32,110 @@ def moment_seconds(clients: int, weights: int, steps: float) -> float:
     return steps * (22 * size**3 + size**4) * (4e-9 + 2e-10 * clients)
 
 
+class _Trace(NamedTuple):
+    """A block's part of a stage."""
+
+    transfer: Floats
+    spread: Floats
+    """(time, row, column, client): T and N."""
+    cost: Floats
+    field: Floats
+    mean_transfer: Floats
+    mean_spread: Floats
+    """Its terms of Σ ω T and Σ ω² N."""
+
+
+class _Block:
+    """Clients that are stepped together."""
+
+    def __init__(self, setting: Setting, losses: QuadraticLosses, clients: slice) -> None:
+        self._setting, self._clients, self._size = setting, clients, len(losses.risk)
+        self._motion = setting.motion._replace(influence=setting.motion.influence[clients])
+        table_of = losses.table_of[:, clients]
+        changes = np.any(np.diff(table_of, axis=0), axis=1)
+        in_force = table_of[np.concatenate([[True], changes])]
+        loss, (i, j), (a, b) = losses.loss[in_force], np.tril_indices(self._size - 1), np.tril_indices(self._size)
+        noise = losses.noise[in_force][:, :, i, j]
+        by_phase = (
+            loss * (np.arange(self._size) < self._size - 1)[:, None],
+            (1 - setting.personal) * losses.risk + setting.personal * loss,
+            (noise[..., a, b] + noise[..., b, a]) * np.where(a == b, 0.5, 1.0),
+        )
+        gradient, running_loss, packed_noise = (np.moveaxis(table, 1, -1).copy() for table in by_phase)
+        self._game = Quadratics(
+            gradient,
+            running_loss,
+            packed_noise,
+            setting.motion.noise_variance[clients].T.copy(),
+            np.concatenate([[0], np.cumsum(changes)]),
+            np.empty(0),
+            setting.costs.spread * setting.motion.dt,
+            setting.interval_steps,
+        )
+
+    def forward(self, stage: int, start: Floats, first_spread: Floats, rates: Floats, field: Floats | None) -> _Trace:
+        influence, size, times = self._motion.influence, self._size, self._motion.round_steps + 1
+        transfer, spread = np.empty((2, times, size, size, influence.size))
+        transfer[0], spread[0] = np.eye(size)[..., None], first_spread[..., None]
+        own_field, cost = np.empty((times, 2, size - 1)), np.zeros(influence.size)
+        run_forward(
+            self._motion, self._stage(stage), self._by_client(rates), own_field if field is None else field,
+            own_field, transfer, spread, cost, self._scratch(start),
+        )  # fmt: skip
+        means = np.einsum("tijk,k->tij", transfer, influence), np.einsum("tijk,k->tij", spread, influence**2)
+        return _Trace(transfer, spread, cost, own_field, *means)
+
+    def backward(self, passage: Passage, trace: _Trace, sources: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+        (start, answered, _, _), shares = passage.tape, self._setting.shares[self._clients]
+        cost_weights = {"nash": np.ones_like(shares), "social": shares, "server": np.zeros_like(shares)}[passage.aim]
+        rates = self._by_client(passage.rates)
+        rate_gradient, adjoints = np.zeros_like(rates), np.zeros((3, *trace.transfer.shape[1:]))
+        run_backward(
+            self._motion, self._stage(passage.stage), rates, answered, trace.transfer, trace.spread, cost_weights,
+            passage.aim != "nash", *sources, rate_gradient, adjoints[2], adjoints[:2], self._scratch(start),
+        )  # fmt: skip
+        return rate_gradient.swapaxes(1, 2), adjoints[2].sum(axis=2)
+
+    def portrait(self, stage: int, start: Floats, trace: _Trace, times: Integers) -> tuple[Floats, Floats, Floats]:
+        transfer, spread = np.moveaxis(trace.transfer[times], -1, 1), np.moveaxis(trace.spread[times], -1, 1)
+        moment = transfer @ start @ transfer.swapaxes(2, 3) + spread
+        loss = self._game.loss[self._stage(stage).phase_of[times]]
+        return (
+            moment[..., :-1, -1] + self._setting.start_mean,
+            np.einsum("tkii->tki", spread)[..., :-1],
+            0.5 * np.einsum("tijk,tkij->tk", loss, moment),
+        )
+
+    def _by_client(self, rates: Floats) -> Floats:
+        return np.ascontiguousarray(rates[:, self._clients].swapaxes(1, 2))
+
+    def _stage(self, stage: int) -> Quadratics:
+        first = stage * self._motion.round_steps
+        return self._game._replace(
+            phase_of=self._game.phase_of[first : first + self._motion.round_steps + 1],
+            loss_weights=self._setting.loss_weights(stage),
+        )
+
+    def _scratch(self, start: Floats) -> Floats:
+        scratch = np.empty((SCRATCH_MATRICES, self._size, self._size, self._motion.influence.size))
+        scratch[0] = start[..., None]
+        return scratch
+
+
 class Moments:
     paths = 0
 
     def __init__(self, setting: Setting, losses: QuadraticLosses) -> None:
         self.setting, self._risk = setting, losses.risk
-        self._size, self._clients = len(losses.risk), len(setting.shares)
-        self.seconds = moment_seconds(self._clients, self._size - 1, setting.motion.steps)
-        self.tapes_that_fit = int(TAPE_BYTES / (16 * (setting.motion.round_steps + 1) * self._size**2 * self._clients))
-        changes = np.any(np.diff(losses.table_of, axis=0), axis=1)
-        self._phase_of = np.concatenate([[0], np.cumsum(changes)])
-        in_force = losses.table_of[np.concatenate([[True], changes])]
-        gradient = losses.loss * (np.arange(self._size) < self._size - 1)[:, None]
-        running_loss = (1 - setting.personal) * losses.risk + setting.personal * losses.loss
-        i, j = np.tril_indices(self._size - 1)
-        a, b = np.tril_indices(self._size)
-        noise = losses.noise[:, i, j]
-        packed = (noise[..., a, b] + noise[..., b, a]) * np.where(a == b, 0.5, 1.0)
-        self._game = Quadratics(
-            np.moveaxis(gradient[in_force], 1, -1).copy(),
-            np.moveaxis(running_loss[in_force], 1, -1).copy(),
-            np.moveaxis(packed[in_force], 1, -1).copy(),
-            setting.motion.noise_variance.T.copy(),
-            self._phase_of,
-            np.empty(0),
-            setting.costs.spread * setting.motion.dt,
-            setting.interval_steps,
-        )
+        size, clients = len(losses.risk), len(setting.shares)
+        self.seconds = moment_seconds(clients, size - 1, setting.motion.steps)
+        self.tapes_that_fit = int(TAPE_BYTES / (16 * (setting.motion.round_steps + 1) * size**2 * clients))
         self._origin = np.array([np.zeros_like(setting.start_mean), setting.start_mean])
+        # Clients that do not feel each other within a stage go in blocks that stay in a core's cache.
+        in_cache = 8 * max(int(_BLOCK_BYTES / (64 * (18 * size**2 + size**4 / 4))), 4)
+        length = clients if setting.cost_depends_on_field else in_cache
+        self._blocks = [_Block(setting, losses, slice(first, first + length)) for first in range(0, clients, length)]
+        self._team = Team(len(self._blocks))
 
     def state_at(self, server: Floats) -> Floats:
         offset = np.append(server - self.setting.start_mean, 1.0)
@@ -65,80 +144,38 @@ class Moments:
     def forward(
         self, stage: int, start: Any, rates: Floats, aim: Aim, seed: int, field: Floats | None = None
     ) -> Passage:
-        setting, size, times = self.setting, self._size, self.setting.motion.round_steps + 1
-        transfer, spread = np.empty((2, times, size, size, self._clients))
-        transfer[0], spread[0] = np.eye(size)[..., None], 0.0
-        if start is None:
-            start, spread[0] = self.state_at(setting.start_mean), np.diag(np.append(setting.start_std**2, 0))[..., None]
-        own_field, cost = np.empty((times, 2, size - 1)), np.zeros(self._clients)
-        answered = own_field if field is None else field - self._origin
-        by_client = np.ascontiguousarray(rates.swapaxes(1, 2))
-        run_forward(
-            setting.motion,
-            self._stage(stage),
-            by_client,
-            answered,
-            own_field,
-            transfer,
-            spread,
-            cost,
-            self._scratch(start),
-        )
-        average, server_moment = self._server_moments(start, transfer, spread, aim)
-        if aim == "server":
+        setting, answered = self.setting, None if field is None else field - self._origin
+        first_spread = np.diag(np.append(setting.start_std**2, 0)) * (start is None)
+        start = self.state_at(setting.start_mean) if start is None else start
+        traces = self._team.map(lambda index: self._blocks[index].forward(stage, start, first_spread, rates, answered))
+        own_field = np.sum([trace.field for trace in traces], axis=0)
+        average = np.sum([trace.mean_transfer for trace in traces], axis=0)
+        server_moment, cost = average @ start @ average.swapaxes(1, 2), np.concatenate([own.cost for own in traces])
+        if aim == "server":  # Among finitely many clients, the noise does not average out.
+            server_moment += np.sum([trace.mean_spread for trace in traces], axis=0)
             cost = 0.5 * np.einsum("t,ij,tij->", setting.loss_weights(stage), self._risk, server_moment)[None]
-        tape = (start, answered, transfer, spread, average)
+        tape = (start, own_field if answered is None else answered, traces, average)
         return Passage(stage, aim, rates, cost, own_field + self._origin, server_moment[-1], tape)
 
     def backward(self, passage: Passage, end_adjoint: Any) -> tuple[Floats, Any]:
-        setting, aim, (start, answered, transfer, spread, average) = self.setting, passage.aim, passage.tape
-        server_adjoint = np.multiply.outer(0.5 * setting.loss_weights(passage.stage) * (aim == "server"), self._risk)
+        is_server, (start, _, traces, average) = passage.aim == "server", passage.tape
+        server_adjoint = np.multiply.outer(0.5 * self.setting.loss_weights(passage.stage) * is_server, self._risk)
         if end_adjoint is not None:
             server_adjoint[-1] += end_adjoint
-        cost_weights = {"nash": np.ones(self._clients), "social": setting.shares, "server": np.zeros(self._clients)}[
-            aim
-        ]
-        by_client = np.ascontiguousarray(passage.rates.swapaxes(1, 2))
-        rate_gradient, adjoints = np.zeros_like(by_client), np.zeros((3, *transfer.shape[1:]))
-        run_backward(
-            setting.motion, self._stage(passage.stage), by_client, answered, transfer, spread, cost_weights,
-            aim != "nash", 2 * server_adjoint @ average @ start, server_adjoint * (aim == "server"), rate_gradient,
-            adjoints[2], adjoints[:2], self._scratch(start),
-        )  # fmt: skip
-        start_adjoint = adjoints[2].sum(axis=2) + (average.swapaxes(1, 2) @ server_adjoint @ average).sum(axis=0)
-        return rate_gradient.swapaxes(1, 2), start_adjoint
+        sources = 2 * server_adjoint @ average @ start, server_adjoint * is_server
+        parts = self._team.map(lambda index: self._blocks[index].backward(passage, traces[index], sources))
+        rate_gradients, start_adjoints = zip(*parts, strict=True)
+        through_server = (average.swapaxes(1, 2) @ server_adjoint @ average).sum(axis=0)
+        return np.concatenate(rate_gradients, axis=1), np.sum(start_adjoints, axis=0) + through_server
 
     def portrait(self, passage: Passage, times: Integers) -> Portrait:
-        start, _, transfer, spread, _ = passage.tape
-        transfer, spread = np.moveaxis(transfer[times], -1, 1), np.moveaxis(spread[times], -1, 1)
-        moment = transfer @ start @ transfer.swapaxes(2, 3) + spread
-        loss = self._game.loss[self._stage(passage.stage).phase_of[times]]
-        return Portrait(
-            moment[..., :-1, -1] + self.setting.start_mean,
-            np.einsum("tkii->tki", spread)[..., :-1],
-            0.5 * np.einsum("tijk,tkij->tk", loss, moment),
-            passage.field[times, MEAN_GRADIENT],
-        )
+        start, _, traces, _ = passage.tape
+        parts = [
+            own.portrait(passage.stage, start, trace, times) for own, trace in zip(self._blocks, traces, strict=True)
+        ]
+        mean, variance, loss = (np.concatenate(by_block, axis=1) for by_block in zip(*parts, strict=True))
+        return Portrait(mean, variance, loss, passage.field[times, MEAN_GRADIENT])
 
     def risk(self, models: Floats) -> Floats:
         offsets = np.column_stack([models - self._origin[SERVER], np.ones(len(models))])
         return 0.5 * np.vecdot(offsets @ self._risk, offsets)
-
-    def _server_moments(self, start: Floats, transfer: Floats, spread: Floats, aim: Aim) -> tuple[Floats, Floats]:
-        """Σ ω T and E z̄ z̄ᵀ by time. The clients' noise averages out, unless they are finitely many."""
-        influence = self.setting.motion.influence
-        average = np.einsum("tijk,k->tij", transfer, influence)
-        moment = average @ start @ average.swapaxes(1, 2)
-        return average, moment + np.einsum("tijk,k->tij", spread, influence**2) if aim == "server" else moment
-
-    def _stage(self, stage: int) -> Quadratics:
-        first = stage * self.setting.motion.round_steps
-        return self._game._replace(
-            phase_of=self._phase_of[first : first + self.setting.motion.round_steps + 1],
-            loss_weights=self.setting.loss_weights(stage),
-        )
-
-    def _scratch(self, start: Floats) -> Floats:
-        scratch = np.empty((SCRATCH_MATRICES, self._size, self._size, self._clients))
-        scratch[0] = start[..., None]
-        return scratch

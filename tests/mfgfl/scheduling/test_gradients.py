@@ -1,11 +1,15 @@
 """The adjoints against finite differences, and the two simulators against each other."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import mfgfl
 from mfgfl.game.playable import client_types
 from mfgfl.scheduling import setup
+from mfgfl.scheduling.description import describe_clients
+from mfgfl_solvers.schedules import moments
 from support import quadratic
 
 ROUNDS = {
@@ -106,3 +110,17 @@ def test_exact_moments_are_the_mean_of_sampled_paths(kind, aggregation, aim, mon
     costs = [sampled.planned_cost(schedule, aim, seed) for seed in range(40)]
     assert np.std(costs) / np.sqrt(40) < 1e-3 * np.mean(costs)
     assert exact.planned_cost(schedule, aim, 0) == pytest.approx(np.mean(costs), abs=4 * np.std(costs) / np.sqrt(40))
+
+
+@pytest.mark.parametrize("aim", ["social", "server"])
+def test_clients_in_blocks_give_what_they_give_all_together(aim, monkeypatch):
+    settings, outcomes = {"data.generator.clients": 70, "cost.spread": 0}, []
+    for block_bytes in (1, 1e12):
+        monkeypatch.setattr(moments, "_BLOCK_BYTES", block_bytes)
+        game, schedule, direction = schedule_game("linear", ROUNDS, aim, **settings)
+        cost, gradient = game.planned_cost_and_gradient(schedule, aim, 0)
+        slope = central_difference(partial(game.planned_cost, aim=aim, seed=0), schedule, direction)
+        assert np.sum(gradient * direction) == pytest.approx(slope, rel=1e-6)
+        outcomes.append({"cost": cost, "gradient": gradient, **describe_clients(game, schedule, np.arange(13), 0)})
+    for name in outcomes[0].keys() - {"sampling_error"}:
+        np.testing.assert_allclose(outcomes[0][name], outcomes[1][name], rtol=1e-10, atol=1e-14)
