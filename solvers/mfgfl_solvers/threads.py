@@ -33,7 +33,7 @@ class Team:
     def run(self, work: Callable[[int, int], None]) -> None:
         """Call `work(first, last)` on ranges that together cover the tasks."""
         # The context carries NumPy's error state.
-        others = [self._pool.submit(copy_context().run, work, *share) for share in self._shares[1:]]
+        others = [self._pool.submit(copy_context().run, work, first, last) for first, last in self._shares[1:]]
         work(*self._shares[0])
         for other in others:
             other.result()

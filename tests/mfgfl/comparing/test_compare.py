@@ -7,7 +7,7 @@ from closed_forms import sgd_rounds
 from support import SHARED, case, needs_public_data, quadratic, solved
 
 
-@pytest.mark.parametrize("name", ["smooth", "bang_bang", "sgd_noise"])
+@pytest.mark.parametrize("name", ["smooth", "bang_bang", pytest.param("sgd_noise", marks=pytest.mark.slow)])
 def test_particles_match_the_density(name):
     particles = mfgfl.compare(solved(name), particles=100_000, replicas=0).particles
     assert particles.distance <= 0.03
@@ -157,6 +157,7 @@ def test_a_diverging_fedavg_is_reported_not_raised():
 
 
 @needs_public_data
+@pytest.mark.slow
 def test_equation_35_on_the_heart_data():
     comparison = mfgfl.compare(solved("heart_continuous"), particles=100_000, replicas=500)
     assert comparison.particles.distance <= 0.06

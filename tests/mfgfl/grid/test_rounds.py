@@ -78,7 +78,7 @@ def noiseless_game(objective, proximal, spread):
     )  # fmt: skip
 
 
-@pytest.mark.parametrize(("proximal", "spread"), [(0.0, 0.0), (3.0, 1.0)])
+@pytest.mark.parametrize(("proximal", "spread"), [pytest.param(0.0, 0.0, marks=pytest.mark.slow), (3.0, 1.0)])
 def test_without_noise_the_planner_matches_direct_optimisation(proximal, spread):
     result = mfgfl.solve(noiseless_game("social", proximal, spread))
     best = minimize(lambda x: SHARES @ noiseless_cost(x.reshape(3, 10, 2), proximal, spread)[0], np.ones(60), tol=1e-7)

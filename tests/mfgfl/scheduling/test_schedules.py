@@ -47,7 +47,7 @@ def test_the_linear_quadratic_game_follows_riccati(objective):
     assert result.exploitability < 1e-9 if objective == "nash" else result.price_of_anarchy > 1.01
 
 
-@pytest.mark.parametrize("objective", ["nash", "social"])
+@pytest.mark.parametrize("objective", ["nash", pytest.param("social", marks=pytest.mark.slow)])
 def test_the_engines_meet_as_the_noise_vanishes(objective):
     gaps = []
     for width in (0.3, 0.1, 0.03):
@@ -61,6 +61,7 @@ def test_the_engines_meet_as_the_noise_vanishes(objective):
     assert gaps[2] < 3e-3
 
 
+@pytest.mark.slow
 def test_the_engines_meet_on_a_double_well():
     game = mfgfl.load_game("double_well", {"dynamics.noise": 0.02, "start": {"mean": 0.3, "std": 0.02}, "horizon": 1.0})
     grid, schedule = (
@@ -158,6 +159,7 @@ def test_evaluate_scores_schedules_among_schedules():
     assert mfgfl.solve(game, guess=result).iterations == 1
 
 
+@pytest.mark.slow
 def test_sampled_moments_agree_with_the_grids_within_their_stated_error():
     game = mfgfl.load_game("clinics", {"control": {"min": 1, "max": 1}, "horizon": 1.0})
     grid, sampled = mfgfl.solve(game), mfgfl.solve(game.updated({"solver.engine": "schedule"}))

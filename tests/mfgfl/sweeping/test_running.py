@@ -48,6 +48,7 @@ def test_a_loss_that_raises_or_kills_its_worker_fails_alone(descent):
     np.testing.assert_allclose(sweep["final_server"].ravel(), [np.nan, np.nan, 1 - 0.9**6])
 
 
+@pytest.mark.slow
 def test_a_plain_script_with_a_dataframe_and_its_own_module_needs_no_guard(tmp_path):
     (tmp_path / "mine.py").write_text(
         "center = 1.0\ndef gradient(w): return w - center\ndef value(w): return (gradient(w) ** 2).sum(axis=1) / 2"
