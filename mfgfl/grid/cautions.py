@@ -14,7 +14,7 @@ EDGE_MASS = 1e-4
 # This share of the variance widens a cloud by 2.6%.
 _GRID_SHARE = 0.05
 _LEAST_CELLS_A_STD = 1.5
-_WINDOW_GRID_SHARE = 0.15
+_WINDOW_GRID_SHARE, _WINDOW_CUT_MASS = 0.15, 1e-5
 _STRONG_CORRELATION = 0.8
 _STEP_GAP = 0.03
 
@@ -57,6 +57,11 @@ def window_warnings(types: ClientTypes, quality: WindowQuality) -> Iterator[str]
         yield (
             f"Even in its window, numerical diffusion makes up to {quality.grid_share:.0%} of a cloud's variance. "
             "Check the spreads with `compare`."
+        )
+    elif quality.cut_mass > _WINDOW_CUT_MASS:
+        yield (
+            f"A cloud has a long tail, and its window holds back a mass of {quality.cut_mass:.0e}. Its spread may be "
+            "too small. Check it with `compare`."
         )
 
 

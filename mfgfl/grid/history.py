@@ -47,6 +47,8 @@ class History:
 class WindowQuality:
     grid_share: float
     """The largest share of a cloud's variance that its window made, at any compared time."""
+    cut_mass: float
+    """The most that a window held back at its edge in one step."""
     outside_mass: Floats
     """(weight, 2): the most that any type ever has below and above the grid's box."""
 
@@ -83,8 +85,10 @@ def window_history(
     motion, unit = windows.motion, windows.unit_window
     saved_steps, compared_steps = (set(clock.steps(ticks, motion.steps)) for ticks in (clock.saved, clock.compared))
     saved, compared, rates, shares = [], [], [], []
+    cut_mass = 0.0
     for step in follow(windows, feedback):
         progress.advance_to(step / motion.steps)
+        cut_mass = max(cut_mass, windows.tallies[..., window_tally.CUT_MASS].max())
         # A step's rates are known once it has been taken, and the final time repeats the last.
         for _ in range((step - 1 in saved_steps) + (step == motion.steps)):
             rates.append(windows.tallies[..., [window_tally.RATE, window_tally.RATE_VARIANCE]])
@@ -118,7 +122,8 @@ def window_history(
     )
     widths = mean_and_std(marginal_mass, np.arange(unit.shape[0], dtype=float))[1] * marginal_spacing
     matters = widths > negligible_width(history.mean, history.std, feedback.lattice)
-    return history, WindowQuality(float(np.max(shares, where=matters, initial=0.0)), windows.outside.max(axis=0))
+    grid_share = float(np.max(shares, where=matters, initial=0.0))
+    return history, WindowQuality(grid_share, cut_mass, windows.outside.max(axis=0))
 
 
 def _stacked(by_weight: list[Floats]) -> Floats:

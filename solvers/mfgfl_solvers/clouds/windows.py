@@ -16,7 +16,7 @@ from mfgfl_solvers.clouds.interpolation import BLOCK, Cells, blend, locate, new_
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.lattice import Lattice
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Costs, Motion
-from mfgfl_solvers.simd.extremes import larger
+from mfgfl_solvers.simd.extremes import larger, smaller
 from mfgfl_solvers.simd.instructions import use_widest_registers
 from mfgfl_solvers.threads import Team
 
@@ -26,8 +26,11 @@ _REACH = {1: 10.0, 2: 6.0, 3: 5.5}
 _SPACING_FLOOR = 1e-9
 # A window reaches further if it must, to hold each node with this much mass: a small, distant basin is no tail.
 _HELD_MASS = 1e-8
-# What a step leaves in `Windows.tallies`. The last is the share of the variance that the window itself made.
-RATE, RATE_VARIANCE, OFFSET_SQUARED, GRID_SHARE = range(4)
+# Once that would leave so few cells to a standard deviation, the node must also make this share of the variance.
+_LEAST_CELLS_A_STD, _HELD_VARIANCE_SHARE = 3.3, 2e-3
+# What a step leaves in `Windows.tallies`. The last two are the share of the variance that the window itself made,
+# and the mass that would have left it.
+RATE, RATE_VARIANCE, OFFSET_SQUARED, GRID_SHARE, CUT_MASS = range(5)
 
 
 class _State(NamedTuple):
@@ -86,7 +89,7 @@ class Windows:
             noise,
             np.zeros((types, 2, weights)),
             np.zeros(types),
-            np.zeros((types, weights, 4)),
+            np.zeros((types, weights, 5)),
             np.zeros((types, weights, 2)),
             lattice.frame,
             landscape.gradient,
@@ -216,13 +219,18 @@ def _aim(motion: Motion, state: _State, kind: int, axis: int, field: Floats, rat
     half, strays = state.points // 2, 0
     for i in range(masses.size):
         strays += (masses[i] > _HELD_MASS) & (abs(position[i]) + 2 * math.sqrt(variance[i]) > half * spacing)
+    widest = math.sqrt(carried + injected) / _LEAST_CELLS_A_STD
     for i in range(masses.size if strays else 0):
         if masses[i] > _HELD_MASS:
-            spacing = larger((abs(position[i]) + 2 * math.sqrt(variance[i])) / half, spacing)
-    state.centre[kind, axis], state.spacing[kind, axis] = centre, spacing
+            needed = (abs(position[i]) + 2 * math.sqrt(variance[i])) / half
+            matters = masses[i] * position[i] ** 2 > _HELD_VARIANCE_SHARE * (carried + injected)
+            spacing = larger(needed if matters else smaller(needed, widest), spacing)
+    state.centre[kind, axis], state.spacing[kind, axis], cut = centre, spacing, 0.0
     for i in range(masses.size):
+        cut += masses[i] * (abs(position[i]) > half * spacing)
         position[i] = position[i] / spacing + half
         variance[i] /= spacing**2
+    tallies[CUT_MASS] = cut
     return carried / spacing**2, (carried + injected) / spacing**2
 
 
