@@ -11,6 +11,18 @@ from typing import BinaryIO
 
 from mfgfl.errors import InputError
 
+_OTHER_ENDINGS = {".csv", ".tsv", ".txt", ".json", ".toml", ".xlsx", ".parquet", ".png", ".pdf", ".svg", ".py"}
+
+
+def require_result_path(path: Path) -> None:
+    """A result must not take the place of a table or an export by a slip."""
+    if path.suffix.lower() in _OTHER_ENDINGS:
+        raise InputError(
+            f"Cannot write {path}: a result is HDF5, so end its name in .h5. `export` writes rates as CSV or JSON, "
+            "--json prints a summary, and --plot draws a figure."
+        )
+    require_writable(path)
+
 
 def require_writable(path: Path) -> None:
     """Find out now, and not after the work, that `path` cannot be written."""

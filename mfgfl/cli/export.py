@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mfgfl.cli.running import ResultArgument, check_outputs
+from mfgfl.cli.running import ResultArgument, require_distinct
 from mfgfl.errors import InputError
 
 
@@ -27,7 +27,7 @@ def export(
     from mfgfl.replaying.export import format_of, rate_document, rates_text, write_rates
     from mfgfl.results.loading import load_equilibrium
 
-    check_outputs([path], output, None)
+    require_distinct([path], [output])
     chosen = form or (format_of(output) if output else Format.CSV)
     if output and output.suffix.lower() in {f".{other}" for other in Format} - {f".{chosen}"}:
         raise InputError(f"--format {chosen} contradicts the name {output}.")

@@ -55,16 +55,20 @@ def run_on_game(
 
 
 def check_outputs(inputs: list[Path | None], output: Path | None, plot: Path | None) -> None:
-    from mfgfl.output import require_writable
+    from mfgfl.output import require_result_path
 
     if output:
-        require_writable(output)
+        require_result_path(output)
     if plot:
         from mfgfl.figures.style import require_figure_path
 
         require_figure_path(plot)
+    require_distinct(inputs, [output, plot])
+
+
+def require_distinct(inputs: list[Path | None], outputs: list[Path | None]) -> None:
     taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, (output, plot)):
+    for path in filter(None, outputs):
         if path.resolve() in taken:
             raise InputError(f"Cannot write {path}: this command also reads or writes it. Choose another name.")
         taken.add(path.resolve())

@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mfgfl.comparing.measuring import distance_between, least_unit
+from mfgfl.grid.cautions import PILING_UP
 from mfgfl.results.comparison import Check
 from mfgfl.results.equilibrium import GridEquilibrium
 
 _ERRORS_BY_CHANCE = 3.0
+_PILES = "The likely cause is that clients pile up where their rate is 0, which no grid resolves: raise cost.effort."
 
 
 class Verdict(NamedTuple):
@@ -32,6 +34,8 @@ def _on_particles(result: GridEquilibrium, particles: Check, is_same_game: bool)
     miss = f"The density does NOT match the particles: {_worst(particles)}"
     if not is_same_game:
         return Verdict(f"{miss} The particles follow another game than the one that was solved.", "model")
+    if PILING_UP in result.warnings:
+        return Verdict(f"{miss} {_PILES}", "grid")
     if _may_be_chance(result, particles):
         return Verdict(f"{miss} The likely cause is the sample size: use more --particles.", "sample size")
     return Verdict(f"{miss} The likely cause is the grid: use more grid.points or wider grid.bounds.", "grid")
@@ -58,6 +62,8 @@ def _on_fedavg(result: GridEquilibrium, particles: Check, fedavg: Check, correla
             f"with the full covariance come within {remaining:.2g} of FedAvg.",
             "correlated noise",
         )
+    if PILING_UP in result.warnings:
+        return Verdict(f"{miss} " + (_PILES if particles.agrees else "The likely cause is the same."), "grid")
     if _may_be_chance(result, fedavg):
         return Verdict(f"{miss} The likely cause is the sample size: use more --replicas.", "sample size")
     if result.clustering_error:
@@ -84,7 +90,7 @@ def _may_be_chance(result: GridEquilibrium, check: Check) -> bool:
 
 def _weakness(check: Check, flag: str) -> str:
     if check.sampling_floor <= check.tolerance:
-        return f", to {check.distance:.2g} standard deviations."
+        return f", to {check.distance:.2g} standard deviations{' along each weight' * (len(check.parameters) > 1)}."
     return (
         f", but a sample this small would hide a gap of {check.threshold:.2g} standard deviations: use more --{flag}."
     )

@@ -39,6 +39,10 @@ def _draw_rounds(axes: Axes, names: tuple[str, ...], excess: Floats, scale: str)
 
 
 def _draw_finals(axes: Axes, names: tuple[str, ...], excess: Floats, scale: str) -> None:
+    ends = excess[..., -1][np.isfinite(excess[..., -1])]
+    # Within about one power of ten, a logarithmic axis labels its minor ticks, and they collide.
+    if ends.size and ends.max() < 20 * ends.min():
+        scale = "linear"
     for index, finals in enumerate(excess[..., -1]):
         mean, error = mean_and_error(finals)
         axes.plot(finals, index + np.linspace(-0.2, 0.2, finals.size), ".", color=COLOURS[index], alpha=0.4)
@@ -48,3 +52,5 @@ def _draw_finals(axes: Axes, names: tuple[str, ...], excess: Floats, scale: str)
     axes.set(
         xscale=scale, ylim=(len(names) - 0.5, -0.5), xlabel="excess risk", title="At the end: each seed, and the mean"
     )
+    if scale == "linear":
+        axes.locator_params(axis="x", nbins=4)

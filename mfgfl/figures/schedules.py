@@ -14,12 +14,14 @@ _MOST_NAMED_ROWS = 16
 
 def schedule_panel(axes: Axes, result: ScheduleEquilibrium) -> None:
     edges, is_diagonal = _edges(axes, result), _varies_by_weight(result)
-    for kind, colour in leading_types(result).items():
+    # Schedules often share a bound, so each line is thinner than the one beneath it.
+    shown = leading_types(result)
+    for (kind, colour), width in zip(shown.items(), np.linspace(1 + 0.5 * len(shown), 1.2, len(shown)), strict=True):
         rates = np.vstack([result.schedule[:, kind], result.schedule[-1, kind]])
         if is_diagonal:
             low, high = np.quantile(rates, [0.25, 0.75], axis=1)
             axes.fill_between(edges, low, high, step="post", color=colour, alpha=0.12, linewidth=0)
-        axes.step(edges, rates.mean(axis=1), where="post", color=colour, label=label(result.types[kind]))
+        axes.step(edges, rates.mean(axis=1), where="post", color=colour, lw=width, label=label(result.types[kind]))
     axes.set(title="Schedules" + ": mean and quartiles over the weights" * is_diagonal, ylabel="Λ")
 
 
@@ -38,12 +40,12 @@ def schedule_map_panel(axes: Axes, result: ScheduleEquilibrium) -> None:
 
 
 def _edges(axes: Axes, result: ScheduleEquilibrium) -> Floats:
-    """Rounds are numbered from 1, and centred on their number."""
+    """Rounds are numbered from 0, as in an export, and centred on their number."""
     axes.set_xlabel("round" if result.rounds else "time")
     if not result.rounds:
         return np.append(result.interval, result.time[-1])
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    return np.linspace(0.5, result.rounds + 0.5, result.rounds + 1)
+    return np.linspace(-0.5, result.rounds - 0.5, result.rounds + 1)
 
 
 def _varies_by_weight(result: ScheduleEquilibrium) -> bool:

@@ -86,4 +86,5 @@ def _draw_clients(axes: Axes, run: "TrainingRun") -> None:
         if np.isfinite(risks).any():
             axes.ecdf(risks[np.isfinite(risks)])
         axes.set(xlabel="risk", ylabel="share of clients at or below it")
+    axes.locator_params(axis="x", nbins=4)
     axes.set_title("Each client's final risk")

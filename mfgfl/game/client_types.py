@@ -68,7 +68,7 @@ class ClientTypes:
 
     def description(self) -> dict[str, Any]:
         """The fields of an Equilibrium that are known before it is solved."""
-        is_regrouped = self.names != self.population.names
+        is_regrouped, table = self.names != self.population.names, self.population.federation
         return {
             "origin": Origin.of(self.game, self.data_sha256),
             "objective": self.game.solver.objective,
@@ -80,6 +80,9 @@ class ClientTypes:
             "clients": self.population.names if is_regrouped else None,
             "client_type": self.type_of_client if is_regrouped else None,
             "clustering_error": self.clustering.error,
+            "features": table and table.feature_names,
+            "feature_mean": table and table.feature_mean,
+            "feature_scale": table and table.feature_scale,
         }
 
 

@@ -14,6 +14,11 @@ from mfgfl.game.section import TOO_DEEP
 from mfgfl.text import read_text
 
 _MOST_BYTES = 10e6
+_PATH_HINT = " Write a Windows path with forward slashes, or in single quotes."
+_NOT_GAMES = {
+    **dict.fromkeys((".h5", ".hdf5"), "a result. Give the game file that it was solved from"),
+    **dict.fromkeys((".csv", ".tsv", ".xlsx", ".parquet"), "a table. Name it as data.file in a game file"),
+}
 
 
 def load_game(source: str | os.PathLike[str], settings: Mapping[str, Any] | None = None) -> Game:
@@ -39,7 +44,7 @@ def parse_game(text: str, folder: Path) -> dict[str, Any]:
     try:
         return _anchored(tomllib.loads(text), folder)
     except tomllib.TOMLDecodeError as error:
-        hint = " Write a Windows path with forward slashes, or in single quotes." * ("\\" in text)
+        hint = _PATH_HINT * ("\\" in text)
         raise InputError(f"This is not valid TOML: {error}.{hint}") from None
     except RecursionError:
         raise InputError(TOO_DEEP) from None
@@ -51,12 +56,17 @@ def _locate(source: str | os.PathLike[str]) -> Path:
         return examples[str(source)]
     if not path.exists():
         hint = "" if path.suffix else f" Nor is it a built-in example. {suggest(str(source), examples)}"
+        hint += f" There is a {source}.txt." * Path(f"{source}.txt").is_file()
         raise InputError(f"There is no game file {source}.{hint}")
+    if kind := _NOT_GAMES.get(path.suffix.lower()):
+        raise InputError(f"A game file is needed here, and {source} is {kind}.")
     return path
 
 
 def _anchored(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
     data = keys.get("data")
     if isinstance(data, dict) and isinstance(data.get("file"), str):
+        if min(data["file"], default=" ") < " ":
+            raise InputError(f"data.file: a backslash made a control character in {data['file']!r}.{_PATH_HINT}")
         data["file"] = os.path.normpath(folder.resolve() / os.path.expanduser(data["file"]))  # noqa: PTH111
     return keys

@@ -161,3 +161,8 @@ class Game(Section):
                     + suggest(fault.client, self.client_names)
                 )
         return self
+
+
+def require_game(game: object) -> None:
+    if not isinstance(game, Game):
+        raise InputError(f"Expected a Game, not {type(game).__name__}. Read a file or an example with load_game.")

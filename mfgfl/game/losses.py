@@ -116,16 +116,20 @@ class Loss(Formula):
 
     def _call(self, name: str, points: Floats, shape: tuple[int, ...]) -> Floats:
         function = getattr(self, name)
-        if function is None:
+        if self.value is None and self.gradient is None:
             raise InputError(
-                f"A Python loss has no `{name}`. Files do not store callables, so for a loaded result pass "
-                "the game again, as in compare(result, game=game)."
+                "A Python loss has no callables, which files do not store. In Python, use the game that was solved: "
+                "compare(result, game=game), baselines(result, game=game) or train(game, result)."
             )
+        if function is None:
+            raise InputError(f"This needs the loss's `{name}`. Give it as in Loss(value=…, gradient=…).")
         result = np.asarray(function(points.copy()), dtype=float)
         if result.shape != shape:
+            is_wider = result.ndim == 2 and result.shape[1] > points.shape[1]
+            hint = " For more weights, give start.mean one number a weight." * is_wider
             raise InputError(
                 f"A loss's `{name}` returned shape {result.shape} for points of shape {points.shape}, and "
-                f"should return {shape}. For more weights, give start.mean one number a weight."
+                f"should return {shape}.{hint}"
             )
         return result
 

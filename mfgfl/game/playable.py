@@ -3,7 +3,7 @@
 from mfgfl.data.loading import load_federation
 from mfgfl.errors import InputError
 from mfgfl.game.client_types import ClientTypes
-from mfgfl.game.game import Game
+from mfgfl.game.game import Game, require_game
 from mfgfl.game.population import build_population, formula_parameters
 from mfgfl.training.effort import require_feasible_layout
 from mfgfl.training.layout import Layout
@@ -16,8 +16,7 @@ _NOT_A_DIFFUSION = {
 
 
 def client_types(game: Game) -> ClientTypes:
-    if not isinstance(game, Game):
-        raise InputError(f"Expected a Game, not {type(game).__name__}. Read a file or an example with load_game.")
+    require_game(game)
     training = game.training
     if reason := _NOT_A_DIFFUSION.get(training.algorithm):
         raise InputError(

@@ -57,8 +57,10 @@ Name = Annotated[str, Field(strict=True, min_length=1, pattern=r"^[^\x00]*$")]
 
 class _RaisesInputError(ModelMetaclass):
     def __call__(cls, /, *positional: Any, **keys: Any) -> Any:
+        if positional:
+            raise InputError(f"{cls.__name__} takes its arguments by name, as in {cls.__name__}(key=…).")
         try:
-            return super().__call__(*positional, **keys)
+            return super().__call__(**keys)
         except ValidationError as error:
             raise InputError("\n".join(_describe(problem, keys) for problem in error.errors())) from None
 
@@ -139,10 +141,12 @@ def _describe(problem: Mapping[str, Any], keys: Any) -> str:
     elif kind == "union_tag_invalid":
         text = f"unknown kind '{context['tag']}'. The kinds are {context['expected_tags']}"
     elif kind in ("model_type", "model_attributes_type"):
-        text = f"should be a table of keys, not {problem['input']!r}"
+        text = f"should be a table of keys, as in {{ key = value }}, not {problem['input']!r}"
     elif kind == "tuple_type":
         text = f"should be a list, not {problem['input']!r}"
-        if isinstance(problem["input"], Mapping):
+        if isinstance(problem["input"], str):
+            text += '. Write it as ["a", "b"], and in a shell put single quotes around the whole setting'
+        elif isinstance(problem["input"], Mapping):
             text = f"should be a list of tables: head each with [[{path}]], in double brackets"
     else:
         text = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r}"

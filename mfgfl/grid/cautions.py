@@ -17,6 +17,13 @@ _LEAST_CELLS_A_STD = 1.5
 _WINDOW_GRID_SHARE, _WINDOW_CUT_MASS = 0.15, 1e-5
 _STRONG_CORRELATION = 0.8
 _STEP_GAP = 0.03
+# Beside the loss that is at stake, an effort this small leaves the rates at the ends of their box.
+_NEGLIGIBLE_EFFORT = 1e-3
+PILING_UP = (
+    "cost.effort is 0, or negligible beside this loss, and there is no dynamics.noise. So clients stop dead and pile "
+    "up in clouds of no width, which no density resolves. Means and costs hold, but not the spreads. Raise "
+    "cost.effort, which is in the loss's units."
+)
 
 
 def is_too_coarse(resolution: Resolution) -> bool:
@@ -46,13 +53,11 @@ def coarseness_warning(types: ClientTypes, resolution: Resolution) -> str:
     )
 
 
-def window_warnings(types: ClientTypes, quality: WindowQuality) -> Iterator[str]:
-    is_bang_bang = types.game.cost.effort == 0 and np.any(types.lowest_rate < types.highest_rate)
-    if is_bang_bang and not types.noise.all():
-        yield (
-            "With cost.effort = 0 and no dynamics.noise, clients stop dead and pile up in clouds of no width, which "
-            "no density resolves. Means and costs hold, but not the spreads. Use a small positive cost.effort."
-        )
+def window_warnings(types: ClientTypes, history: History, quality: WindowQuality) -> Iterator[str]:
+    cost, duration, choice = types.game.cost, types.game.duration, np.max(types.highest_rate - types.lowest_rate)
+    at_stake = (cost.running * duration + cost.terminal) * np.ptp(history.running_loss)
+    if choice and cost.effort * choice**2 * duration <= _NEGLIGIBLE_EFFORT * at_stake and not types.noise.all():
+        yield PILING_UP
     elif quality.grid_share > _WINDOW_GRID_SHARE:
         yield (
             f"Even in its window, numerical diffusion makes up to {quality.grid_share:.0%} of a cloud's variance. "
@@ -80,7 +85,8 @@ def correlation_warnings(types: ClientTypes, losses: TypeLosses, history: Histor
         yield (
             f"The gradient noise of {count} type{'s' * int(count > 1)} is strongly correlated between weights "
             f"({strongest.max():.2f} for '{types.names[strongest.argmax()]}'). The grid keeps only each weight's "
-            "own variance, so those spreads may differ from real training's. `compare` measures by how much."
+            "own variance, so real training's clouds are tilted, and their spreads may differ. `compare` checks the "
+            "spreads, and its figure `clouds` shows the tilt."
         )
 
 

@@ -52,7 +52,9 @@ def grid_losses(types: ClientTypes) -> TypeLosses:
             f'Set solver.engine = "schedule"{", or list fewer data.features" * bool(game.data)}.'
         )
     if game.control.shape == "scalar" and weights > 1:
-        raise InputError('control.shape: one rate for all weights needs solver.engine = "schedule".')
+        raise InputError(
+            'control.shape: a grid needs "diagonal". One rate for all weights needs solver.engine = "schedule".'
+        )
     if game.solver.objective == "server":
         raise InputError('solver.objective: "server" needs solver.engine = "schedule".')
     if game.solver.objective == "social" and np.any(types.influence[types.shares == 0] > 0):

@@ -76,7 +76,7 @@ def observe(
         _require_clear_of_walls(edge_mass, may_widen)
         if not np.isfinite(history.cost).all():
             raise InputError("training.step: SGD diverges at these rates. Lower it, or control.max.")
-        warnings += cautions.window_warnings(types, quality)
+        warnings += cautions.window_warnings(types, history, quality)
         if in_rounds:
             warnings += cautions.step_warnings(types, history, flow.field[clock.steps(clock.saved, steps), SERVER])
         else:

@@ -32,6 +32,10 @@ _TUNING_SEEDS = (2, 32)
 _SECONDS_A_CALL = 2e-4
 _THREADS_FROM_SECONDS = 2e-3
 _TUNING, _SCORING = range(2)
+_AT_THE_BOUND = (
+    "The best constant rate is the highest allowed. Raise control.max or training.step, and solve again: the bound "
+    "holds back every contender but the server step."
+)
 
 
 class _Scored(NamedTuple):
@@ -51,10 +55,10 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
     solved = equilibrium_of(result, "baselines")
     if not isinstance(seeds, Integral) or seeds < 2:
         raise InputError(f"seeds should be a whole number, at least 2 for an error bar, not {seeds!r}.")
-    if not isinstance(game, Game | None):
-        raise InputError(f"game should be a Game, not {type(game).__name__}. Read a file with load_game.")
     with showing_progress("Preparing the baselines") as progress, np.errstate(all="ignore"):
-        trainer = prepare(game) if game else Trainer(solved.game, solved_types(solved, None).population.federation)
+        trainer = (
+            Trainer(solved.game, solved_types(solved, None).population.federation) if game is None else prepare(game)
+        )
         replay, families = replay_of(solved, trainer), baseline_families(solved, trainer)
         tuning_seeds = _seeds(trainer, _TUNING, _affordable_tuning_seeds(trainer, len(families), int(seeds)))
         runs: dict[str, Run] = {"schedule": functools.partial(trainer.run, schedule=replay.schedule, threads=0)}
@@ -73,9 +77,11 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
         floor, cautions = least_risk(trainer, min((one for row in scored for one in row), key=_final_risk).model)
     scorer, federation = trainer.scorer, trainer.population.federation
     setting_names = tuple(dict.fromkeys(key for own in settings.values() for key in own))
+    least_rate, greatest_rate = families["constant"].ranges["rate"]
+    is_at_the_bound = least_rate < 0.99 * greatest_rate < settings["constant"]["rate"]
     report = Baselines(
         origin=Origin.of(trainer.game, federation.sha256 if federation else ""),
-        warnings=(*trainer.plan.warnings, *replay.warnings, *cautions),
+        warnings=(*trainer.plan.warnings, *replay.warnings, *cautions, *[_AT_THE_BOUND] * is_at_the_bound),
         objective=solved.objective,
         least_risk=floor,
         contenders=tuple(runs),

@@ -59,6 +59,7 @@ def rate_document(result: Any) -> dict[str, Any]:
         "batch": training.batch_rows or "all",
         "base_rate": training.step,
         "parameters": list(solved.parameters),
+        "features": _features(solved),
         "notes": _notes(solved),
         "warnings": warnings,
         "learning_rates": {name: rates[:, kind].tolist() for name, kind in kinds.items()},
@@ -87,6 +88,13 @@ def rates_text(document: dict[str, Any], form: str) -> str:
     return text.getvalue()
 
 
+def _features(result: Equilibrium) -> dict[str, dict[str, float]]:
+    if result.features is None or result.feature_mean is None or result.feature_scale is None:
+        return {}
+    columns = zip(result.features, result.feature_mean.tolist(), result.feature_scale.tolist(), strict=True)
+    return {name: {"mean": mean, "scale": scale} for name, mean, scale in columns}
+
+
 def _notes(result: ScheduleEquilibrium) -> list[str]:
     data, training = result.game.data, result.game.training
     notes = [
@@ -105,6 +113,6 @@ def _notes(result: ScheduleEquilibrium) -> list[str]:
     if data and data.standardize:
         notes.append(
             "The weights are those of features standardised by the pooled training mean and standard deviation "
-            "(dividing by n)."
+            "(dividing by n): (value − mean) / scale, with the numbers in `features`."
         )
     return notes

@@ -66,6 +66,11 @@ class Equilibrium(Result):
     client_type: Integers | None = stored("client", optional=True)
     clustering_error: float | None = None
 
+    features: tuple[str, ...] | None = stored("feature", name="feature", optional=True)
+    feature_mean: Floats | None = stored("feature", optional=True)
+    feature_scale: Floats | None = stored("feature", optional=True)
+    """The model's input is (the table's value − mean) / scale."""
+
     cost_error: Floats | None = stored("type", optional=True)
     final_mean_error: Floats | None = stored("type", "parameter", optional=True)
     final_std_error: Floats | None = stored("type", "parameter", optional=True)
@@ -124,6 +129,10 @@ class Equilibrium(Result):
         ]
         if (data := self.game.data) and data.standardize and data.features != ():
             lines.append("These weights are those of the standardised features.")
+        if self.objective != "nash":
+            lines.append(
+                "A plan is no equilibrium: its exploitability is what a selfish client would gain by leaving it."
+            )
         if self.price_of_anarchy is not None:
             lines.append(
                 f"Price of anarchy: {self.price_of_anarchy:.5f}. Selfish clients would pay {self.nash_cost:.6g} on "

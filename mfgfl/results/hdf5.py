@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 
 from mfgfl.errors import InputError
-from mfgfl.output import replacing
+from mfgfl.output import replacing, require_result_path
 from mfgfl.version import __version__
 
 FORMAT_VERSION = 1
@@ -20,6 +20,7 @@ _GROUPS = {"equilibrium", "particles", "fedavg", "comparison", "training", "base
 
 @contextmanager
 def writing_result(path: Path, game_text: str, data_sha256: str) -> Iterator[h5py.File]:
+    require_result_path(path)
     # Built in memory, since HDF5 cannot close a file cleanly once a write to a full disk has failed.
     image = io.BytesIO()
     with h5py.File(image, "w", libver=_HDF5_LAYOUT) as file:
@@ -37,6 +38,11 @@ def reading_result(path: Path) -> Iterator[h5py.File]:
     if not path.is_file():
         raise InputError(f"There is no result file {path}.")
     try:
+        if not h5py.is_hdf5(path):
+            raise InputError(
+                f"{path} is not an HDF5 file, or its start is damaged. This takes a result, as written by "
+                "`mfgfl solve GAME -o FILE.h5`, and not a game file or an export."
+            )
         with h5py.File(path, "r", locking="best-effort") as file:
             if "format_version" not in file.attrs:
                 raise InputError(f"{path} is an HDF5 file, but not a result of mfgfl.")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mfgfl.errors import InputError
-from mfgfl.output import require_writable
+from mfgfl.output import require_result_path, require_writable
 from mfgfl.results.loading import load
 from mfgfl.results.sweep import Outcome, Sweep
 
@@ -17,7 +17,7 @@ class Journal:
 
     def __init__(self, output: Path) -> None:
         self.output, self.path = output, output.with_name(output.name + ".mfgfl-journal")
-        require_writable(self.output)
+        require_result_path(self.output)
         require_writable(self.path)
 
     def earlier_outcomes(self) -> dict[str, Outcome]:

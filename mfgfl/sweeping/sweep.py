@@ -13,7 +13,7 @@ from typing import Any
 
 from mfgfl.comparing.compare import require_valid_options
 from mfgfl.errors import InputError, suggest
-from mfgfl.game.game import Game
+from mfgfl.game.game import Game, require_game
 from mfgfl.progress import showing_progress
 from mfgfl.results.result import Origin, log_warnings
 from mfgfl.results.sweep import Outcome, Sweep
@@ -53,8 +53,7 @@ def sweep(
     >>> mfgfl.sweep(mfgfl.load_game("smooth"), {"cost.effort": [0.1, 0.2, 0.4]})["cost"].shape
     (3, 2)
     """
-    if not isinstance(game, Game):
-        raise InputError(f"Expected a Game, not {type(game).__name__}. Read a file or an example with load_game.")
+    require_game(game)
     job = Job(game, checked_axes(over), verb, _options(verb, particles, replicas))
     values = {key: described(key, values) for key, values in job.axes.items()}
     runner = _runner(workers, scheduler)

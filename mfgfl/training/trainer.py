@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mfgfl.data.federation import Federation
-from mfgfl.game.game import Game
+from mfgfl.game.game import Game, require_game
 from mfgfl.game.population import build_population, formula_parameters
 from mfgfl.training.effort import require_feasible_layout, require_feasible_run, seconds_per_round
 from mfgfl.training.layout import Layout
@@ -134,4 +134,5 @@ class Trainer:
 def prepare(game: Game) -> Trainer:
     from mfgfl.data.loading import load_federation
 
+    require_game(game)
     return Trainer(game, load_federation(game.data) if game.data else None)

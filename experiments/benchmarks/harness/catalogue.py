@@ -30,6 +30,7 @@ _CORES = {
     "scaling.types": 1,
     "scaling.particles": 1,
     "scaling.clients": 1,
+    "scaling.chem97": 1,
     "scaling.horizon": 1,
     "startup.help_text": 2,
     "startup.warm_solve": 2,

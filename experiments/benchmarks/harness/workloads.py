@@ -4,14 +4,17 @@ from collections.abc import Callable
 
 import mfgfl
 from mfgfl.comparing import simulations
+from mfgfl.data.loading import load_federation
 from mfgfl.game.client_types import type_losses
 from mfgfl.game.playable import client_types
 from mfgfl.grid.automatic import choose_lattice
 from mfgfl.grid.discretisation import Discretisation
 from mfgfl.grid.solved_policy import solved_feedback
+from mfgfl.training.trainer import Trainer
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.clouds.cloud import follow
 from mfgfl_solvers.grid.sweeper import Sweeper
+from peers.softmax_training import BATCH, LOCAL_STEPS, SEATS, STEP
 
 
 def grid_of(game: mfgfl.Game) -> Discretisation:
@@ -60,3 +63,9 @@ def with_types(game: mfgfl.Game, count: int) -> mfgfl.Game:
     """The game's own types in turn, until there are `count`."""
     clients = [game.client[index % len(game.client)].given() | {"name": f"type {index}"} for index in range(count)]
     return game.updated({"client": clients})
+
+
+def softmax_trainer(rounds: int, precision: str) -> Trainer:
+    training = {"rounds": rounds, "local_steps": LOCAL_STEPS, "batch": BATCH, "step": STEP, "fraction": SEATS / 30}
+    game = mfgfl.load_game("synthetic", {"data.test": None, "training": training | {"precision": precision}})
+    return Trainer(game, load_federation(game.data))

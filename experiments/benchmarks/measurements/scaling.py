@@ -1,7 +1,10 @@
 """Ten times the types, particles, clients or horizon, on one core."""
 
 import functools
+import tracemalloc
 from collections.abc import Iterator
+
+import pandas as pd
 
 import mfgfl
 from harness.options import Options, case, own_game
@@ -40,6 +43,22 @@ def clients(options: Options) -> Iterator[Row]:
     ]
     runs = [functools.partial(mfgfl.train, game) for game in games]
     yield growth(f"{10 * count:,} clients: a whole `train`", *best_seconds(runs, options.repeats(3)))
+
+
+def chem97(options: Options) -> Iterator[Row]:
+    table, runs, peaks = pd.read_csv(options.table("chem97.csv")), [], []
+    for copies in (1, 10):
+        rows = pd.concat([table.assign(school=table.school + 10_000 * copy) for copy in range(copies)])
+        data = {"table": rows, "client": "school", "target": "score", "features": ["gcsescore", "gender", "age"]}
+        runs.append(functools.partial(mfgfl.train, mfgfl.Game(data=data, training={"rounds": options.size(20, 1)})))
+    seconds = best_seconds(runs, options.repeats(3))
+    for run in runs:
+        tracemalloc.start()
+        run()
+        peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
+        tracemalloc.stop()
+    note = f"The arrays' peak is {peaks[1]:.3g} MB against {peaks[0]:.3g} MB, or {peaks[1] / peaks[0]:.1f} times."
+    yield growth("Chem97 ten times over: a whole `train`", *seconds, note)
 
 
 def _grid_games(options: Options) -> dict[str, mfgfl.Game]:

@@ -1,14 +1,15 @@
-"""FedAvg on the softmax workload on one core. The workload and its peers are those of training.py."""
+"""FedAvg on the softmax workload on one core."""
 
 from collections.abc import Iterator
 
-import training
 from harness.environments import borrow_packages
 from harness.options import Options
 from harness.rows import Row, speed_up
 from harness.timing import best_seconds
+from harness.workloads import softmax_trainer
+from peers.softmax_training import flower_runs, jax_runs
 
-_TARGET = 3
+_TARGET, _FLOWER_TARGET = 3, 10
 
 
 def float32(options: Options) -> Iterator[Row]:
@@ -22,12 +23,12 @@ def float64(options: Options) -> Iterator[Row]:
 def _compare(precision: str, options: Options) -> Iterator[Row]:
     borrow_packages("jax")
     rounds = options.size(200, 10)
-    trainer = training.softmax_trainer(rounds, precision)
+    trainer = softmax_trainer(rounds, precision)
     rows = trainer.population.federation.train
     runs = [
         lambda: trainer.run(0, threads=0).server[-1],
-        *training.flower_runs(rows, rounds, precision)[:1],
-        *training.jax_runs(rows, rounds, precision),
+        *flower_runs(rows, rounds, precision),
+        *jax_runs(rows, rounds, precision),
     ]
     seconds, flower_seconds, *jax_seconds = best_seconds(runs, options.repeats(4))
     ours, flower, jax = (trainer.scorer.risk(run().reshape(1, -1))[0] for run in runs[:3])
@@ -35,4 +36,4 @@ def _compare(precision: str, options: Options) -> Iterator[Row]:
         f"After {rounds} rounds, each on its own draws, the risks are {ours:.3f}, JAX {jax:.3f}, Flower {flower:.3f}."
     )
     yield speed_up(f"Training, {precision}", seconds, "jax.jit", min(jax_seconds), _TARGET, note)
-    yield speed_up(f"Training, {precision}", seconds, "Flower with NumPy", flower_seconds)
+    yield speed_up(f"Training, {precision}", seconds, "Flower with NumPy", flower_seconds, _FLOWER_TARGET)

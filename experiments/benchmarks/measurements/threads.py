@@ -12,9 +12,8 @@ from harness.options import Options, case
 from harness.roofline import arithmetic_in_threads
 from harness.rows import Row, Skipped, speed_up
 from harness.timing import best_seconds
-from harness.workloads import ParticleRun, Sweep, with_types
+from harness.workloads import ParticleRun, Sweep, softmax_trainer, with_types
 from mfgfl_solvers.arrays import Floats
-from training import softmax_trainer
 
 _TARGET = 1.7
 

@@ -72,7 +72,12 @@ def test_examples_are_listed(cli):
         (("solve", "smooth", "-o", "nowhere/r.h5"), "no folder"),
         (("solve", "smooth", "-o", "."), "a folder"),
         (("solve", "smooth", "--plot", "figure.bmp3"), ".png"),
-        (("solve", "smooth", "-o", "same.png", "--plot", "same.png"), "another name"),
+        (("solve", "smooth", "-o", "rates.csv"), "end its name in .h5"),
+        (("sweep", "smooth", "--over", "horizon=1,2", "-o", "runs.JSON"), "end its name in .h5"),
+        (("compare", "kept.h5"), "is a result"),
+        (("baselines", "kept.h5"), "not a game file or an export"),
+        (("solve", "clinics", "--set", "data.features=[x1,x2]"), "single quotes"),
+        (("solve", "clinics", "--set", "control.shape=scalar"), 'needs "diagonal"'),
         (("compare", "smooth", "--particles", "0"), "particles"),
         (("compare", "smooth", "--particles", str(10**13)), "GB of memory"),
         (("compare", "server_plan"), "baselines"),
@@ -95,8 +100,25 @@ def test_a_refusal_exits_2_and_leaves_the_output_alone(cli, arguments, message):
 
 def test_the_game_file_is_never_the_output(cli):
     Path("game.toml").write_text(cli("examples", "smooth").out)
+    Path("game").write_text(Path("game.toml").read_text())
     assert cli("solve", "game.toml", "-o", "game.toml").status == 2
-    assert "[[client]]" in Path("game.toml").read_text()
+    assert "another name" in cli("solve", "game", "-o", "game").err
+    assert all("[[client]]" in Path(name).read_text() for name in ("game", "game.toml"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "given", "message"),
+    [
+        ("rows.csv", "a,b\n1,2", "rows.csv", "is a table"),
+        ("game.toml.txt", "", "game.toml", "There is a game.toml.txt"),
+        ("game.toml", '[data]\nfile = "data\\train.csv"', "game.toml", "forward slashes"),
+    ],
+)
+def test_a_slip_with_a_file_is_named(cli, name, text, given, message):
+    Path(name).write_text(text)
+    outcome = cli("train", given)
+    assert outcome.status == 2
+    assert message in outcome.err
 
 
 def test_help_loads_nothing_heavy():

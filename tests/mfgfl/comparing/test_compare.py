@@ -201,3 +201,13 @@ def test_many_clients_need_no_grid_settings(file, keys, cause):
     assert comparison.particles.agrees
     assert np.isfinite(comparison.fedavg.distances).all()
     assert comparison.cause == cause
+
+
+def test_an_effort_that_is_negligible_in_the_losss_units_is_named():
+    clients = [quadratic("a", 3000.0, gradient_noise=400), quadratic("b", 5000.0, gradient_noise=400)]
+    training = {"rounds": 4, "local_steps": 20, "step": 0.02}
+    game = mfgfl.Game(client=clients, training=training, dynamics={"aggregation": "rounds"}, control={"max": 3})
+    result = mfgfl.solve(game)
+    assert any("negligible" in warning for warning in result.warnings)
+    assert "raise cost.effort" in mfgfl.compare(result, particles=5000, replicas=0, particle_tolerance=0).verdict
+    assert not any("negligible" in warning for warning in mfgfl.solve(game.updated({"cost.effort": 1e5})).warnings)

@@ -89,3 +89,16 @@ def test_numpy_values_are_welcome_and_python_mistakes_are_input_errors():
 
 def test_a_setting_with_no_effect_is_reported():
     assert "training.proximal is ignored" in mfgfl.solve(case("peer", training__proximal=0.5)).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda: mfgfl.train("game.toml"), "load_game"),
+        (lambda: mfgfl.Loss(abs, abs), "by name"),
+        (lambda: mfgfl.solve(mfgfl.Game(client=[{"loss": mfgfl.Loss(value=lambda w: w[:, 0])}])), "needs the loss's"),
+    ],
+)
+def test_a_slip_in_python_is_named(slip, message):
+    with pytest.raises(mfgfl.InputError, match=message):
+        slip()

@@ -114,7 +114,7 @@ def test_what_the_game_does_not_describe_is_refused(settings, message):
 
 def test_free_effort_without_noise_is_warned_of():
     assert any(
-        "cost.effort = 0" in warning for warning in mfgfl.solve(in_rounds(cost__effort=0, dynamics__noise=0)).warnings
+        "cost.effort is 0" in warning for warning in mfgfl.solve(in_rounds(cost__effort=0, dynamics__noise=0)).warnings
     )
 
 

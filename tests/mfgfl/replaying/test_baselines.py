@@ -101,3 +101,11 @@ def test_a_faulty_client_stops_itself(source):
     assert not own[4:].any()
     excess = mfgfl.baselines(result).excess_risk
     assert excess["schedule"] < excess["constant"] / 10
+
+
+def test_a_bound_that_holds_the_baselines_back_is_named(bowl):
+    # Without noise the best constant rate is 1 / η = 10.
+    for highest, is_binding in ((2.0, True), (15.0, False)):
+        game = bowl(dynamics={"aggregation": "rounds"}, control={"max": highest})
+        warnings = mfgfl.baselines(mfgfl.solve(game), seeds=2).warnings
+        assert any("control.max" in warning for warning in warnings) == is_binding

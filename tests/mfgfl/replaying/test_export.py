@@ -3,6 +3,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -24,6 +25,24 @@ def test_names_and_rates_survive(plan, tmp_path):
         [f"'{name}", index, rate] for name, rates in expected.items() for index, rate in enumerate(rates)
     ]
     assert (tmp_path / "rates.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+
+
+def test_the_json_alone_replays_the_plan_on_raw_rows(tmp_path):
+    rows = pd.DataFrame({"site": list("aaabbb"), "x": [10.0, 30, 20, 70, 50, 90], "y": [1.0, 2, 2, 3, 5, 4]})
+    game = mfgfl.load_game("server_plan", {"training": {"rounds": 2, "local_steps": 3, "step": 0.1, "batch": "all"}})
+    result = mfgfl.solve(game.updated({"data": {"table": rows, "client": "site", "target": "y"}}))
+    mfgfl.export(result, tmp_path / "rates.json")
+    document, server = json.loads((tmp_path / "rates.json").read_text()), np.zeros(2)
+    assert document["features"]["x"] == pytest.approx({"mean": 45, "scale": rows.x.std(ddof=0)})
+    for index in range(2):
+        models = []
+        for site, own in rows.groupby("site"):
+            inputs, model = np.column_stack([np.ones(3), (own.x - 45) / document["features"]["x"]["scale"]]), server
+            for _ in range(3):
+                model = model - document["learning_rates"][site][index] * inputs.T @ (inputs @ model - own.y) / 3
+            models.append(model)
+        server = np.mean(models, axis=0)
+    np.testing.assert_allclose(server, result.final_server)
 
 
 def test_ordinary_names_are_untouched():
