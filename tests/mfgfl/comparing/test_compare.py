@@ -67,7 +67,10 @@ def test_a_seed_gives_the_same_numbers_on_any_number_of_threads():
         {"training__algorithm": "fedprox", "training__proximal": 2.0, "data__l2": 0.3},
         {"fault": [{"client": "clinic1", "time": 0.5, "labels": "flipped"}], "dynamics__noise": 0.05},
         {"training__averaging": "uniform", "cost__spread": 1.0, "start__std": 0.05},
-        {"data__generator__features": 2, "solver__engine": "grid", "grid__points": 17, "training__local_steps": 8},
+        pytest.param(
+            {"data__generator__features": 2, "solver__engine": "grid", "grid__points": 17, "training__local_steps": 8},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_the_density_predicts_real_fedavg(settings):

@@ -70,7 +70,7 @@ def test_a_stopped_sweep_leaves_no_orphans_harms_no_file_and_goes_on(tmp_path, s
 
 
 def test_added_values_are_computed_alone_and_a_changed_table_afresh(tmp_path, rows):
-    table, output = tmp_path / "rows.csv", tmp_path / "s.h5"
+    table, output = tmp_path / "rows.dat", tmp_path / "s.h5"
     data = {"file": table, "client": "site", "target": "y", "features": []}
     game = mfgfl.Game(data=data, training={"algorithm": "fedsgd", "rounds": 1})
 
