@@ -14,6 +14,7 @@ from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.fixed_point import Update
 from mfgfl_solvers.motion import SERVER
 from mfgfl_solvers.schedules.exploitability import (
+    HELD_OUT_DRAWS,
     STEP_PARTS,
     Regret,
     held_out_seeds,
@@ -29,6 +30,7 @@ _ITERATION_SECONDS, _POLISHING_SECONDS, _SAMPLING_SECONDS = 5.0, 3.0, 30.0
 SAMPLED_TOLERANCE = 0.02
 _SAMPLED_FLATNESS, _SAMPLED_SWEEPS = 1e-5, 6
 _SIGNIFICANT_ERRORS = 2.0
+_MOST_PROBES, _PROBE_DRAWS, _PROBE_PARTS = 4, 3, (0.7, 0.2)
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,8 @@ def find_schedule(game: ScheduleGame, usual: Floats, guess: Floats, search: Sear
         residuals.append(iterate.residual)
         search.watch(residuals)
         spent += iterate.evaluations * game.simulator.seconds
-        if is_sampled and spent > _SAMPLING_SECONDS and iterate.residual > tolerance:
-            tolerance = max(tolerance, SAMPLED_TOLERANCE)
+        if is_sampled and iterate.residual > tolerance:
+            tolerance = _sampled_tolerance(search, spent)
         # A residual is a square, so going on to its square costs little and doubles the rates' digits.
         is_improving = len(residuals) == 1 or residuals[-1] < 0.5 * residuals[-2]
         polishes = not is_sampled and is_improving and spent < _POLISHING_SECONDS and iterate.residual > tolerance**2
@@ -92,6 +94,10 @@ def find_schedule(game: ScheduleGame, usual: Floats, guess: Floats, search: Sear
             break
     regret = iterate.regret or measure_regret(game, iterate.schedule, draw(search.seed, -1), evaluations)
     return Found(iterate.schedule, np.array(residuals), tolerance, regret)
+
+
+def _sampled_tolerance(search: Search, spent: float) -> float:
+    return max(search.tolerance, SAMPLED_TOLERANCE) if spent > _SAMPLING_SECONDS else search.tolerance
 
 
 @dataclass(frozen=True)
@@ -120,20 +126,46 @@ def _exact_equilibria(game: ScheduleGame, usual: Floats, guess: Floats, search: 
 
 def _sampled_plans(game: ScheduleGame, usual: Floats, guess: Floats, search: Search) -> Iterator[_Iterate]:
     """Optimise on one draw, and take as much of that step as pays on others."""
-    schedule, seed, evaluations = guess, search.seed, evaluation_budget(game)
+    schedule, seed, evaluations, spent = guess, search.seed, evaluation_budget(game), 0.0
     usual_cost = np.mean([game.planned_cost(usual, search.aim, fresh) for fresh in held_out_seeds(game, seed)])
-    while True:
-        seed = draw(seed, -2)
-        descent = game.plan(schedule, search.aim, seed)
-        used = descent.run(evaluations, flat=_SAMPLED_FLATNESS * descent.slopes)
-        trials = [schedule + share * (descent.point.reshape(usual.shape) - schedule) for share in (0.0, *STEP_PARTS)]
+
+    def take_what_pays(step: Floats, parts: tuple[float, ...], seed: int) -> tuple[Floats, float]:
+        trials = [np.clip(schedule + part * step, game.lowest, game.highest) for part in (0.0, *parts)]
         costs = np.array(
             [[game.planned_cost(trial, search.aim, fresh) for fresh in held_out_seeds(game, seed)] for trial in trials]
         )
         best = int(np.argmin(np.nan_to_num(costs.mean(axis=1), nan=np.inf)))
-        schedule = np.clip(trials[best], game.lowest, game.highest)
-        residual = _significant_share(costs[0] - costs[best], usual_cost - costs[best].mean())
-        yield _Iterate(schedule, residual, used + costs.size / 3)
+        return trials[best], _significant_share(costs[0] - costs[best], usual_cost - costs[best].mean())
+
+    while True:
+        seed = draw(seed, -2)
+        descent = game.plan(schedule, search.aim, seed)
+        used = descent.run(evaluations, flat=_SAMPLED_FLATNESS * descent.slopes)
+        step = descent.point.reshape(usual.shape) - schedule
+        schedule, residual = take_what_pays(step, STEP_PARTS, seed)
+        used += HELD_OUT_DRAWS
+        spent += used * game.simulator.seconds
+        # Before stopping, see whether the descent was only stuck.
+        for _ in range(_MOST_PROBES if residual <= _sampled_tolerance(search, spent) else 0):
+            seed = draw(seed, -4)
+            probed, share = take_what_pays(_robust_step(game, schedule, search.aim, seed), _PROBE_PARTS, seed)
+            if share > 0:
+                schedule, residual = probed, residual + share
+            if not share > SAMPLED_TOLERANCE:
+                break
+        yield _Iterate(schedule, residual, used)
+
+
+def _robust_step(game: ScheduleGame, schedule: Floats, aim: Aim, seed: int) -> Floats:
+    """Downhill by at most the box's width in each rate, and less where draws disagree.
+
+    Where a client's SGD is barely stable, a few paths' gradients explode. They swamp the others, and stall L-BFGS.
+    """
+    seeds = (draw(seed, -1 - index) for index in range(_PROBE_DRAWS))
+    gradients = np.array([game.planned_cost_and_gradient(schedule, aim, own)[1] for own in seeds]) / game.importance
+    typical = np.nan_to_num(np.median(gradients, axis=0))
+    scale = np.abs(typical) + np.median(np.abs(typical)) + gradients.std(axis=0)
+    return (game.lowest - game.highest) * np.divide(typical, scale, out=np.zeros_like(scale), where=scale > 0)
 
 
 def _sampled_equilibria(game: ScheduleGame, usual: Floats, guess: Floats, search: Search) -> Iterator[_Iterate]:
