@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from mfgfl.clients.playable import client_types, engine_of
 from mfgfl.game.game import Game
-from mfgfl.game.playable import client_types, engine_of
 from mfgfl.grid.scoring import evaluate_on_grid
 from mfgfl.progress import showing_progress
 from mfgfl.results.equilibrium import Equilibrium

@@ -3,11 +3,11 @@
 import dataclasses
 import time
 
+from mfgfl.clients.client_types import ClientTypes
+from mfgfl.clients.playable import client_types, engine_of, setting_warnings
 from mfgfl.errors import InputError, NotConverged
-from mfgfl.game.client_types import ClientTypes
 from mfgfl.game.game import Game
 from mfgfl.game.losses import Loss
-from mfgfl.game.playable import client_types, engine_of, setting_warnings
 from mfgfl.grid.engine import solve_on_grid
 from mfgfl.progress import Progress, showing_progress
 from mfgfl.results.equilibrium import Equilibrium

@@ -54,8 +54,8 @@ def compare(
     estimate_error: ErrorOption = False,
 ) -> None:
     """Solve, then check the density against particles and real FedAvg."""
+    from mfgfl.clients.playable import client_types, engine_of
     from mfgfl.comparing import compare as verb
-    from mfgfl.game.playable import client_types, engine_of
 
     def compared(loaded: "Game") -> "Comparison":
         verb.require_valid_options(particles, replicas, seed, particle_tolerance, fedavg_tolerance)

@@ -2,13 +2,13 @@
 
 from numbers import Integral, Real
 
+from mfgfl.clients.client_types import type_losses
+from mfgfl.clients.playable import client_types
 from mfgfl.comparing import simulations
 from mfgfl.comparing.measuring import least_unit, run_check
 from mfgfl.comparing.verdict import judge
 from mfgfl.errors import InputError
-from mfgfl.game.client_types import type_losses
 from mfgfl.game.game import Game
-from mfgfl.game.playable import client_types
 from mfgfl.grid.clock import clock_of
 from mfgfl.grid.solved_policy import require_same_players, solved_feedback, solved_types
 from mfgfl.progress import showing_progress

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mfgfl.clients.client_types import ClientTypes, TypeLosses, link_of, penalty_of
+from mfgfl.clients.population import first_step_from
 from mfgfl.errors import InputError
-from mfgfl.game.client_types import ClientTypes, TypeLosses, link_of, penalty_of
-from mfgfl.game.population import first_step_from
 from mfgfl.grid.landscape import tabulate_landscape
 from mfgfl.limits import require_feasible
 from mfgfl_solvers.arrays import Floats

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mfgfl.game.client_types import ClientTypes, TypeLosses
+from mfgfl.clients.client_types import ClientTypes, TypeLosses
 from mfgfl.grid.history import History, WindowQuality
 from mfgfl.grid.statistics import Resolution
 from mfgfl_solvers.arrays import Floats

@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from mfgfl.clients.client_types import ClientTypes, TypeLosses
 from mfgfl.errors import InputError
-from mfgfl.game.client_types import ClientTypes, TypeLosses
 from mfgfl.game.settings import Solver
-from mfgfl.grid.budget import require_affordable
+from mfgfl.grid.sizing.budget import require_affordable
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.fixed_point import Anderson, FixedPoint, Update, fictitious_play, find_fixed_point, picard
 from mfgfl_solvers.grid.planner import PlannerSweeper

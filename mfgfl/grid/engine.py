@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from mfgfl.clients.client_types import ClientTypes, TypeLosses, type_losses
 from mfgfl.errors import InputError
-from mfgfl.game.client_types import ClientTypes, TypeLosses, type_losses
-from mfgfl.grid.automatic import choose_lattice
-from mfgfl.grid.budget import require_affordable, saved_time_count
 from mfgfl.grid.discretisation import Discretisation
 from mfgfl.grid.observing import in_a_wide_enough_box, observe
+from mfgfl.grid.sizing.automatic import choose_lattice
+from mfgfl.grid.sizing.budget import require_affordable, saved_time_count
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
 from mfgfl_solvers.arrays import Floats

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from mfgfl.clients.client_types import ClientTypes
 from mfgfl.errors import InputError, suggest
-from mfgfl.game.client_types import ClientTypes
 from mfgfl_solvers.arrays import Floats
 from mfgfl_solvers.clouds.interpolation import interpolate, new_cells
 from mfgfl_solvers.grid.problem import GridProblem

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mfgfl.game.client_types import ClientTypes, TypeLosses
-from mfgfl.grid.budget import tabulation_seconds
+from mfgfl.clients.client_types import ClientTypes, TypeLosses
+from mfgfl.grid.sizing.budget import tabulation_seconds
 from mfgfl_solvers.clouds.cloud import Landscape
 from mfgfl_solvers.lattice import Lattice
 from mfgfl_solvers.motion import Motion

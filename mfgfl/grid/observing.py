@@ -6,15 +6,15 @@ from typing import TypeVar
 
 import numpy as np
 
+from mfgfl.clients.client_types import ClientTypes, TypeLosses
 from mfgfl.errors import InputError
-from mfgfl.game.client_types import ClientTypes, TypeLosses
 from mfgfl.grid import cautions
-from mfgfl.grid.automatic import widened
-from mfgfl.grid.budget import require_affordable_windows
 from mfgfl.grid.clock import Clock, clock_of
 from mfgfl.grid.discretisation import Discretisation
 from mfgfl.grid.history import History, WindowQuality, fixed_grid_history, window_history
 from mfgfl.grid.landscape import tabulate_landscape
+from mfgfl.grid.sizing.automatic import widened
+from mfgfl.grid.sizing.budget import require_affordable_windows
 from mfgfl.grid.statistics import measure_resolution, policy_cost
 from mfgfl.progress import Progress
 from mfgfl_solvers.arrays import Flags, Floats

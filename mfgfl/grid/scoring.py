@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from mfgfl.clients.client_types import ClientTypes, TypeLosses
 from mfgfl.errors import InputError
-from mfgfl.game.client_types import ClientTypes, TypeLosses
-from mfgfl.grid.automatic import choose_lattice
 from mfgfl.grid.discretisation import Discretisation
 from mfgfl.grid.engine import grid_losses
 from mfgfl.grid.given_policy import RatesAt, admissible_policy, rates_of, tabulated_rates
 from mfgfl.grid.observing import Observation, in_a_wide_enough_box, observe
+from mfgfl.grid.sizing.automatic import choose_lattice
 from mfgfl.grid.solved_policy import lattice_of, require_same_players, solved_feedback, solved_types
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import GridEquilibrium, ScheduleEquilibrium

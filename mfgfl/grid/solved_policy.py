@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from mfgfl.clients.client_types import ClientTypes, type_losses
+from mfgfl.clients.playable import client_types
 from mfgfl.errors import InputError
-from mfgfl.game.client_types import ClientTypes, type_losses
 from mfgfl.game.game import Game
-from mfgfl.game.playable import client_types
 from mfgfl.grid.discretisation import Discretisation
 from mfgfl.grid.engine import field_of
 from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium

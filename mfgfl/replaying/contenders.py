@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfgfl.game.population import build_population
+from mfgfl.clients.population import build_population
 from mfgfl.replaying.replay import unbounded_rates
 from mfgfl.replaying.solved_rates import added_rate
 from mfgfl.results.equilibrium import Equilibrium

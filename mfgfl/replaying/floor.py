@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from mfgfl.game.pooled import PooledRisk
+from mfgfl.clients.pooled import PooledRisk
 from mfgfl.training.trainer import Trainer
 from mfgfl_solvers.arrays import Floats
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mfgfl.clients.client_types import ClientTypes
 from mfgfl.errors import InputError
-from mfgfl.game.client_types import ClientTypes
 from mfgfl.grid.clock import saved_ticks
 from mfgfl.grid.discretisation import update_rule
 from mfgfl.progress import Progress

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mfgfl.game.client_types import penalty_of
+from mfgfl.clients.client_types import penalty_of
 from mfgfl.game.losses import Formula
 from mfgfl.scheduling.roster import Roster, Spell
 from mfgfl_solvers.arrays import Floats

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfgfl.game.client_types import ClientTypes, losses_in_force
+from mfgfl.clients.client_types import ClientTypes, losses_in_force
 from mfgfl.game.losses import Formula
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.motion import Motion

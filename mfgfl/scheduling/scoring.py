@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from mfgfl.clients.client_types import ClientTypes
 from mfgfl.errors import InputError
-from mfgfl.game.client_types import ClientTypes
 from mfgfl.grid.given_policy import by_type, require_admissible, schedule_array
 from mfgfl.grid.solved_policy import require_same_players
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium

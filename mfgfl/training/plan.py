@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from mfgfl.clients.population import Population, first_step_from
 from mfgfl.data.federation import Rows
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
-from mfgfl.game.population import Population, first_step_from
 from mfgfl.game.settings import Fault
 from mfgfl.game.training_settings import Training
 from mfgfl_solvers.arrays import Floats

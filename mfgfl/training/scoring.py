@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from mfgfl.clients.population import Population
 from mfgfl.game.game import Game
-from mfgfl.game.population import Population
 from mfgfl.limits import require_feasible
 from mfgfl.training.effort import seconds_per_scoring
 from mfgfl.training.plan import as_table

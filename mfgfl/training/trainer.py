@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from mfgfl.clients.population import build_population, formula_parameters
 from mfgfl.data.federation import Federation
 from mfgfl.game.game import Game, require_game
-from mfgfl.game.population import build_population, formula_parameters
 from mfgfl.training.effort import require_feasible_layout, require_feasible_run, seconds_per_round
 from mfgfl.training.layout import Layout
 from mfgfl.training.plan import build_plan

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 import mfgfl
+from mfgfl.clients.client_types import type_losses
+from mfgfl.clients.playable import client_types
 from mfgfl.comparing import simulations
 from mfgfl.data.loading import load_federation
-from mfgfl.game.client_types import type_losses
-from mfgfl.game.playable import client_types
-from mfgfl.grid.automatic import choose_lattice
 from mfgfl.grid.discretisation import Discretisation
+from mfgfl.grid.sizing.automatic import choose_lattice
 from mfgfl.grid.solved_policy import solved_feedback
 from mfgfl.training.trainer import Trainer
 from mfgfl_solvers.arrays import Floats

@@ -10,7 +10,7 @@ import mfgfl
 from harness.options import Options, own_game
 from harness.rows import Row, growth
 from harness.timing import best_seconds
-from mfgfl.game.playable import client_types
+from mfgfl.clients.playable import client_types
 from mfgfl.scheduling.setup import schedule_game
 
 # The sampled game starts so large that the engine takes its fewest paths at both sizes.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mfgfl
-from mfgfl.game.playable import client_types
+from mfgfl.clients.playable import client_types
 from mfgfl.scheduling import setup
 from mfgfl.scheduling.description import describe_clients
 from mfgfl_solvers.schedules import moments

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mfgfl.clients.client_types import ClientTypes, TypeLosses
+from mfgfl.clients.type_losses import NotFinite
 from mfgfl.errors import InputError
-from mfgfl.game.client_types import ClientTypes, TypeLosses
 from mfgfl.game.settings import Solver
-from mfgfl.game.type_losses import NotFinite
-from mfgfl.grid.budget import sweep_seconds, tabulation_seconds
 from mfgfl.grid.discretisation import Discretisation
-from mfgfl.grid.reach import reachable_distance
+from mfgfl.grid.sizing.budget import sweep_seconds, tabulation_seconds
+from mfgfl.grid.sizing.reach import reachable_distance
 from mfgfl.grid.statistics import Resolution, marginal_masses, measure_resolution
 from mfgfl_solvers.arrays import Flags, Floats
 from mfgfl_solvers.grid.sweeper import Flow, Policy, Sweeper

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mfgfl.game.client_types import ClientTypes, TypeLosses
-from mfgfl.game.type_losses import NotFinite
+from mfgfl.clients.client_types import ClientTypes, TypeLosses
+from mfgfl.clients.type_losses import NotFinite
 from mfgfl_solvers.arrays import Floats
 
 _GROWTH, _MOST_GROWTHS = 0.25, 60

@@ -2,7 +2,7 @@
 
 import math
 
-from mfgfl.game.client_types import ClientTypes, TypeLosses
+from mfgfl.clients.client_types import ClientTypes, TypeLosses
 from mfgfl.limits import require_feasible
 from mfgfl_solvers.clouds.windows import WINDOW_POINTS
 from mfgfl_solvers.fixed_point import ANDERSON_DEPTH

@@ -1,10 +1,10 @@
 """Which federations are games, and which of their settings a game leaves out."""
 
+from mfgfl.clients.client_types import ClientTypes
+from mfgfl.clients.population import build_population, formula_parameters
 from mfgfl.data.loading import load_federation
 from mfgfl.errors import InputError
-from mfgfl.game.client_types import ClientTypes
 from mfgfl.game.game import Game, require_game
-from mfgfl.game.population import build_population, formula_parameters
 from mfgfl.training.effort import require_feasible_layout
 from mfgfl.training.layout import Layout
 

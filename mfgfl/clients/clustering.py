@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mfgfl.clients.pooled import PooledRisk
+from mfgfl.clients.population import Population
 from mfgfl.data.federation import Federation
 from mfgfl.errors import InputError
 from mfgfl.game.data_settings import Data
-from mfgfl.game.pooled import PooledRisk
-from mfgfl.game.population import Population
 from mfgfl_solvers.arrays import Floats, Integers
 
 _RESTARTS, _MOST_PASSES = 5, 100

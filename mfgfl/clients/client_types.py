@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from mfgfl.clients.clustering import Clustering, cluster_clients
+from mfgfl.clients.population import Population, first_step_from
+from mfgfl.clients.type_losses import FormulaLoss, RowsLoss, TypeLoss
 from mfgfl.data.federation import Federation
 from mfgfl.errors import InputError
-from mfgfl.game.clustering import Clustering, cluster_clients
 from mfgfl.game.game import Game
-from mfgfl.game.population import Population, first_step_from
-from mfgfl.game.type_losses import FormulaLoss, RowsLoss, TypeLoss
 from mfgfl.results.result import Origin
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.motion import Costs, Motion

@@ -1,0 +1,1 @@
+"""Choosing the box and the points, within a budget."""
