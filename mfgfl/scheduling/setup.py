@@ -80,9 +80,7 @@ def _sampled(roster: Roster, aim: Aim, intervals: int, refinement: int) -> Simul
     # A network's rows go in matrix products, but its many weights make tapes that outgrow the cache.
     a_row, a_step = (5e-10, 1.2e-8) if game.data and game.data.model in ("softmax", "mlp") else (1e-9, 4e-9)
     row_seconds, step_seconds = 2e-8 + weights * a_row, 1e-7 + weights * a_step
-    path_seconds = steps * (
-        (own_rows + bool(game.data) * risk_rows) * row_seconds + clients * (1e-7 + a_step * weights)
-    )
+    path_seconds = steps * ((own_rows + bool(game.data) * risk_rows) * row_seconds + clients * step_seconds)
     path_bytes = 32.0 * (motion.round_steps + 1) * clients * weights
     # Few paths overfit, so up to a modest number they may take longer.
     by_time = np.clip(_MODEST_PATHS, _SAMPLED_PASS_SECONDS / path_seconds, _MODEST_PASS_SECONDS / path_seconds)
