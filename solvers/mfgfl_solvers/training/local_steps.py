@@ -8,7 +8,7 @@ import numpy as np
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.models.model import Model, aligned_zeros, gradient, hessian_product, new_scratch, value
-from mfgfl_solvers.simd.instructions import pasted
+from mfgfl_solvers.simd.instructions import pasted, use_widest_registers
 from mfgfl_solvers.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, add_noise
 from mfgfl_solvers.training.batches import place_batch, row_buffer_size, span_of
 from mfgfl_solvers.training.counters import read
@@ -56,6 +56,7 @@ def subtract_multiple(start: Floats, factor: float, direction: Floats, out: Floa
 
 @kernel()
 def _descend(weights: Floats, rates: Floats, slope: Floats, proximal: float, anchor: Floats) -> None:
+    use_widest_registers()
     pull = weights.dtype.type(proximal)
     if pull == 0:
         for index in range(weights.size):
