@@ -18,6 +18,7 @@ from mfgfl_solvers.lattice import Lattice
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Costs, Motion
 from mfgfl_solvers.simd.extremes import larger, smaller
 from mfgfl_solvers.simd.instructions import use_widest_registers
+from mfgfl_solvers.simd.sums import dot
 from mfgfl_solvers.threads import Team
 
 # By the number of weights: nodes along an axis, and the fewest standard deviations from the middle to an edge.
@@ -141,15 +142,6 @@ class Windows:
 
 
 @kernel(reorder=True)
-def _expectation(masses: Floats, values: Floats) -> float:
-    use_widest_registers()
-    total = 0.0
-    for i in range(masses.size):
-        total += masses[i] * values[i]
-    return total
-
-
-@kernel(reorder=True)
 def _note_outside(masses: Floats, position: Floats, frame: Floats, outside: Floats) -> None:
     use_widest_registers()
     low, high = frame[0] - frame[1], frame[0] + frame[1] * frame[2]
@@ -181,11 +173,11 @@ def _read_losses(state: _State, kind: int, step: int, cells: Cells, loss: Floats
         for axis in range(weights):
             blend(state.frame, state.gradient_table[table, axis], cells, count, state.gradient[kind, axis, begin:])
             blend(state.frame, state.noise_table[table, axis], cells, count, state.noise[kind, axis, begin:])
-    state.mean_loss[kind] = _expectation(masses, loss)
+    state.mean_loss[kind] = dot(masses, loss)
     for axis in range(weights):
         _note_outside(masses, positions[axis], state.frame[:, axis], state.outside[kind, axis])
-        state.moments[kind, SERVER, axis] = _expectation(masses, positions[axis])
-        state.moments[kind, MEAN_GRADIENT, axis] = _expectation(masses, state.gradient[kind, axis])
+        state.moments[kind, SERVER, axis] = dot(masses, positions[axis])
+        state.moments[kind, MEAN_GRADIENT, axis] = dot(masses, state.gradient[kind, axis])
 
 
 @kernel(reorder=True)
@@ -202,7 +194,7 @@ def _aim(motion: Motion, state: _State, kind: int, axis: int, field: Floats, rat
         state.tallies[kind, axis],
         state.centre[kind, axis],
     )
-    mean_rate, rate_variance, offset_squared, shift, injected = _expectation(masses, rate), 0.0, 0.0, 0.0, 0.0
+    mean_rate, rate_variance, offset_squared, shift, injected = dot(masses, rate), 0.0, 0.0, 0.0, 0.0
     for i in range(masses.size):
         rate_variance += masses[i] * (rate[i] - mean_rate) ** 2
         offset_squared += masses[i] * (position[i] - server) ** 2

@@ -12,7 +12,7 @@ from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.grid.chain import Chain, Prices, Rule, choice_of, node_at, prices_of, rule_of
 from mfgfl_solvers.grid.hamiltonian import best_rate, twice_hamiltonian, twice_least_hamiltonian
 from mfgfl_solvers.jit import kernel
-from mfgfl_solvers.simd.packs import PACK_SIZE, Pack, Row, load, row_from, store, where_set
+from mfgfl_solvers.simd.packs import PACK_SIZE, Pack, Row, copy_packs, load, row_from, store, where_set
 
 
 class Pass(NamedTuple):
@@ -74,12 +74,6 @@ def _step_tile(chain: Chain, work: Pass, slot: int, step: int, kind: int, tile: 
         later = earlier
     if work.slots[step] >= 0:
         copy_packs(later, row_from(work.saved[work.slots[step], kind], 0), begin, end)
-
-
-@kernel(inline=True)
-def copy_packs(source: Row, target: Row, begin: int, end: int) -> None:
-    for index in range(begin, end, PACK_SIZE):
-        store(target, index, load(source, index))
 
 
 @kernel()

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from numba import prange
 
 from mfgfl_solvers.arrays import Floats, Integers
-from mfgfl_solvers.grid.backward import copy_packs
 from mfgfl_solvers.grid.chain import (
     DRIFT_A_CELL,
     GREATEST_PUSH,
@@ -28,7 +27,7 @@ from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
 from mfgfl_solvers.simd.extremes import if_greater, larger
 from mfgfl_solvers.simd.lanes import lane_sum
-from mfgfl_solvers.simd.packs import PACK_SIZE, Row, filled, load, row_from, store, where_set
+from mfgfl_solvers.simd.packs import PACK_SIZE, Row, copy_packs, filled, load, row_from, store, where_set
 
 # Less mass than this stays where it is. That conserves it, and keeps tails clear of slow denormal numbers.
 _IMMOBILE_MASS = 1e-150

@@ -4,10 +4,7 @@
 precision. The weights are one flat vector, and each thread needs a `new_scratch` of its own.
 """
 
-import math
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
@@ -24,8 +21,7 @@ from mfgfl_solvers.models.single_output import (
     single_output_totals,
 )
 from mfgfl_solvers.simd.instructions import pasted
-
-_CACHE_LINE = 64
+from mfgfl_solvers.simd.packs import aligned_zeros
 
 
 class Model(NamedTuple):
@@ -40,13 +36,6 @@ class Model(NamedTuple):
 def new_scratch(model: Model) -> Floats:
     shape = SINGLE_OUTPUT_SCRATCH_SHAPE if model.layers is None else network_scratch_shape(model.layers)
     return aligned_zeros(shape, model.penalty.dtype)
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
-    """An array that starts a cache line and shares none, so that neither vector loads nor threads collide."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 3 * _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % _CACHE_LINE)
 
 
 @kernel(inline=True)

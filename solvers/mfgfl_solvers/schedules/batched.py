@@ -37,11 +37,3 @@ def add_times(out: Floats, scale: float, first: Floats, second: Floats) -> None:
 def fill(out: Floats, value: float) -> None:
     for k in range(out.size):
         out[k] = value
-
-
-@kernel(reorder=True)
-def dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for k in range(first.size):
-        total += first[k] * second[k]
-    return total

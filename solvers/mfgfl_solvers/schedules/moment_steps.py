@@ -20,10 +20,10 @@ from mfgfl_solvers.schedules.batched import (
     add_product,
     add_scaled,
     add_times,
-    dot,
     fill,
 )
 from mfgfl_solvers.simd.instructions import use_widest_registers
+from mfgfl_solvers.simd.sums import dot
 
 # Rows of a scratch array.
 _START, _HALF, _MOMENT, _STEP, _NOISE, _PRODUCT, _STEP_ADJOINT, _MOMENT_ADJOINT, _NOISE_ADJOINT = range(9)

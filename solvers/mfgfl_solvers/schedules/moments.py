@@ -41,8 +41,7 @@ class _Trace(NamedTuple):
     cost: Floats
     field: Floats
     mean_transfer: Floats
-    mean_spread: Floats
-    """Its terms of Σ ω T and Σ ω² N."""
+    """Its terms of Σ ω T."""
 
 
 class _Block:
@@ -82,8 +81,11 @@ class _Block:
             self._motion, self._stage(stage), self._by_client(rates), own_field if field is None else field,
             own_field, transfer, spread, cost, self._scratch(start),
         )  # fmt: skip
-        means = np.einsum("tijk,k->tij", transfer, influence), np.einsum("tijk,k->tij", spread, influence**2)
-        return _Trace(transfer, spread, cost, own_field, *means)
+        return _Trace(transfer, spread, cost, own_field, np.einsum("tijk,k->tij", transfer, influence))
+
+    def server_noise(self, trace: _Trace) -> Floats:
+        """Its terms of Σ ω² N."""
+        return np.einsum("tijk,k->tij", trace.spread, self._motion.influence**2)
 
     def backward(self, passage: Passage, trace: _Trace, sources: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
         (start, answered, _, _), shares = passage.tape, self._setting.shares[self._clients]
@@ -152,7 +154,9 @@ class Moments:
         average = np.sum([trace.mean_transfer for trace in traces], axis=0)
         server_moment, cost = average @ start @ average.swapaxes(1, 2), np.concatenate([own.cost for own in traces])
         if aim == "server":  # Among finitely many clients, the noise does not average out.
-            server_moment += np.sum([trace.mean_spread for trace in traces], axis=0)
+            server_moment += np.sum(
+                self._team.map(lambda index: self._blocks[index].server_noise(traces[index])), axis=0
+            )
             cost = 0.5 * np.einsum("t,ij,tij->", setting.loss_weights(stage), self._risk, server_moment)[None]
         tape = (start, own_field if answered is None else answered, traces, average)
         return Passage(stage, aim, rates, cost, own_field + self._origin, server_moment[-1], tape)

@@ -11,6 +11,7 @@ from llvmlite import ir
 from numba import types
 
 from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.simd.instructions import instruction
 from mfgfl_solvers.simd.lanes import Lanes
 
@@ -20,18 +21,23 @@ Row = Any
 
 _PACK = Lanes(types.float64, registers=2)
 PACK_SIZE: int = _PACK.count
-_LINE_BYTES = 64
+_CACHE_LINE = 64
 
 
 def whole_packs(size: Any) -> Any:
     return -(-size // PACK_SIZE) * PACK_SIZE
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+    """An array that starts a cache line and shares none, so that neither vector loads nor threads collide."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 3 * _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % _CACHE_LINE)
+
+
 def packed_zeros(*shape: int) -> Floats:
     """With the last axis padded."""
-    shape = (*shape[:-1], whole_packs(shape[-1]))
-    spare = np.zeros(math.prod(shape) + _LINE_BYTES // 8)
-    return spare[-spare.ctypes.data % _LINE_BYTES // 8 :][: math.prod(shape)].reshape(shape)
+    return aligned_zeros((*shape[:-1], whole_packs(shape[-1])), float)
 
 
 def packed(rows: Floats) -> Floats:
@@ -69,6 +75,12 @@ def store(typing: Any, row: Any, index: Any, pack: Any) -> Any:
         builder.store(values[2], _address(builder, *values[:2]), align=8)
 
     return types.none(row, types.intp, pack), generate
+
+
+@kernel(inline=True)
+def copy_packs(source: Row, target: Row, begin: int, end: int) -> None:
+    for index in range(begin, end, PACK_SIZE):
+        store(target, index, load(source, index))
 
 
 @instruction

@@ -7,8 +7,9 @@ import numpy as np
 
 from mfgfl_solvers.arrays import Floats, Integers
 from mfgfl_solvers.jit import kernel
-from mfgfl_solvers.models.model import Model, aligned_zeros, gradient, hessian_product, new_scratch, value
+from mfgfl_solvers.models.model import Model, gradient, hessian_product, new_scratch, value
 from mfgfl_solvers.simd.instructions import pasted, use_widest_registers
+from mfgfl_solvers.simd.packs import aligned_zeros
 from mfgfl_solvers.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, add_noise
 from mfgfl_solvers.training.batches import place_batch, row_buffer_size, span_of
 from mfgfl_solvers.training.counters import read
