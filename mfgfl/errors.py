@@ -2,10 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from mfgfl.results.result import Result
+from typing import Any
 
 
 class InputError(ValueError):
@@ -15,7 +12,7 @@ class InputError(ValueError):
 class NotConverged(RuntimeError):
     """A solve stopped short of its tolerance, or training diverged. `result` holds what was reached."""
 
-    def __init__(self, message: str, result: "Result") -> None:
+    def __init__(self, message: str, result: Any) -> None:
         super().__init__(message)
         self.result = result
 

@@ -31,8 +31,8 @@ def baselines(
     """Test a result's rates in training against tuned baselines."""
     from mfgfl.game.file import load_game
     from mfgfl.game.overrides import parse_assignments
-    from mfgfl.replaying import baselines as verb
     from mfgfl.results.loading import load_equilibrium
+    from mfgfl.verbs.baselines import baselines as verb
 
     result, changes = load_equilibrium(path), parse_assignments(assignments or ())
     changed = load_game(game, changes) if game else result.game.updated(changes) if changes else None

@@ -24,8 +24,8 @@ def export(
     form: Annotated[Format | None, typer.Option("--format", help="[default: by FILE's ending, or csv]")] = None,
 ) -> None:
     """Write a schedule's learning rates as CSV or JSON."""
-    from mfgfl.replaying.export import format_of, rate_document, rates_text, write_rates
     from mfgfl.results.loading import load_equilibrium
+    from mfgfl.verbs.export.export import format_of, rate_document, rates_text, write_rates
 
     require_distinct([path], [output])
     chosen = form or (format_of(output) if output else Format.CSV)

@@ -54,12 +54,13 @@ def compare(
     estimate_error: ErrorOption = False,
 ) -> None:
     """Solve, then check the density against particles and real FedAvg."""
-    from mfgfl.clients.playable import client_types, engine_of
-    from mfgfl.comparing import compare as verb
+    from mfgfl.engines.choice import engine_name
+    from mfgfl.problem.game_scope import client_types
+    from mfgfl.verbs.compare import compare as verb
 
     def compared(loaded: "Game") -> "Comparison":
         verb.require_valid_options(particles, replicas, seed, particle_tolerance, fedavg_tolerance)
-        if engine_of(client_types(loaded)) != "grid":
+        if engine_name(client_types(loaded)) != "grid":
             raise InputError(verb.NEEDS_A_GRID)
         return verb.compare(
             _solved(loaded, guess, estimate_error),
@@ -74,7 +75,7 @@ def compare(
 
 
 def _solved(game: "Game", guess: Path | None, estimate_error: bool) -> "Equilibrium":
-    from mfgfl import solving
     from mfgfl.results.loading import load_equilibrium
+    from mfgfl.verbs import solve as verb
 
-    return solving.solve(game, guess=load_equilibrium(guess) if guess else None, estimate_error=estimate_error)
+    return verb.solve(game, guess=load_equilibrium(guess) if guess else None, estimate_error=estimate_error)

@@ -40,8 +40,8 @@ def sweep(
     """Run once for each combination of values."""
     from mfgfl.game.file import load_game
     from mfgfl.game.overrides import parse_assignments
-    from mfgfl.sweeping import sweep as sweeping
-    from mfgfl.sweeping.axes import parse_axes
+    from mfgfl.verbs.sweep import sweep as sweeping
+    from mfgfl.verbs.sweep.axes import parse_axes
 
     axes = parse_axes(over)
     loaded = load_game(game, parse_assignments(assignments or ()))

@@ -20,7 +20,7 @@ def train(
 ) -> None:
     """Run the game's federated algorithm."""
     from mfgfl.results.loading import load_equilibrium
-    from mfgfl.training import train as verb
+    from mfgfl.verbs import train as verb
 
     check_outputs([schedule], output, plot)
     result = load_equilibrium(schedule) if schedule else None

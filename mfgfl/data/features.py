@@ -13,7 +13,7 @@ from mfgfl.data.tables.numbers import NumberReader, has_numbers, truth_values
 from mfgfl.data.tables.table import Column, Mask
 from mfgfl.errors import InputError
 from mfgfl.game.data_settings import Data
-from mfgfl_solvers.arrays import Floats, Integers
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _MOST_LEVELS_ASSUMED = 50
 _FEWEST_LEVELS_OF_AN_IDENTIFIER = 6

@@ -9,7 +9,7 @@ from mfgfl.data.tables.frames import read_arrays
 from mfgfl.data.tables.table import Table
 from mfgfl.errors import InputError
 from mfgfl.game.data_settings import Clinics, Data, Synthetic
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 _REMEDY = "Ask for fewer clients, rows or features."
 # The mean of ⌊LogNormal(4, 2)⌋ + 50.

@@ -19,7 +19,7 @@ from mfgfl.data.tables.table import Mask, Table
 from mfgfl.data.targets import read_targets
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Data
-from mfgfl_solvers.arrays import Floats, Integers
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _supplier: ContextVar[Callable[[Data], Federation]] = ContextVar("supplier")
 

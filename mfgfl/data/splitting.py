@@ -7,7 +7,7 @@ from mfgfl.data.tables.labels import read_labels, second_spelling
 from mfgfl.data.tables.table import Column, Mask, factorize
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Dirichlet, Holdout, Iid, Shards
-from mfgfl_solvers.arrays import Floats, Integers
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _BINS_OF_A_NUMERIC_TARGET = 10
 # Separate streams, so that a partition and a test split with one seed are still independent.

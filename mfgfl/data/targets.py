@@ -9,7 +9,7 @@ from mfgfl.data.tables.numbers import NumberReader, has_numbers, is_number
 from mfgfl.data.tables.table import Column
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Data
-from mfgfl_solvers.arrays import Floats, Integers
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _NEGATIVE_AND_POSITIVE = {("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("negative", "positive")}
 _MOST_CLASSES_ASSUMED = 100

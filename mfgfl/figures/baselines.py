@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from mfgfl.errors import InputError, suggest
 from mfgfl.figures.style import COLOURS, new_figure
 from mfgfl.results.baselines import Baselines, mean_and_error
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 # Beyond this, matplotlib overflows as it places ticks.
 _LARGEST_DRAWN = 1e100

@@ -9,7 +9,7 @@ from mfgfl.figures.paths import CHECK_STYLES, leading_types
 from mfgfl.figures.style import label
 from mfgfl.results.comparison import Check, Comparison
 from mfgfl.results.equilibrium import GridEquilibrium
-from mfgfl_solvers.arrays import Floats, Integers
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 MOST_CLOUD_TYPES, _MOST_CLOUD_TIMES, _MOST_RIDGES = 4, 4, 4
 _VISIBLE_SHARE_OF_PEAK = 2e-3

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 from mfgfl.figures.style import COLOURS, label
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_NAMED_TYPES, _MOST_FAINT_TYPES = 6, 100
 CHECK_STYLES = {

@@ -6,7 +6,7 @@ from matplotlib.figure import SubFigure
 from mfgfl.figures.paths import leading_types
 from mfgfl.figures.style import label
 from mfgfl.results.equilibrium import GridEquilibrium
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_TYPES = 4
 

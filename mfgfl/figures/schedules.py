@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 from mfgfl.figures.paths import leading_types
 from mfgfl.figures.style import label
 from mfgfl.results.equilibrium import ScheduleEquilibrium
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_NAMED_ROWS = 16
 

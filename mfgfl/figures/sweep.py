@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
 from mfgfl.figures.style import COLOURS, label, new_figure
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 if TYPE_CHECKING:
     from mfgfl.results.sweep import Sweep

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.figures.style import COLOURS, label, new_figure
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 if TYPE_CHECKING:
     from mfgfl.results.training_run import TrainingRun

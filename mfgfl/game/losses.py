@@ -8,7 +8,7 @@ from pydantic import Field
 
 from mfgfl.errors import InputError
 from mfgfl.game.section import Section, Vector
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 
 class Formula(Section):

@@ -9,7 +9,7 @@ import numpy as np
 from mfgfl.results.record import stored
 from mfgfl.results.result import Result
 from mfgfl.results.tables import text_table
-from mfgfl_solvers.arrays import Floats, Integers
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,7 +11,7 @@ from mfgfl.results.equilibrium import GridEquilibrium
 from mfgfl.results.record import Record, not_stored, stored
 from mfgfl.results.result import Origin, Result
 from mfgfl.results.tables import printable, text_table
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

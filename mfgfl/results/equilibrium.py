@@ -10,7 +10,7 @@ import numpy as np
 from mfgfl.results.record import stored
 from mfgfl.results.result import Origin, Result
 from mfgfl.results.tables import names_and_numbers, numbers, small_number, text_table
-from mfgfl_solvers.arrays import Floats, Integers
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mfgfl.results.tables import printable
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 # A summary's lists of numbers, by their last name. Its single numbers need no entry.
 _DIMENSIONS = {

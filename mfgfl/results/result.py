@@ -13,6 +13,7 @@ from mfgfl.game.file import parse_game
 from mfgfl.game.game import Game
 from mfgfl.results.hdf5 import writing_result
 from mfgfl.results.record import Record, not_stored, stored
+from mfgfl.warnings import Code
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,6 +43,11 @@ class Result(Record, ABC):
     @property
     def game(self) -> Game:
         return self.origin.live_game or Game(**parse_game(self.origin.game_text, Path.cwd()))
+
+    @property
+    def warning_codes(self) -> tuple[Code, ...]:
+        """The kind of each warning."""
+        return tuple(getattr(warning, "code", Code.UNCODED) for warning in self.warnings)
 
     @abstractmethod
     def summary(self) -> dict[str, Any]:

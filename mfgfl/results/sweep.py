@@ -16,7 +16,7 @@ from mfgfl.results.quantities import Quantity, as_text, coordinate_of, stacked
 from mfgfl.results.record import not_stored
 from mfgfl.results.result import Origin, Result
 from mfgfl.results.tables import numbers, text_table
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from mfgfl.training.trainer import Trainer
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 _EXPLOSION = 1e3
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mfgfl.limits import require_feasible
-from mfgfl.training.layout import Layout
+from mfgfl.problem.weight_layout import WeightLayout
 from mfgfl.training.plan import Plan
 from mfgfl_solvers.models.model import Model
 
@@ -13,7 +13,7 @@ _METRICS_PER_ROUND = 60
 _PYTHON_SECONDS_PER_STEP = 2e-5
 
 
-def require_feasible_layout(layout: Layout) -> None:
+def require_feasible_layout(layout: WeightLayout) -> None:
     clients = len(layout.federation.clients)
     require_feasible(
         f"A model of {layout.size:,} weights on {clients:,} clients",

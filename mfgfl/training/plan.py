@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from mfgfl.clients.population import Population, first_step_from
 from mfgfl.data.federation import Rows
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.game.settings import Fault
 from mfgfl.game.training_settings import Training
-from mfgfl_solvers.arrays import Floats
-from mfgfl_solvers.training.cohorts import Sampling
-from mfgfl_solvers.training.setup import Clients, Rule, Table
+from mfgfl.problem.population import Population, first_step_from
+from mfgfl_solvers.federated.cohorts import Sampling
+from mfgfl_solvers.federated.setup import Clients, Rule, Table
+from mfgfl_solvers.runtime.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mfgfl.errors import InputError, suggest
-from mfgfl_solvers.arrays import Floats, Integers
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from mfgfl.clients.population import Population
 from mfgfl.game.game import Game
 from mfgfl.limits import require_feasible
+from mfgfl.problem.population import Population
 from mfgfl.training.effort import seconds_per_scoring
 from mfgfl.training.plan import as_table
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.federated.scores import client_totals, penalties
+from mfgfl_solvers.federated.setup import Table
 from mfgfl_solvers.models.model import Model, new_scratch
-from mfgfl_solvers.row_losses import LINEAR
-from mfgfl_solvers.threads import map_in_threads, thread_count
-from mfgfl_solvers.training.scores import client_totals, penalties
-from mfgfl_solvers.training.setup import Table
+from mfgfl_solvers.models.row_losses import LINEAR
+from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.threads import map_in_threads, thread_count
 
 _BLOCK_SECONDS = 0.02
 _BLOCK_ENTRIES = 2**16

@@ -14,13 +14,13 @@ from mfgfl.game.game import Game
 from mfgfl.game.losses import Formula
 from mfgfl.training.plan import Plan
 from mfgfl.training.schedules import Feedback
-from mfgfl_solvers.arrays import Floats, Integers
+from mfgfl_solvers.federated import single_steps
+from mfgfl_solvers.federated.aggregation import aggregate
+from mfgfl_solvers.federated.local_steps import new_workspace
+from mfgfl_solvers.federated.setup import Cohorts, Rates
 from mfgfl_solvers.models.model import Model
-from mfgfl_solvers.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, draw
-from mfgfl_solvers.training import single_steps
-from mfgfl_solvers.training.aggregation import aggregate
-from mfgfl_solvers.training.local_steps import new_workspace
-from mfgfl_solvers.training.setup import Cohorts, Rates
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, draw
 
 _DIFFERENCE_STEP = np.finfo(float).eps ** (1 / 3)
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from mfgfl.clients.population import build_population, formula_parameters
 from mfgfl.data.federation import Federation
 from mfgfl.game.game import Game, require_game
+from mfgfl.problem.population import build_population, formula_parameters
+from mfgfl.problem.weight_layout import WeightLayout
 from mfgfl.training.effort import require_feasible_layout, require_feasible_run, seconds_per_round
-from mfgfl.training.layout import Layout
 from mfgfl.training.plan import build_plan
 from mfgfl.training.schedules import Feedback, tabulate_schedule
 from mfgfl.training.scoring import Scorer
 from mfgfl.training.stepwise import StepwiseRounds
-from mfgfl_solvers.arrays import Floats, Integers
-from mfgfl_solvers.threads import thread_count
-from mfgfl_solvers.training.cohorts import draw_cohorts
-from mfgfl_solvers.training.rounds import run_rounds
-from mfgfl_solvers.training.setup import Cohorts, Rates
+from mfgfl_solvers.federated.cohorts import draw_cohorts
+from mfgfl_solvers.federated.rounds import run_rounds
+from mfgfl_solvers.federated.setup import Cohorts, Rates
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.threads import thread_count
 
 _SEATS_DRAWN_AT_ONCE = 2**19
 # Less work than this does not repay starting threads, and a shorter round does not repay sharing it.
@@ -41,7 +41,7 @@ class Trainer:
 
     def __init__(self, game: Game, federation: Federation | None) -> None:
         self.game = game
-        self.layout = Layout(game.data, federation) if game.data and federation else None
+        self.layout = WeightLayout(game.data, federation) if game.data and federation else None
         if self.layout:
             require_feasible_layout(self.layout)
         parameters = self.layout.parameters() if self.layout else formula_parameters(game)

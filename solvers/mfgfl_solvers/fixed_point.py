@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 Update = Callable[[Floats, Floats], Floats]
 """The next point, from a point x and its residual f(x) − x."""
 
 ANDERSON_DEPTH = 20
-_STALL_SWEEPS = 8
+_STALL_ITERATIONS = 8
 
 
 @dataclass(frozen=True)
@@ -68,16 +68,16 @@ class Anderson:
     def __init__(self) -> None:
         self._history: deque[tuple[Floats, Floats]] = deque(maxlen=ANDERSON_DEPTH + 1)
         self._damping = 1.0
-        self._least_norm, self._sweeps_since_least = np.inf, 0
+        self._least_norm, self._iterations_since_least = np.inf, 0
 
     def __call__(self, point: Floats, residual: Floats) -> Floats:
         norm = float(np.linalg.norm(residual))
-        self._sweeps_since_least = 0 if norm < 0.9 * self._least_norm else self._sweeps_since_least + 1
+        self._iterations_since_least = 0 if norm < 0.9 * self._least_norm else self._iterations_since_least + 1
         self._least_norm = min(self._least_norm, norm)
-        if self._sweeps_since_least >= _STALL_SWEEPS:
+        if self._iterations_since_least >= _STALL_ITERATIONS:
             self._history.clear()
             self._damping = self._damping / 2 if self._damping > 0.1 else 1.0
-            self._least_norm, self._sweeps_since_least = norm, 0
+            self._least_norm, self._iterations_since_least = norm, 0
         self._history.append((point + self._damping * residual, residual))
         if len(self._history) == 1:
             return self._history[0][0]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 # Channels of a mean field, an array of shape (step, channel, weight).
 MEAN_GRADIENT, SERVER = 0, 1

@@ -8,9 +8,9 @@ import numba
 import numpy as np
 
 from harness.timing import best_seconds
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
-# For one node and axis, counted in mfgfl_solvers.grid for a game with no κ, μ, ε or gradient noise.
+# For one node and axis, counted in mfgfl_solvers.pde for a game with no κ, μ, ε or gradient noise.
 # A fused multiply-add, a comparison or a minimum is one operation, and a mask is free.
 _BACKWARD_OPERATIONS = {"differences": 4, "best rate": 10, "hamiltonian": 11, "sum": 2}
 _FORWARD_OPERATIONS = {"outflows": 12, "settle": 4, "moments": 3}

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 
 import mfgfl
-from mfgfl.clients.client_types import type_losses
-from mfgfl.clients.playable import client_types
-from mfgfl.comparing import simulations
 from mfgfl.data.loading import load_federation
-from mfgfl.grid.discretisation import Discretisation
-from mfgfl.grid.sizing.automatic import choose_lattice
-from mfgfl.grid.solved_policy import solved_feedback
+from mfgfl.engines.grid.discretisation import Discretisation
+from mfgfl.engines.grid.sizing.automatic import choose_lattice
+from mfgfl.engines.grid.solved_policy import solved_feedback
+from mfgfl.problem.client_types import type_losses
+from mfgfl.problem.game_scope import client_types
 from mfgfl.training.trainer import Trainer
-from mfgfl_solvers.arrays import Floats
-from mfgfl_solvers.clouds.cloud import follow
-from mfgfl_solvers.grid.sweeper import Sweeper
+from mfgfl.verbs.compare import simulations
+from mfgfl_solvers.pde.cloud import follow
+from mfgfl_solvers.pde.passes import Passes
+from mfgfl_solvers.runtime.arrays import Floats
 from peers.softmax_training import BATCH, LOCAL_STEPS, SEATS, STEP
 
 
@@ -30,13 +30,13 @@ class Sweep:
         grid = grid_of(game)
         grid.run(self._try, game.grid.steps or grid.automatic_steps(), may_add_steps=game.grid.steps is None)
 
-    def _try(self, sweeper: Sweeper) -> None:
-        self.sweeper, self.problem = sweeper, sweeper.problem
-        self.field = sweeper.mean_field(sweeper.reference_policy())
+    def _try(self, passes: Passes) -> None:
+        self.passes, self.problem = passes, passes.problem
+        self.field = passes.mean_field(passes.reference_policy())
         self()
 
     def __call__(self) -> Floats:
-        return self.sweeper.mean_field(self.sweeper.best_response(self.field))
+        return self.passes.mean_field(self.passes.best_response(self.field))
 
 
 class ParticleRun:

@@ -16,7 +16,7 @@ from harness.options import Options, case, expected_of
 from harness.rows import Row, speed_up
 from harness.timing import best_seconds
 from harness.workloads import grid_of
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 from peers import implicit_upwind
 
 _TARGET = 100
@@ -80,8 +80,8 @@ class Contest:
         return mfgfl.solve(self._game.updated(grid), guess=guess)
 
     def _upwind(
-        self, damping: float, resolution: Resolution, guess: implicit_upwind.Solution | None
-    ) -> implicit_upwind.Solution:
+        self, damping: float, resolution: Resolution, guess: implicit_upwind.GridSolution | None
+    ) -> implicit_upwind.GridSolution:
         problem = grid_of(self._game.updated({"grid.points": resolution.cells + 1})).problem(resolution.steps)
         return implicit_upwind.solve(problem, damping, _FIXED_POINT_TOLERANCE, guess)
 

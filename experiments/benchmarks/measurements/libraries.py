@@ -12,8 +12,8 @@ from harness.options import Options, case, expected_of
 from harness.rows import Row, speed_up
 from harness.timing import best_seconds
 from harness.workloads import grid_of
-from mfgfl_solvers.arrays import Floats
-from mfgfl_solvers.grid.problem import GridProblem
+from mfgfl_solvers.pde.problem import GridProblem
+from mfgfl_solvers.runtime.arrays import Floats
 
 _PEERS = {"MFGLib": 2000, "mfgsolver": None}
 _PEER_POINTS = 101

@@ -10,8 +10,8 @@ import mfgfl
 from harness.options import Options, own_game
 from harness.rows import Row, growth
 from harness.timing import best_seconds
-from mfgfl.clients.playable import client_types
-from mfgfl.scheduling.setup import schedule_game
+from mfgfl.engines.schedule.setup import schedule_game
+from mfgfl.problem.game_scope import client_types
 
 # The sampled game starts so large that the engine takes its fewest paths at both sizes.
 _CLIENTS = {"linear": 200, "logistic": 3000}

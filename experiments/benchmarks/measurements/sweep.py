@@ -55,7 +55,7 @@ def _against_bound(sweep: Sweep, seconds: float) -> Row:
         sweep.problem.motion.steps,
     )
     # Every segment but the first is computed once for its checkpoint and once for its policy.
-    backward_passes = 2 - sweep.sweeper.segments[0][1] / steps
+    backward_passes = 2 - sweep.passes.segments[0][1] / steps
     limits = sweep_limits(weights, types * lattice.size, backward_passes)
     taken, bound = seconds / (types * lattice.size * steps), max(limits)
     parts = ", ".join(f"{name} {limit * 1e9:.2f} ns" for name, limit in limits._asdict().items())

@@ -13,7 +13,7 @@ from harness.roofline import arithmetic_in_threads
 from harness.rows import Row, Skipped, speed_up
 from harness.timing import best_seconds
 from harness.workloads import ParticleRun, Sweep, softmax_trainer, with_types
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 _TARGET = 1.7
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from mfgfl_solvers.grid.problem import GridProblem
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
+from mfgfl_solvers.pde.problem import GridProblem
 
 Array = Any
 Shifted = Callable[[Array, int], Array]

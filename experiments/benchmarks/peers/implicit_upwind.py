@@ -8,19 +8,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_banded
 
-from mfgfl_solvers.arrays import Floats
-from mfgfl_solvers.grid.problem import GridProblem
+from mfgfl_solvers.pde.problem import GridProblem
+from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_SWEEPS = 100
 
 
-class Solution(NamedTuple):
+class GridSolution(NamedTuple):
     cost: Floats
     mean_gradient: Floats
     sweeps: int
 
 
-def solve(problem: GridProblem, damping: float, tolerance: float, guess: Solution | None = None) -> Solution:
+def solve(problem: GridProblem, damping: float, tolerance: float, guess: GridSolution | None = None) -> GridSolution:
     """For a game with a cost on effort, and no consensus, gradient noise, rounds or faults."""
     scheme, times = _Scheme(problem), np.linspace(0, 1, problem.motion.steps)
     known = guess.mean_gradient if guess else np.zeros(2)
@@ -29,7 +29,7 @@ def solve(problem: GridProblem, damping: float, tolerance: float, guess: Solutio
         cost = scheme.best_response(field)
         change = scheme.mean_gradient() - field
         if np.abs(change).max() < tolerance:
-            return Solution(cost, field, sweep)
+            return GridSolution(cost, field, sweep)
         field += (damping if guess or sweep > 1 else 1.0) * change
     raise RuntimeError(f"Picard's iteration did not converge with the damping {damping}.")
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mfgfl_solvers.arrays import Floats
-from mfgfl_solvers.grid.problem import GridProblem
 from mfgfl_solvers.motion import SERVER
+from mfgfl_solvers.pde.problem import GridProblem
+from mfgfl_solvers.runtime.arrays import Floats
 from peers.chain import ArrayChain, Shifted, Tables, tables_of
 
 jax.config.update("jax_enable_x64", True)

@@ -6,12 +6,12 @@ The noise comes in mirrored pairs, the work goes in blocks that fit the cache, a
 import numpy as np
 
 import mfgfl
-from mfgfl_solvers.arrays import Floats
-from mfgfl_solvers.grid.feedback import Feedback
 from mfgfl_solvers.motion import Motion
+from mfgfl_solvers.pde.feedback import FeedbackPolicy
+from mfgfl_solvers.runtime.arrays import Floats
 
 
-def simulate(game: mfgfl.Game, motion: Motion, feedback: Feedback, count: int, block: int) -> Floats:
+def simulate(game: mfgfl.Game, motion: Motion, feedback: FeedbackPolicy, count: int, block: int) -> Floats:
     """The final positions (type, particle), for quadratic losses and plain noise. `count` and `block` are even."""
     random, (low, spacing, nodes) = np.random.Generator(np.random.SFC64(0)), feedback.lattice.frame[:, 0]
     centres = np.ravel([client.loss.center for client in game.client])

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mfgfl_solvers.arrays import Floats
-from mfgfl_solvers.grid.problem import GridProblem
 from mfgfl_solvers.motion import SERVER
+from mfgfl_solvers.pde.problem import GridProblem
+from mfgfl_solvers.runtime.arrays import Floats
 from peers.chain import ArrayChain, tables_of
 
 

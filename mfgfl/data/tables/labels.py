@@ -6,7 +6,7 @@ import numpy as np
 
 from mfgfl.data.tables.cells import as_label, folded, quoted
 from mfgfl.data.tables.table import Column
-from mfgfl_solvers.arrays import Integers
+from mfgfl_solvers.runtime.arrays import Integers
 
 _NUMBER = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mfgfl.data.tables.cells import Cell, quoted
 from mfgfl.data.tables.table import Column, Mask, Table
-from mfgfl_solvers.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats
 
 LARGEST = 1e50
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mfgfl.data.tables.cells import Cell, as_cell, folded, quoted
 from mfgfl.errors import InputError, suggest
-from mfgfl_solvers.arrays import Integers
+from mfgfl_solvers.runtime.arrays import Integers
 
 Mask = NDArray[np.bool_]
 Place = Callable[[int], str]

@@ -6,8 +6,6 @@ precision. The weights are one flat vector, and each thread needs a `new_scratch
 
 from typing import Any, NamedTuple
 
-from mfgfl_solvers.arrays import Floats, Integers
-from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.models.network import (
     network_gradient,
     network_hessian_product,
@@ -20,8 +18,10 @@ from mfgfl_solvers.models.single_output import (
     single_output_hessian_product,
     single_output_totals,
 )
-from mfgfl_solvers.simd.instructions import pasted
-from mfgfl_solvers.simd.packs import aligned_zeros
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.jit import kernel
+from mfgfl_solvers.runtime.simd.instructions import pasted
+from mfgfl_solvers.runtime.simd.packs import aligned_zeros
 
 
 class Model(NamedTuple):

@@ -6,9 +6,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from mfgfl_solvers.jit import kernel
-from mfgfl_solvers.simd.instructions import instruction, pasted
-from mfgfl_solvers.simd.lanes import Lanes, lane_count
+from mfgfl_solvers.runtime.jit import kernel
+from mfgfl_solvers.runtime.simd.instructions import instruction, pasted
+from mfgfl_solvers.runtime.simd.lanes import Lanes, lane_count
 
 # Enough running sums to hide a multiply-add's latency, and few enough for sixteen registers.
 TILE_ROWS = 10

@@ -3,11 +3,11 @@
 Rows go in blocks, whose outputs lie side by side in the scratch, so that one `exp` serves a register of rows.
 """
 
-from mfgfl_solvers.arrays import Floats, Integers
-from mfgfl_solvers.jit import kernel
 from mfgfl_solvers.models.products import matrix
-from mfgfl_solvers.row_losses import LINEAR, row_curvature, row_loss, row_slope
-from mfgfl_solvers.simd.lanes import lane_count, lane_sum, load, store
+from mfgfl_solvers.models.row_losses import LINEAR, row_curvature, row_loss, row_slope
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.jit import kernel
+from mfgfl_solvers.runtime.simd.lanes import lane_count, lane_sum, load, store
 
 _BLOCK_ROWS = 64
 SINGLE_OUTPUT_SCRATCH_SHAPE = (3, _BLOCK_ROWS)

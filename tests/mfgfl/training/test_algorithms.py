@@ -10,8 +10,8 @@ from scipy.special import expit, softmax
 from mfgfl import train
 from mfgfl.training.schedules import Feedback
 from mfgfl.training.trainer import prepare
-from mfgfl_solvers.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, seat_stream
-from mfgfl_solvers.training.batches import place_batch
+from mfgfl_solvers.federated.batches import place_batch
+from mfgfl_solvers.runtime.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, seat_stream
 
 L2 = 0.1
 

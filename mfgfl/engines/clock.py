@@ -1,0 +1,57 @@
+"""Which steps are simulated, saved and compared."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mfgfl.game.game import Game
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+
+_COMPARED_TIMES = 10
+# So that particles do not share the error of a grid with very long steps.
+_LEAST_SIMULATED_STEPS = 400
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Times are counted in ticks: SGD's steps under `rounds`, and the grid's otherwise."""
+
+    duration: float
+    ticks: int
+    simulated_steps: int
+    """Of windows and particles."""
+    saved: Integers
+    compared: Integers
+
+    def times(self, ticks: Integers) -> Floats:
+        return ticks / self.ticks * self.duration
+
+    def steps(self, ticks: Integers, total_steps: int) -> Integers:
+        return ticks * (total_steps // self.ticks)
+
+
+def clock_of(game: Game, grid_steps: int, saved_times: int) -> Clock:
+    if game.dynamics.aggregation == "rounds":
+        ticks = simulated = game.sgd_steps
+        compared = _evenly(ticks, game.round_count + 1)
+    else:
+        ticks, simulated = grid_steps, grid_steps * math.ceil(_LEAST_SIMULATED_STEPS / grid_steps)
+        compared = _evenly(ticks, _COMPARED_TIMES + 1)
+    return Clock(game.duration, ticks, simulated, saved_ticks(game, ticks, saved_times), compared[1:])
+
+
+def saved_ticks(game: Game, ticks: int, count: int) -> Integers:
+    saved = _evenly(ticks, count)
+    if game.dynamics.aggregation == "continuous":
+        return saved
+    # The ends of rounds are what a reader looks for, so the nearest saved times give way to them.
+    round_ends = _evenly(ticks, game.round_count + 1)
+    if saved.size <= round_ends.size:
+        return round_ends[_evenly(game.round_count, saved.size)]
+    saved[_evenly(saved.size - 1, round_ends.size)] = round_ends
+    return np.unique(saved)
+
+
+def _evenly(last: int, count: int) -> Integers:
+    return np.linspace(0, last, min(count, last + 1)).round().astype(np.int64)

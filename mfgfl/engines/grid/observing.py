@@ -1,0 +1,118 @@
+"""Following the clients under a policy on a grid: their history, their regret, and what to warn of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from mfgfl.engines.clock import Clock, clock_of
+from mfgfl.engines.grid import warnings as checks
+from mfgfl.engines.grid.discretisation import Discretisation
+from mfgfl.engines.grid.fine_tables import tabulate_finely
+from mfgfl.engines.grid.history import History, WindowQuality, fixed_grid_history, window_history
+from mfgfl.engines.grid.sizing.automatic import widened
+from mfgfl.engines.grid.sizing.budget import require_affordable_windows
+from mfgfl.engines.grid.statistics import measure_resolution, policy_cost
+from mfgfl.errors import InputError
+from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl.progress import Progress
+from mfgfl_solvers.motion import SERVER
+from mfgfl_solvers.pde.feedback import FeedbackPolicy
+from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.pde.passes import Passes, Policy
+from mfgfl_solvers.pde.windows import Windows
+from mfgfl_solvers.runtime.arrays import Flags, Floats
+
+Outcome = TypeVar("Outcome")
+
+_MOST_WIDENINGS = 12
+
+
+class _AtTheEdge(Exception):
+    def __init__(self, walls: Flags) -> None:
+        self.walls = walls
+
+
+@dataclass(frozen=True)
+class Observation:
+    clock: Clock
+    history: History
+    policy: Floats
+    least_values: Floats
+    """Both at the saved times."""
+    regret: Floats
+    """By type: what a best response would save, on the fixed grid."""
+    warnings: tuple[str, ...]
+
+
+def in_a_wide_enough_box(
+    types: ClientTypes, losses: TypeLosses, lattice: Lattice, work: Callable[[Discretisation, bool], Outcome]
+) -> Outcome:
+    """Run `work(grid, may_widen)`, again in a wider box if the clients get further than the pilots foresaw."""
+    for _ in range(0 if types.game.grid.bounds else _MOST_WIDENINGS):
+        try:
+            return work(Discretisation(types, losses, lattice), True)
+        except _AtTheEdge as edge:
+            lattice = widened(lattice, edge.walls, types.population.start_mean)
+    return work(Discretisation(types, losses, lattice), False)
+
+
+def observe(
+    grid: Discretisation, passes: Passes, policy: Policy, saved_times: int, may_widen: bool, progress: Progress
+) -> Observation:
+    types, problem, steps = grid.types, passes.problem, passes.problem.motion.steps
+    progress.label, progress.fraction = "Measuring the result", None
+    clock, in_rounds = clock_of(types.game, steps, saved_times), types.game.dynamics.aggregation == "rounds"
+    kept = clock.saved if in_rounds else np.union1d(clock.saved, clock.compared)
+    flow = passes.flow(policy, clock.steps(kept, steps))
+    resolution = measure_resolution(problem, flow, types.population.start_std)
+    edge_mass, warnings = resolution.edge_mass, list[str]()
+    _require_clear_of_walls(edge_mass, may_widen)
+    is_coarse = checks.is_too_coarse(resolution)
+    if is_coarse or in_rounds:
+        history, quality = _in_windows(grid, FeedbackPolicy(passes, policy), clock, progress)
+        edge_mass = np.maximum(edge_mass, quality.outside_mass)
+        _require_clear_of_walls(edge_mass, may_widen)
+        if not np.isfinite(history.cost).all():
+            raise InputError("training.step: SGD diverges at these rates. Lower it, or control.max.")
+        warnings += checks.window_warnings(types, history, quality)
+        if in_rounds:
+            warnings += checks.step_warnings(types, history, flow.field[clock.steps(clock.saved, steps), SERVER])
+        else:
+            warnings.append(checks.coarseness_warning(types, resolution))
+    else:
+        history = fixed_grid_history(problem, flow, clock)
+    values = passes.least_values(flow.field, clock.steps(clock.saved, steps))
+    return Observation(
+        clock,
+        history,
+        flow.policy[np.searchsorted(kept, clock.saved)],
+        values,
+        policy_cost(problem, flow) - values[0] @ problem.start_mass,
+        (
+            *checks.edge_warnings(types, grid.lattice, edge_mass),
+            *warnings,
+            *checks.correlation_warnings(types, grid.losses, history),
+        ),
+    )
+
+
+def _require_clear_of_walls(edge_mass: Floats, may_widen: bool) -> None:
+    if may_widen and np.any(edge_mass > checks.EDGE_MASS):
+        raise _AtTheEdge(edge_mass > checks.EDGE_MASS)
+
+
+@np.errstate(all="ignore")  # SGD may diverge.
+def _in_windows(
+    grid: Discretisation, feedback: FeedbackPolicy, clock: Clock, progress: Progress
+) -> tuple[History, WindowQuality]:
+    types, population = grid.types, grid.types.population
+    progress.label = "Following the densities in moving windows"
+    require_affordable_windows(types, clock.simulated_steps)
+    motion = types.motion(clock.simulated_steps)
+    fine_tables = tabulate_finely(types, grid.losses, grid.lattice, motion)
+    windows = Windows(
+        motion, fine_tables, types.costs, population.reference_rate, population.start_mean, population.start_std
+    )
+    return window_history(windows, feedback, clock, progress)

@@ -1,0 +1,84 @@
+"""The cost and exploitability of a given policy, on a grid."""
+
+from typing import Any
+
+import numpy as np
+
+from mfgfl.engines.given_rates import require_same_players
+from mfgfl.engines.grid.discretisation import Discretisation
+from mfgfl.engines.grid.engine import grid_losses
+from mfgfl.engines.grid.given_policy import RatesAt, admissible_policy, rates_of, tabulated_rates
+from mfgfl.engines.grid.observing import Observation, in_a_wide_enough_box, observe
+from mfgfl.engines.grid.sizing.automatic import choose_lattice
+from mfgfl.engines.grid.solved_policy import lattice_of, solved_feedback
+from mfgfl.engines.solved_game import solved_types
+from mfgfl.errors import InputError
+from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl.progress import Progress
+from mfgfl.results.equilibrium import GridEquilibrium, ScheduleEquilibrium
+from mfgfl.results.evaluation import Evaluation
+from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.pde.passes import Passes
+
+
+def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Evaluation:
+    if isinstance(policy, ScheduleEquilibrium):
+        require_same_players(policy, types)
+        policy = policy.schedule
+    losses, game = grid_losses(types), types.game
+    rates_at, lattice = _rates_and_lattice(types, losses, policy)
+
+    def evaluate_in(grid: Discretisation, may_widen: bool) -> Evaluation:
+        steps, notes = grid.given_or_automatic_steps(None)
+        if isinstance(policy, GridEquilibrium) and not game.grid.steps and policy.game == game:
+            steps = policy.steps
+
+        def look(passes: Passes) -> Observation:
+            return observe(grid, passes, admissible_policy(rates_at, types, passes.problem), 11, may_widen, progress)
+
+        seen = grid.run(look, steps, game.grid.steps is None)
+        server = seen.history.server[-1]
+        return Evaluation(
+            types=types.names,
+            cost=seen.history.cost,
+            best_response_cost=seen.history.cost - seen.regret,
+            exploitability=max(float(types.shares @ seen.regret), 0.0),
+            final_server=server,
+            final_risk=float(losses.risk(server[:, None])[0]),
+            warnings=(*notes, *seen.warnings),
+        )
+
+    return in_a_wide_enough_box(types, losses, lattice, evaluate_in)
+
+
+def _rates_and_lattice(types: ClientTypes, losses: TypeLosses, policy: Any) -> tuple[RatesAt, Lattice]:
+    game = types.game
+    if isinstance(policy, GridEquilibrium):
+        require_same_players(policy, types)
+        rates_at = tabulated_rates(solved_feedback(policy, solved_types(policy, game)).at, lattice_of(policy))
+        if policy.game == game:
+            return rates_at, lattice_of(policy)
+    elif isinstance(policy, np.ndarray) and policy.ndim > 3:
+        rates_at = _saved_rates(policy, types, choose_lattice(types, losses, None)[0])
+    else:
+        rates_at = rates_of(policy, types)
+    lattice, _ = choose_lattice(
+        types, losses, None, lambda _, passes: admissible_policy(rates_at, types, passes.problem, clip=True)
+    )
+    return rates_at, lattice
+
+
+def _saved_rates(policy: Any, types: ClientTypes, lattice: Lattice) -> RatesAt:
+    """From an array like `GridEquilibrium.policy`, at even times from 0 to the horizon."""
+    shape = (len(types.names), len(types.parameters), *lattice.shape)
+    if policy.shape[1:] != shape:
+        raise InputError(
+            f"policy: on this game's grid a feedback table has shape (times, *{shape}), not {policy.shape}."
+        )
+    tables = np.asarray(policy, dtype=float).reshape(*policy.shape[:3], -1)
+
+    def table_at(time: float) -> Any:
+        earlier, part = divmod(time / types.game.duration * (len(tables) - 1), 1)
+        return (1 - part) * tables[int(earlier)] + part * tables[min(int(earlier) + 1, len(tables) - 1)]
+
+    return tabulated_rates(table_at, lattice)

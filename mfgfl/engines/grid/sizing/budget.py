@@ -1,0 +1,87 @@
+"""What a grid will cost in memory and time."""
+
+import math
+
+from mfgfl.limits import require_feasible
+from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl_solvers.fixed_point import ANDERSON_DEPTH
+from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.pde.passes import segment_length
+from mfgfl_solvers.pde.tally import TALLIES
+from mfgfl_solvers.pde.windows import WINDOW_POINTS
+
+# Round figures for one core of a recent processor, on the slow side.
+_SECONDS_A_NODE_MOVE = 2e-9
+_SECONDS_A_TYPE_STEP = 2e-7
+_SECONDS_A_ROUND = 2e-4
+_SECONDS_A_ROW_POINT = 1.5e-8
+_TYPICAL_ITERATIONS = 8
+_SAVED_BYTES_WANTED = 128e6
+_SECONDS_A_WINDOW_NODE = 5e-8
+
+
+def saved_time_count(types: ClientTypes, lattice: Lattice) -> int:
+    """`grid.saved_times`, or as many as keep the result small."""
+    affordable = _SAVED_BYTES_WANTED / _snapshot_bytes(types, lattice)
+    return types.game.grid.saved_times or next((count for count in (101, 51) if count <= affordable), 21)
+
+
+def iteration_seconds(types: ClientTypes, lattice: Lattice, steps: float) -> float:
+    rounds = types.game.round_count if types.game.dynamics.aggregation == "rounds" else 0
+    step_seconds = len(lattice.shape) * (lattice.size * _SECONDS_A_NODE_MOVE + _SECONDS_A_TYPE_STEP)
+    return len(types.names) * steps * step_seconds + rounds * _SECONDS_A_ROUND
+
+
+def window_seconds(types: ClientTypes, steps: int) -> float:
+    weights = len(types.parameters)
+    return len(types.names) * float(steps) * WINDOW_POINTS[weights] ** weights * _SECONDS_A_WINDOW_NODE
+
+
+def tabulation_seconds(losses: TypeLosses, nodes: float) -> float:
+    return nodes * sum(loss.rows for loss in (*losses.losses, losses.target) if loss) * _SECONDS_A_ROW_POINT
+
+
+def memory_bytes(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps: int) -> float:
+    count, weights, nodes = len(types.names), len(lattice.shape), float(lattice.size)
+    length = segment_length(steps, count * lattice.size, weights)
+    by_node = len(losses.losses) * (2 * weights + 1) + count * (2 * math.ceil(steps / length) + length * weights + 5)
+    by_step = count * (weights * TALLIES * 3 + 1) + 2 * weights * 7 * ANDERSON_DEPTH
+    saved = min(saved_time_count(types, lattice), steps + 1) + 10
+    return 8 * ((by_node + 30) * nodes + by_step * float(steps)) + 2 * saved * _snapshot_bytes(types, lattice)
+
+
+def require_affordable(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps: int) -> None:
+    game, count = types.game, len(types.names)
+    window_steps = game.sgd_steps if game.dynamics.aggregation == "rounds" else 0
+    steps = max(steps, window_steps)
+    changes = ["use fewer grid.points"]
+    if steps > 1:
+        changes.append("fewer grid.steps" if game.grid.steps else "a shorter horizon, a lower control.max")
+    if game.grid.saved_times:
+        changes.append("fewer grid.saved_times")
+    if game.data and count > 8:
+        changes.append("cluster the clients with data.types")
+    sweeps = min(_TYPICAL_ITERATIONS, game.solver.max_iterations + 2)
+    require_feasible(
+        f"A grid of {' × '.join(map(str, lattice.shape))} points for {count} type{'s' * (count > 1)}"
+        + (f" and {steps:.3g} time steps" if steps > 1 else ""),
+        memory=memory_bytes(types, losses, lattice, steps),
+        seconds=sweeps * iteration_seconds(types, lattice, steps)
+        + tabulation_seconds(losses, lattice.size)
+        + window_seconds(types, window_steps),
+        remedy=f'To make it smaller, {", ".join(changes)}, or set solver.engine = "schedule".',
+    )
+
+
+def require_affordable_windows(types: ClientTypes, steps: int) -> None:
+    require_feasible(
+        f"Following {len(types.names)} densities in moving windows for {steps:.3g} steps",
+        memory=0,
+        seconds=window_seconds(types, steps),
+        remedy="Use a shorter horizon, fewer types, or enough dynamics.noise for the fixed grid to resolve them.",
+    )
+
+
+def _snapshot_bytes(types: ClientTypes, lattice: Lattice) -> float:
+    weights = len(lattice.shape)
+    return 8.0 * len(types.names) * (lattice.size * (2 + weights) + WINDOW_POINTS[weights] ** weights)

@@ -1,0 +1,105 @@
+"""The warnings of a grid solve: each way in which its numbers could look right and be wrong."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mfgfl.engines.grid.history import History, WindowQuality
+from mfgfl.engines.grid.statistics import Resolution
+from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.runtime.arrays import Floats
+
+EDGE_MASS = 1e-4
+# This share of the variance widens a cloud by 2.6%.
+_GRID_SHARE = 0.05
+_LEAST_CELLS_A_STD = 1.5
+_WINDOW_GRID_SHARE, _WINDOW_CUT_MASS = 0.15, 1e-5
+_STRONG_CORRELATION = 0.8
+_STEP_GAP = 0.03
+# Beside the loss that is at stake, an effort this small leaves the rates at the ends of their box.
+_NEGLIGIBLE_EFFORT = 1e-3
+PILING_UP = (
+    "cost.effort is 0, or negligible beside this loss, and there is no dynamics.noise. So clients stop dead and pile "
+    "up in clouds of no width, which no density resolves. Means and costs hold, but not the spreads. Raise "
+    "cost.effort, which is in the loss's units."
+)
+
+
+def is_too_coarse(resolution: Resolution) -> bool:
+    return bool(resolution.grid_share.max() > _GRID_SHARE or resolution.narrowest.min() < _LEAST_CELLS_A_STD)
+
+
+def edge_warnings(types: ClientTypes, lattice: Lattice, edge_mass: Floats) -> Iterator[str]:
+    for axis, side in np.argwhere(edge_mass > EDGE_MASS):
+        yield (
+            f"Up to {edge_mass[axis, side]:.2%} of a type's mass reaches the box's edge at "
+            f"{types.parameters[axis]} = {(lattice.low, lattice.high)[side][axis]:.4g}, beyond which nothing is "
+            "solved. Set wider grid.bounds."
+        )
+
+
+def coarseness_warning(types: ClientTypes, resolution: Resolution) -> str:
+    kind, axis = np.unravel_index(resolution.grid_share.argmax(), resolution.grid_share.shape)
+    share, fault = resolution.grid_share[kind, axis], f"a cloud is only {resolution.narrowest.min():.2g} cells wide"
+    if share > _GRID_SHARE:
+        fault = (
+            f"its own numerical diffusion makes {share:.0%} of the variance of '{types.names[kind]}' "
+            f"in {types.parameters[axis]}"
+        )
+    return (
+        f"The grid is coarse: {fault}. The densities were recomputed in moving windows, but the policy is only "
+        "first-order accurate. Use more grid.points or tighter grid.bounds to check it."
+    )
+
+
+def window_warnings(types: ClientTypes, history: History, quality: WindowQuality) -> Iterator[str]:
+    cost, duration, choice = types.game.cost, types.game.duration, np.max(types.highest_rate - types.lowest_rate)
+    at_stake = (cost.running * duration + cost.terminal) * np.ptp(history.running_loss)
+    if choice and cost.effort * choice**2 * duration <= _NEGLIGIBLE_EFFORT * at_stake and not types.noise.all():
+        yield PILING_UP
+    elif quality.grid_share > _WINDOW_GRID_SHARE:
+        yield (
+            f"Even in its window, numerical diffusion makes up to {quality.grid_share:.0%} of a cloud's variance. "
+            "Check the spreads with `compare`."
+        )
+    elif quality.cut_mass > _WINDOW_CUT_MASS:
+        yield (
+            f"A cloud has a long tail, and its window holds back a mass of {quality.cut_mass:.0e}. Its spread may be "
+            "too small. Check it with `compare`."
+        )
+
+
+def correlation_warnings(types: ClientTypes, losses: TypeLosses, history: History) -> Iterator[str]:
+    """Judged by the noise that each type gathers along its mean path."""
+    weights = len(types.parameters)
+    if weights == 1 or not types.population.federation:
+        return
+    strongest = np.zeros(len(types.names))
+    for kind, (loss, rates) in enumerate(zip(losses.losses, history.mean_rate.transpose(1, 2, 0), strict=False)):
+        covariance = rates[:, None] * rates * loss.tabulate(history.mean[:, kind].T).covariance
+        covariance = covariance.mean(axis=2) + np.diag(types.noise[kind] ** 2)
+        scale = np.sqrt(np.diag(covariance)) + 1e-150
+        strongest[kind] = np.abs(np.tril(covariance / scale / scale[:, None], -1)).max()
+    if count := np.sum(strongest > _STRONG_CORRELATION):
+        yield (
+            f"The gradient noise of {count} type{'s' * int(count > 1)} is strongly correlated between weights "
+            f"({strongest.max():.2f} for '{types.names[strongest.argmax()]}'). The grid keeps only each weight's "
+            "own variance, so real training's clouds are tilted, and their spreads may differ. `compare` checks the "
+            "spreads, and its figure `clouds` shows the tilt."
+        )
+
+
+def step_warnings(types: ClientTypes, history: History, continuous_server: Floats) -> Iterator[str]:
+    """The policy is optimal in continuous time, and the clients follow it in SGD's steps."""
+    covered = np.ptp(history.mean, axis=(0, 1)) + history.std.max(axis=(0, 1))
+    gap = np.abs(history.server - continuous_server).max(axis=0)
+    if np.any(types.lowest_rate < types.highest_rate) and np.any(
+        gap > _STEP_GAP * covered + 1e-9 * np.abs(history.mean).max()
+    ):
+        yield (
+            f"SGD's steps are too long or too few for a continuous-time policy: they take the server up to "
+            f"{gap.max():.2g} from the grid's own. The costs and densities are SGD's, but the policy is best, and its "
+            "exploitability holds, only in continuous time. Use more and smaller local steps, or "
+            'solver.engine = "schedule".'
+        )

@@ -1,0 +1,144 @@
+"""Solving a game among schedules."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from mfgfl.engines.clock import saved_ticks
+from mfgfl.engines.description import described_types
+from mfgfl.engines.fixed_point import update_rule
+from mfgfl.engines.schedule.history import describe_clients
+from mfgfl.engines.schedule.setup import schedule_game
+from mfgfl.errors import InputError
+from mfgfl.problem.client_types import ClientTypes
+from mfgfl.progress import Progress
+from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
+from mfgfl_solvers.planning.exploitability import held_out_seeds, mean_and_error
+from mfgfl_solvers.planning.objectives import ScheduleGame
+from mfgfl_solvers.planning.search import Search, SearchResult, find_schedule, stable_schedule
+from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.streams import draw
+
+_SAVED_NUMBERS_WANTED = 2e6
+_SIGNIFICANT_REGRET = 1e-4
+_LARGE_STEP_ERROR = 0.03
+
+
+@np.errstate(all="ignore")  # A trial schedule may diverge, and is then rejected.
+def solve_for_schedules(
+    types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress
+) -> ScheduleEquilibrium:
+    solver, seed = types.game.solver, types.game.training.seed
+    progress.label = "Preparing the schedules"
+    game = schedule_game(types, solver.objective)
+    # A stream of its own, so that no replay of the schedule meets the noise that it was fitted to.
+    stream = draw(seed, -7)
+    usual = stable_schedule(game, solver.objective, stream)
+    if usual is None:
+        raise InputError(
+            "The costs are not finite even at the lowest rates. Lower control.min or training.step, and check "
+            "that the losses are finite where the clients go."
+        )
+    search = Search(
+        solver.objective, solver.tolerance, solver.max_iterations, stream, lambda: update_rule(solver),
+        lambda residuals: progress.follow_residuals(residuals, solver.tolerance),
+    )  # fmt: skip
+    found = find_schedule(game, usual, usual if guess is None else _schedule_near(guess, game), search)
+    progress.label, progress.fraction = "Measuring the result", None
+    result = _result(types, game, found, draw(stream, -8))
+    # Under `rounds` the steps are SGD's own, and have no error.
+    return result if result.rounds else _with_step_error(result, types, found, keep=estimate_error)
+
+
+def _schedule_near(guess: Equilibrium, game: ScheduleGame) -> Floats:
+    """The guess's rates, or for a grid its mean rates, at the middle of each interval."""
+    times, rates = (
+        (guess.interval, guess.schedule) if isinstance(guess, ScheduleEquilibrium) else (guess.time, guess.mean_rate)
+    )
+    middles = (np.arange(game.intervals) + 0.5) / game.intervals * guess.time[-1]
+    rates = rates[np.searchsorted(times, middles, side="right") - 1]
+    if rates.shape[1] != len(game.lowest):
+        rates = rates.mean(axis=1, keepdims=True)
+    return np.clip(rates if game.lowest.shape[1] > 1 else rates.mean(axis=2, keepdims=True), game.lowest, game.highest)
+
+
+def _result(types: ClientTypes, game: ScheduleGame, found: SearchResult, seed: int) -> ScheduleEquilibrium:
+    simulator, aim = game.simulator, types.game.solver.objective
+    motion, weights = simulator.setting.motion, len(types.parameters)
+    exploitability, error = mean_and_error(found.regret.gain @ game.type_shares)
+    cost, schedule = found.regret.cost.mean(axis=0), found.schedule + np.zeros(weights)
+    value = float(game.type_shares @ cost)
+    if aim == "server":
+        value = float(np.mean([game.planned_cost(found.schedule, aim, fresh) for fresh in held_out_seeds(game, seed)]))
+    affordable = int(np.clip(_SAVED_NUMBERS_WANTED / (game.kind.size * weights), 11, 101))
+    saved = saved_ticks(types.game, motion.steps, types.game.grid.saved_times or affordable)
+    history = describe_clients(game, found.schedule, saved, seed)
+    mean_rate = schedule[np.minimum(saved // simulator.setting.interval_steps, len(schedule) - 1)]
+    return ScheduleEquilibrium(
+        **described_types(types),
+        **history,
+        warnings=tuple(_warnings(types, found, exploitability - 3 * error, cost)),
+        engine="schedule",
+        converged=bool(found.residuals[-1] <= found.tolerance),
+        tolerance=found.tolerance,
+        exploitability=max(exploitability, 0.0),
+        exploitability_error=error if simulator.paths else None,
+        seconds=0.0,
+        steps=motion.steps,
+        time=saved / motion.steps * types.game.duration,
+        cost=cost,
+        mean_rate=mean_rate,
+        rate_std=np.zeros_like(mean_rate),
+        risk=simulator.risk(history["server"]),
+        residuals=found.residuals,
+        step_time=np.linspace(0, types.game.duration, motion.steps + 1),
+        shape=types.game.control.shape,
+        paths=simulator.paths,
+        objective_value=value,
+        interval=np.arange(len(schedule)) / len(schedule) * types.game.duration,
+        schedule=schedule,
+    )
+
+
+def _warnings(types: ClientTypes, found: SearchResult, certain_regret: float, cost: Floats) -> Iterator[str]:
+    game, converged = types.game, found.residuals[-1] <= found.tolerance
+    if converged and found.residuals[-1] > game.solver.tolerance:
+        yield (
+            f"Sampling this game is costly, so the search stopped at a residual of {found.residuals[-1]:.1e}, not at "
+            "solver.tolerance. To go on, solve again with this result as the guess and another training.seed."
+        )
+    elif converged and game.solver.objective == "nash" and certain_regret > _SIGNIFICANT_REGRET * np.abs(cost).max():
+        yield "The rates are only locally best: a very different schedule would serve some type better."
+    if game.training.fraction < 1 and game.solver.objective == "server":
+        yield "The plan assumes that every client trains in every round. `baselines` tests it at training.fraction."
+    if game.grid.bounds or game.grid.points:
+        yield "grid.bounds and grid.points are ignored: the schedule engine has no grid."
+
+
+def _with_step_error(
+    result: ScheduleEquilibrium, types: ClientTypes, found: SearchResult, keep: bool
+) -> ScheduleEquilibrium:
+    """Euler's error is twice the change from halving the step. A large one is warned of, asked for or not."""
+    finer = schedule_game(types, types.game.solver.objective, refinement=2)
+    runs = (finer.run_stage(0, None, found.schedule, "nash", seed) for seed in held_out_seeds(finer, 0))
+    costs = np.array([finer.selfish_cost(run, found.schedule) for run in runs])
+    error, chance = 2 * np.abs(result.cost - costs.mean(axis=0)), 8 * costs.std(axis=0)
+    warnings = list(result.warnings)
+    if not np.all(error <= _LARGE_STEP_ERROR * np.abs(costs).max() + chance):
+        warnings.append(
+            f"The time step is too long: the costs may be off by {error.max():.2g}. "
+            f"Raise grid.steps from {result.steps}."
+        )
+    if keep and result.paths:
+        warnings.append("There is no estimate of the discretisation error, because sampling noise would hide it.")
+    result = dataclasses.replace(result, warnings=tuple(warnings))
+    if result.paths or not keep:
+        return result
+    final = describe_clients(finer, found.schedule, np.array([finer.simulator.setting.motion.steps]), 0)
+    return dataclasses.replace(
+        result,
+        cost_error=error,
+        final_mean_error=2 * np.abs(result.final_mean - final["mean"][0]),
+        final_std_error=2 * np.abs(result.final_std - final["std"][0]),
+    )

@@ -1,0 +1,1 @@
+"""From a game to its clients, their model and their losses."""

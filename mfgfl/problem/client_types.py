@@ -1,0 +1,177 @@
+"""The players of a game: a population's clients, or clusters of them, each with its losses."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mfgfl.data.federation import Federation
+from mfgfl.errors import InputError
+from mfgfl.game.game import Game
+from mfgfl.problem.clustering import Clustering, cluster_clients
+from mfgfl.problem.population import Population, first_step_from
+from mfgfl.problem.type_losses import FormulaLoss, RowsLoss, TypeLoss
+from mfgfl_solvers.models.row_losses import LINEAR, LOGISTIC
+from mfgfl_solvers.motion import Costs, Motion
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+
+
+class ClientTypes:
+    """Arrays are (type,) or (type, weight)."""
+
+    def __init__(self, game: Game, population: Population) -> None:
+        self.game, self.population, self.parameters = game, population, population.parameters
+        self.client_influence = client_influence(game, population)
+        self.clustering = _grouping(game, population, self.client_influence)
+        self.names, self.members = self.clustering.names, self.clustering.members
+        self.shares = np.array([population.shares[clients].sum() for clients in self.members])
+        self.influence = np.array([self.client_influence[clients].sum() for clients in self.members])
+        leaders = [clients[0] for clients in self.members]
+        self.noise = population.noise[leaders]
+        self.lowest_rate, self.highest_rate = population.lowest_rate[leaders], population.highest_rate[leaders]
+        self.costs = Costs(game.cost.running, game.cost.terminal, game.cost.effort, game.cost.spread)
+
+    def playing(self, game: Game) -> "ClientTypes":
+        """The same players under other [solver] and [grid] settings."""
+        types = copy.copy(self)
+        types.game = game
+        return types
+
+    def motion(self, steps: int) -> Motion:
+        game = self.game
+        in_rounds = game.dynamics.aggregation == "rounds"
+        return Motion(
+            dt=game.duration / steps,
+            steps=steps,
+            round_steps=steps // game.round_count if in_rounds else steps,
+            coupling=0.0 if in_rounds else game.dynamics.coupling,
+            consensus=0.0 if in_rounds else game.dynamics.consensus,
+            proximal=game.training.proximal_strength if in_rounds else 0.0,
+            noise_variance=self.noise**2,
+            influence=self.influence,
+        )
+
+    @property
+    def data_sha256(self) -> str:
+        return self.population.federation.sha256 if self.population.federation else ""
+
+    @property
+    def type_of_client(self) -> Integers:
+        """−1 for a client with no training rows."""
+        kinds = np.full(len(self.population.names), -1)
+        for kind, clients in enumerate(self.members):
+            kinds[clients] = kind
+        return kinds
+
+
+def client_influence(game: Game, population: Population) -> Floats:
+    """The weight that sampling and averaging together give each client in the server's model."""
+    power = (game.training.sampling == "size") + (game.training.averaging == "size")
+    weights = (population.sizes / population.sizes.max()) ** power
+    if population.federation:
+        weights = weights * (population.sizes > 0)
+    return weights / weights.sum()
+
+
+def _grouping(game: Game, population: Population, influence: Floats) -> Clustering:
+    federation = population.federation
+    clients = np.flatnonzero(population.sizes > 0) if federation else np.arange(len(population.names))
+    if federation and game.data and game.data.types and game.data.types < clients.size:
+        return cluster_clients(game.data, federation, game.data.types, population, influence)
+    return Clustering(tuple(population.names[client] for client in clients), tuple(clients[:, None]))
+
+
+@dataclass(frozen=True)
+class TypeLosses:
+    """Every loss that a type ever trains on: each type's clean one, then one for each fault."""
+
+    losses: tuple[TypeLoss, ...]
+    switches: tuple[tuple[int, float], ...]
+    """The type and time of each fault, in order of time."""
+    shares: Floats
+    target: TypeLoss | None
+    """L*, unless it is the types' mixture."""
+    personal: float
+
+    def table_of(self, motion: Motion) -> Integers:
+        return losses_in_force(len(self.shares), self.switches, motion)
+
+    def risk(self, points: Floats, values: Floats | None = None) -> Floats:
+        """L* at points (weight, point). Pass the losses' `values` there if they are at hand."""
+        if self.target:
+            return self.target.values(points)
+        if values is None:
+            values = np.array([loss.values(points) for loss in self.losses[: len(self.shares)]])
+        return self.shares @ values[: len(self.shares)]
+
+    def running_loss(self, points: Floats, values: Floats) -> Floats:
+        """F for each loss, from the losses' values at the points."""
+        return (1 - self.personal) * self.risk(points, values) + self.personal * values
+
+
+def losses_in_force(players: int, faults: Sequence[tuple[int, float]], motion: Motion) -> Integers:
+    """(step, player), with a row for the final time too. The faults' losses are numbered after the clean ones."""
+    in_force = np.tile(np.arange(players), (motion.steps + 1, 1))
+    for index, (player, time) in enumerate(faults, players):
+        if (step := first_step_from(time, motion.dt)) < motion.steps:
+            in_force[step:, player] = index
+    return in_force
+
+
+def type_losses(types: ClientTypes) -> TypeLosses:
+    game, population = types.game, types.population
+    type_of = {int(clients[0]): kind for kind, clients in enumerate(types.members)}
+    faults = [(client, fault) for client, fault in population.faults if client in type_of]
+    target: TypeLoss | None = FormulaLoss("cost.target", game.cost.target) if game.cost.target else None
+    losses: list[TypeLoss] = []
+    if federation := population.federation:
+        losses += [_rows_loss(game, federation, clients, types.client_influence) for clients in types.members]
+        if not target and any(clients.size > 1 for clients in types.members):
+            target = _rows_loss(game, federation, np.concatenate(types.members), population.shares)
+    else:
+        losses += [
+            FormulaLoss(f"client.{name}.loss", client.loss, client.gradient_noise)
+            for name, client in zip(game.client_names, game.client, strict=True)
+            if client.loss
+        ]
+    for client, fault in faults:
+        if fault.loss:
+            noise = 0.0 if federation else game.client[client].gradient_noise
+            losses.append(FormulaLoss("fault.loss", fault.loss, noise))
+        elif federation:
+            losses.append(_rows_loss(game, federation, np.array([client]), types.client_influence, flipped=True))
+    switches = tuple((type_of[client], fault.time) for client, fault in faults)
+    return TypeLosses(tuple(losses), switches, types.shares, target, game.cost.personal)
+
+
+def link_of(game: Game) -> int:
+    assert game.data
+    if game.data.model not in ("linear", "logistic"):
+        raise InputError(
+            f'data.model: the grid engine takes "linear" and "logistic", not "{game.data.model}". '
+            'Set solver.engine = "schedule".'
+        )
+    return LINEAR if game.data.model == "linear" else LOGISTIC
+
+
+def penalty_of(game: Game, federation: Federation) -> Floats:
+    """The l2 strength by weight of a linear or logistic model."""
+    assert game.data
+    return np.where(np.arange(len(federation.feature_names)) >= federation.has_intercept, game.data.l2, 0.0)
+
+
+def _rows_loss(
+    game: Game, federation: Federation, clients: Integers, weights: Floats, flipped: bool = False
+) -> RowsLoss:
+    train, batch = federation.train, game.training.batch_rows
+    rows = np.concatenate([np.arange(train.starts[client], train.starts[client + 1]) for client in clients])
+    sizes = train.starts[clients + 1] - train.starts[clients]
+    return RowsLoss(
+        link_of(game),
+        train.features[rows],
+        (federation.flipped_targets() if flipped else train.targets)[rows],
+        np.repeat(weights[clients] / sizes, sizes),
+        penalty_of(game, federation),
+        game.training.step / batch if batch else 0.0,
+    )

@@ -1,0 +1,111 @@
+"""A game's clients as arrays, whether they came from formulas or from a table."""
+
+import math
+import statistics
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mfgfl.data.federation import Federation
+from mfgfl.errors import InputError, suggest
+from mfgfl.game.game import Game
+from mfgfl.game.settings import Fault
+from mfgfl_solvers.runtime.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Population:
+    """Arrays are (client,), (weight,) or (client, weight)."""
+
+    names: tuple[str, ...]
+    parameters: tuple[str, ...]
+    federation: Federation | None
+    shares: Floats
+    """α: each client's share of the pooled risk L*."""
+    sizes: Floats
+    """What sampling and averaging "by size" go by: rows, or a formula's share."""
+    noise: Floats
+    lowest_rate: Floats
+    highest_rate: Floats
+    reference_rate: Floats
+    start_mean: Floats
+    start_std: Floats
+    faults: tuple[tuple[int, Fault], ...]
+    """Each with its client's index, in order of time."""
+    overridden: tuple[int, ...]
+    """The clients that have a [[client]] table."""
+
+
+def build_population(game: Game, federation: Federation | None, parameters: tuple[str, ...]) -> Population:
+    for key, length in game.lists_by_weight():
+        if length != len(parameters):
+            raise InputError(
+                f"{key} has {length} {'entry' if length == 1 else 'entries'}, but the game's weights are "
+                f"{', '.join(parameters[:6])}{', …' * (len(parameters) > 6)} ({len(parameters)} in all). "
+                "Give one entry a weight, or a single number for all."
+            )
+    if federation is None:
+        names, sizes = game.client_names, np.array([client.share for client in game.client])
+        shares = sizes / sizes.sum()
+    else:
+        names, sizes, shares = federation.clients, federation.train.sizes.astype(float), federation.shares
+    indices = {_composed(name): index for index, name in enumerate(names)}
+
+    def index_of(name: str, key: str) -> int:
+        if _composed(name) not in indices:
+            raise InputError(f"{key}: the table has no client '{name}'. {suggest(name, names)}")
+        return indices[_composed(name)]
+
+    overridden = tuple(index_of(name, f"client.{name}") for name in game.client_names)
+
+    def by_weight(value: Any) -> Floats:
+        return np.full(len(parameters), value, dtype=float)
+
+    def by_client(key: str, default: Any) -> Floats:
+        values = np.tile(by_weight(default), (len(names), 1))
+        for index, client in zip(overridden, game.client, strict=True):
+            if getattr(client, key) is not None:
+                values[index] = getattr(client, key)
+        return values
+
+    lowest, highest = by_client("min", game.control.min), by_client("max", game.control.max)
+    for index, weight in np.argwhere(lowest > highest)[:1]:
+        own = index in overridden and game.client[overridden.index(index)].given().keys() & {"min", "max"}
+        table = f"client.{names[index]}" if own else "control"
+        raise InputError(
+            f"{table}.min ({lowest[index, weight]:g}) is greater than {table}.max ({highest[index, weight]:g})."
+        )
+    faults = [(index_of(fault.client, "fault.client"), fault) for fault in game.fault]
+    return Population(
+        names=names,
+        parameters=parameters,
+        federation=federation,
+        shares=shares,
+        sizes=sizes,
+        noise=by_client("noise", game.dynamics.noise),
+        lowest_rate=lowest,
+        highest_rate=highest,
+        reference_rate=by_weight(game.control.reference),
+        start_mean=by_weight(game.start.mean),
+        start_std=by_weight(game.start.std),
+        overridden=overridden,
+        faults=tuple(sorted(faults, key=lambda pair: pair[1].time)),
+    )
+
+
+def _composed(name: str) -> str:
+    """A file and a keyboard may spell "ü" with one character or with two."""
+    return unicodedata.normalize("NFC", name)
+
+
+def formula_parameters(game: Game) -> tuple[str, ...]:
+    """The weights of a game by formula: as many as most of its lists have entries."""
+    count = statistics.mode([length for _, length in game.lists_by_weight()] or [1])
+    return tuple(f"w{position}" for position in range(1, count + 1))
+
+
+def first_step_from(time: float, step: float) -> int:
+    """The first step that starts at or after `time`, forgiving the rounding of time / step."""
+    return math.ceil(time / step - 1e-9)

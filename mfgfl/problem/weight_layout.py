@@ -1,0 +1,86 @@
+"""Where each weight of a table's model lies in the flat vector, what it is called, and how it starts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mfgfl.data.federation import Federation
+from mfgfl.game.data_settings import Data
+from mfgfl_solvers.models.model import Model
+from mfgfl_solvers.models.row_losses import LINEAR, LOGISTIC, SOFTMAX
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+
+
+@dataclass(frozen=True)
+class WeightLayout:
+    """Each layer is an (input, output) matrix in C order whose first row, if it has one, holds the intercepts."""
+
+    data: Data
+    federation: Federation
+
+    @property
+    def link(self) -> int:
+        if self.data.model == "logistic":
+            return LOGISTIC
+        return SOFTMAX if self.data.model != "linear" and self.federation.classes else LINEAR
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        hidden = self.data.hidden if self.data.model == "mlp" else ()
+        inputs = [len(self.federation.feature_names), *(units + 1 for units in hidden)]
+        return list(zip(inputs, [*hidden, len(self.federation.classes) if self.link == SOFTMAX else 1], strict=True))
+
+    @property
+    def size(self) -> int:
+        return sum(inputs * outputs for inputs, outputs in self.shapes)
+
+    def model(self, precision: Any = np.float64) -> Model:
+        penalty = self.data.l2 * ~self._intercepts() if self.data.l2 else np.empty(0)
+        layers = self._layers() if self.data.model in ("softmax", "mlp") else None
+        return Model(self.link, layers, penalty.astype(precision))
+
+    def parameters(self) -> tuple[str, ...]:
+        """Such as "age" for one output, and "age→cat" or "age→h1.3" from an input to a class or hidden unit."""
+        return self._names(self.federation.feature_names)
+
+    def initial_deviations(self) -> Floats:
+        """Of an MLP's normal start, by Glorot and Bengio's rule. Intercepts and all other models have 0."""
+        if len(self.shapes) == 1:
+            return np.zeros(self.size)
+        by_layer = [np.full(inputs * outputs, np.sqrt(2 / (inputs + outputs))) for inputs, outputs in self.shapes]
+        return np.concatenate(by_layer) * ~self._intercepts()
+
+    def coefficients(self, weights: Floats) -> tuple[tuple[str, ...], Floats]:
+        """The names and weights of the same model on the table's own, unstandardised columns."""
+        federation, (inputs, outputs) = self.federation, self.shapes[0]
+        names = federation.feature_names
+        first = weights[: inputs * outputs].reshape(inputs, outputs) / federation.feature_scale[:, None]
+        shift = -federation.feature_mean @ first
+        if federation.has_intercept:
+            first[0] += shift
+        elif federation.feature_mean.any():  # Centring the features has implied one.
+            names, first = ("(intercept)" if "intercept" in names else "intercept", *names), np.vstack([shift, first])
+        return self._names(names), np.concatenate([first.ravel(), weights[inputs * outputs :]])
+
+    def _layers(self) -> Integers:
+        shapes = np.array(self.shapes, np.int64)
+        sizes = shapes.prod(axis=1)
+        return np.column_stack([sizes.cumsum() - sizes, shapes])
+
+    def _intercepts(self) -> Any:
+        found = np.zeros(self.size, bool)
+        for start, _, outputs in self._layers()[0 if self.federation.has_intercept else 1 :]:
+            found[start : start + outputs] = True
+        return found
+
+    def _names(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
+        if self.data.model in ("linear", "logistic"):
+            return inputs
+        names: list[str] = []
+        for depth, (_, width) in enumerate(self.shapes[:-1], 1):
+            units = tuple(f"h{depth}.{unit}" for unit in range(1, width + 1))
+            names += (f"{source}→{unit}" for source in inputs for unit in units)
+            inputs = (f"h{depth}.intercept", *units)
+        outputs = self.federation.classes or ("output",)
+        return (*names, *(f"{source}→{output}" for source in inputs for output in outputs))

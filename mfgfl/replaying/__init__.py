@@ -1,1 +1,0 @@
-"""Using solved rates: in training, against baselines, and in other frameworks."""

@@ -1,0 +1,98 @@
+"""Fitting a result's schedule or feedback policy to a game that is about to be trained."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mfgfl.engines.grid.solved_policy import solved_feedback
+from mfgfl.engines.solved_game import solved_types
+from mfgfl.errors import InputError
+from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium, ScheduleEquilibrium
+from mfgfl.results.tables import printable
+from mfgfl.training.schedules import Feedback
+from mfgfl.training.solved_rates import added_rate, composed, rates_by_round, replay_warnings, type_by_client
+from mfgfl.training.trainer import Trainer
+from mfgfl_solvers.federated.setup import Rates
+from mfgfl_solvers.pde.interpolation import interpolate, new_cells
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+
+_MISFIT = "The result does not fit this game:"
+_MOST_NAMES = 5
+
+
+@dataclass(frozen=True)
+class Replay:
+    schedule: Rates | Feedback
+    """A feedback policy serves one run at a time."""
+    warnings: tuple[str, ...]
+
+
+def replay_of(result: Equilibrium, trainer: Trainer) -> Replay:
+    game, solved = trainer.game, result.game
+    if game.training.algorithm == "centralized":
+        raise InputError(f'{_MISFIT} it has rates by client, and "centralized" training has no clients.')
+    kinds = _types_of_clients(result, trainer)
+    _require_same_names("weights", result.parameters, trainer.population.parameters)
+    if result.parameters != trainer.population.parameters:
+        raise InputError(f"{_MISFIT} its weights are in another order: {_listed(result.parameters)}.")
+    if result.rounds and result.rounds != game.round_count:
+        raise InputError(f"{_MISFIT} it has {result.rounds} rounds, and the game {game.round_count}.")
+    if not result.rounds and not math.isclose(solved.duration, game.duration, rel_tol=1e-9):
+        raise InputError(f"{_MISFIT} its horizon is {solved.duration:g}, and the game's rounds last {game.duration:g}.")
+    warnings, federation = replay_warnings(result), trainer.population.federation
+    if result.rounds and not math.isclose(solved.round_length, game.round_length):
+        warnings.append(
+            f"The result was solved for {solved.training.steps_per_round} local steps of {solved.training.step:g}. "
+            f"Its Λ now multiplies training.step = {game.training.step:g}, for {game.training.steps_per_round} steps."
+        )
+    if federation and federation.sha256 != result.origin.data_sha256:
+        warnings.append("The table differs from the one that the result was solved on.")
+    if isinstance(result, GridEquilibrium):
+        return Replay(_feedback(result, trainer, kinds), tuple(warnings))
+    assert isinstance(result, ScheduleEquilibrium)
+    return Replay(unbounded_rates(rates_by_round(result, game), kinds), tuple(warnings))
+
+
+def unbounded_rates(values: Floats, columns: Integers) -> Rates:
+    """Rates that min = max does not overrule."""
+    return Rates(np.require(values, float, ["C", "W"]), columns, np.empty((columns.size, 0)))
+
+
+def _types_of_clients(result: Equilibrium, trainer: Trainer) -> Integers:
+    solved = {composed(name): kind for name, kind in type_by_client(result).items()}
+    names = [composed(name) for name in trainer.population.names]
+    _require_same_names("clients", list(solved), names)
+    kinds = np.array([solved[name] for name in names], np.int64)
+    if lacking := [names[client] for client in np.flatnonzero((kinds < 0) & (trainer.population.sizes > 0))]:
+        raise InputError(f"{_MISFIT} it has no rates for {_listed(lacking)}, which had no training rows.")
+    return np.maximum(kinds, 0)
+
+
+def _require_same_names(what: str, solved: Sequence[str], given: Sequence[str]) -> None:
+    sides = {"result": sorted(set(solved) - set(given)), "game": sorted(set(given) - set(solved))}
+    if differences := [f"only the {side} has {_listed(names)}" for side, names in sides.items() if names]:
+        raise InputError(f"{_MISFIT} of the {what}, {' and '.join(differences)}.")
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(f"'{printable(name)}'" for name in names[:_MOST_NAMES]) + ", …" * (len(names) > _MOST_NAMES)
+
+
+def _feedback(result: GridEquilibrium, trainer: Trainer, kinds: Integers) -> Feedback:
+    policy, training = solved_feedback(result, solved_types(result, trainer.game)), trainer.game.training
+    step_length = result.game.round_length / training.steps_per_round if result.rounds else training.step
+    cells, added = new_cells(len(result.parameters)), added_rate(result)
+
+    def rates(step: int, clients: Integers, weights: Floats) -> Floats:
+        tables, out = policy.at(step * step_length), np.empty(weights.shape)
+        for kind in np.unique(kinds[clients]):
+            seats = kinds[clients] == kind
+            points = np.ascontiguousarray(np.nan_to_num(weights[seats].T))
+            values = np.empty(points.shape)
+            interpolate(policy.lattice.frame, tables[kind], points, cells, values)
+            out[seats] = values.T
+        return out + added
+
+    return Feedback(rates, overrules_fixed_rates=True)

@@ -1,0 +1,1 @@
+"""Holding solved rates against tuned baselines."""

@@ -1,0 +1,105 @@
+"""`compare`: the density, the particles and FedAvg under one policy."""
+
+from numbers import Integral, Real
+
+from mfgfl.engines.clock import clock_of
+from mfgfl.engines.given_rates import require_same_players
+from mfgfl.engines.grid.solved_policy import solved_feedback
+from mfgfl.engines.solved_game import solved_types
+from mfgfl.errors import InputError
+from mfgfl.game.game import Game
+from mfgfl.problem.client_types import type_losses
+from mfgfl.problem.game_scope import client_types
+from mfgfl.progress import showing_progress
+from mfgfl.results.comparison import Check, Comparison
+from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
+from mfgfl.results.result import log_warnings
+from mfgfl.verbs.compare import simulations
+from mfgfl.verbs.compare.measuring import least_unit, run_check
+from mfgfl.verbs.compare.verdict import judge
+
+NEEDS_A_GRID = (
+    'compare checks a density, and a schedule has none. For up to three weights, set solver.engine = "grid". '
+    "To test a schedule in real training, use `solve` and then `baselines`."
+)
+
+
+def compare(
+    result: Equilibrium | Comparison,
+    *,
+    game: Game | None = None,
+    particles: int | None = None,
+    replicas: int | None = None,
+    seed: int | None = None,
+    particle_tolerance: float = 0.05,
+    fedavg_tolerance: float = 0.15,
+) -> Comparison:
+    """Hold an equilibrium's density against particles of its equation, and against real FedAvg.
+
+    `particles` is their number for each type, and `replicas` the number of copies of each client in FedAvg, or 0
+    to leave FedAvg out. They default to 100,000 and 10,000, or fewer where that would be slow. `seed` defaults to
+    `training.seed`. The tolerances are in standard deviations.
+
+    The simulations follow `game`. Pass it for a loaded result whose table or callables were in memory, or pass a
+    changed one to see the solved policy under other dynamics.
+
+    >>> import mfgfl
+    >>> mfgfl.compare(mfgfl.solve(mfgfl.load_game("smooth")), particles=5000).particles.agrees
+    True
+    """
+    result = result.equilibrium if isinstance(result, Comparison) else result
+    if not isinstance(result, Equilibrium):
+        raise InputError(f"compare takes a result of solve, not {type(result).__name__}.")
+    if not isinstance(result, GridEquilibrium):
+        raise InputError(NEEDS_A_GRID)
+    require_valid_options(particles, replicas, seed, particle_tolerance, fedavg_tolerance)
+    with showing_progress("Recomputing the policy") as progress:
+        solved = solved_types(result, game)
+        is_same_game = game is None or game == solved.game
+        types = solved if game is None or is_same_game else client_types(game)
+        require_same_players(result, types)
+        losses, seed = type_losses(types), int(types.game.training.seed if seed is None else seed)
+        steps = clock_of(types.game, result.steps, 2).simulated_steps
+        particles = simulations.particle_count(types, steps, particles and int(particles))
+        replicas = simulations.replica_count(types, replicas and int(replicas))
+        feedback = solved_feedback(result, solved)
+
+        def check_particles(correlated: bool) -> Check:
+            progress.label = f"Simulating {particles:,} {'correlated ' * correlated}particles a type"
+            simulation = simulations.particles(types, losses, feedback.lattice, steps, particles, seed, correlated)
+            return run_check(result, simulation, feedback, float(particle_tolerance), progress)
+
+        on_fedavg = on_correlated = None
+        if replicas:
+            progress.label = f"Running FedAvg on {replicas:,} copies of each client"
+            simulation = simulations.fedavg(types, losses, feedback.lattice, replicas, seed)
+            on_fedavg = run_check(result, simulation, feedback, float(fedavg_tolerance), progress)
+        on_particles = check_particles(correlated=False)
+        may_be_correlated = result.aggregation == "rounds" and types.game.data and len(types.parameters) > 1
+        if on_fedavg and not on_fedavg.agrees and may_be_correlated:
+            on_correlated = check_particles(correlated=True)
+    notes = () if is_same_game else ("The simulations follow a game that differs from the one that was solved.",)
+    log_warnings(notes)
+    verdict = judge(result, on_particles, on_fedavg, on_correlated, is_same_game)
+    return Comparison(
+        origin=result.origin,
+        warnings=result.warnings + notes,
+        equilibrium=result,
+        particles=on_particles,
+        fedavg=on_fedavg,
+        correlated_particles=on_correlated,
+        verdict=verdict.text,
+        cause=verdict.cause,
+        seed=seed,
+        parameters=result.parameters,
+        least_unit=least_unit(result),
+    )
+
+
+def require_valid_options(particles: int | None, replicas: int | None, seed: int | None, *tolerances: float) -> None:
+    for name, value, least in (("particles", particles, 2), ("replicas", replicas, 0), ("seed", seed, 0)):
+        if value is not None and not (isinstance(value, Integral) and least <= int(value) < 2**63):
+            raise InputError(f"{name} should be a whole number, at least {least}, not {value!r}.")
+    for tolerance in tolerances:
+        if not (isinstance(tolerance, Real) and 0 <= float(tolerance) < float("inf")):
+            raise InputError(f"A tolerance should be a number that is not negative, not {tolerance!r}.")

@@ -1,0 +1,104 @@
+"""Saying in plain words whether the density holds, and if not, why."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mfgfl.engines.grid.warnings import PILING_UP
+from mfgfl.results.comparison import Check
+from mfgfl.results.equilibrium import GridEquilibrium
+from mfgfl.verbs.compare.measuring import distance_between, least_unit
+
+_ERRORS_BY_CHANCE = 3.0
+_PILES = "The likely cause is that clients pile up where their rate is 0, which no grid resolves: raise cost.effort."
+
+
+class Verdict(NamedTuple):
+    text: str
+    cause: str = ""
+
+
+def judge(
+    result: GridEquilibrium, particles: Check, fedavg: Check | None, correlated: Check | None, is_same_game: bool
+) -> Verdict:
+    first = _on_particles(result, particles, is_same_game)
+    if fedavg is None:
+        return first
+    second = _on_fedavg(result, particles, fedavg, correlated)
+    return Verdict(f"{first.text} {second.text}", first.cause or second.cause)
+
+
+def _on_particles(result: GridEquilibrium, particles: Check, is_same_game: bool) -> Verdict:
+    if particles.agrees:
+        return Verdict(f"The density matches the particles{_weakness(particles, 'particles')}")
+    miss = f"The density does NOT match the particles: {_worst(particles)}"
+    if not is_same_game:
+        return Verdict(f"{miss} The particles follow another game than the one that was solved.", "model")
+    if PILING_UP in result.warnings:
+        return Verdict(f"{miss} {_PILES}", "grid")
+    if _may_be_chance(result, particles):
+        return Verdict(f"{miss} The likely cause is the sample size: use more --particles.", "sample size")
+    return Verdict(f"{miss} The likely cause is the grid: use more grid.points or wider grid.bounds.", "grid")
+
+
+def _on_fedavg(result: GridEquilibrium, particles: Check, fedavg: Check, correlated: Check | None) -> Verdict:
+    if fedavg.agrees:
+        return Verdict(f"Real FedAvg matches the density{_weakness(fedavg, 'replicas')}")
+    if not np.isfinite(fedavg.distance):
+        return Verdict("Real FedAvg diverged. The cause is the step size: lower training.step.", "step size")
+    miss, least = f"Real FedAvg does NOT match the density: {_worst(fedavg)}", least_unit(result)
+    if result.aggregation == "continuous":
+        return Verdict(
+            f"{miss} The cause is the model itself, and is to be expected: equation (35) never resets a client to "
+            f"the server. The two servers differ by up to {fedavg.server_gap:.2g}. To predict FedAvg's "
+            'clients, use dynamics.aggregation = "rounds".',
+            "model",
+        )
+    if not particles.agrees and distance_between(particles, fedavg, least) <= fedavg.threshold:
+        return Verdict(f"{miss} It does match the particles, so the cause is the same.")
+    if correlated and (remaining := distance_between(correlated, fedavg, least)) < 0.7 * fedavg.distance:
+        return Verdict(
+            f"{miss} The likely cause is correlated noise, of which the grid keeps only the diagonal: particles "
+            f"with the full covariance come within {remaining:.2g} of FedAvg.",
+            "correlated noise",
+        )
+    if PILING_UP in result.warnings:
+        return Verdict(f"{miss} " + (_PILES if particles.agrees else "The likely cause is the same."), "grid")
+    if _may_be_chance(result, fedavg):
+        return Verdict(f"{miss} The likely cause is the sample size: use more --replicas.", "sample size")
+    if result.clustering_error:
+        return Verdict(
+            f"{miss} The likely cause is the model itself: clustering treats a type's clients as alike, while in "
+            f"FedAvg they drift apart. The two servers differ by up to {fedavg.server_gap:.2g}. More "
+            "data.types would narrow the gap.",
+            "model",
+        )
+    return Verdict(
+        f"{miss} The likely cause is the step size: a round has too few minibatches for their noise to be normal. "
+        "Use more training.local_steps of a smaller training.step, or a larger training.batch.",
+        "step size",
+    )
+
+
+def _may_be_chance(result: GridEquilibrium, check: Check) -> bool:
+    """The error of a sample's own server shifts all its clouds, which is much for one of almost no width."""
+    server_error = np.sqrt(np.sum(result.share**2 @ check.std**2, axis=0) / check.count)
+    shift = np.minimum(check.server_gap, _ERRORS_BY_CHANCE * server_error)
+    unexplained = (check.absolute_distances - shift) / np.fmax(check.std, least_unit(result))
+    return bool(unexplained.max() <= _ERRORS_BY_CHANCE * check.sampling_floor + check.tolerance)
+
+
+def _weakness(check: Check, flag: str) -> str:
+    if check.sampling_floor <= check.tolerance:
+        return f", to {check.distance:.2g} standard deviations{' along each weight' * (len(check.parameters) > 1)}."
+    return (
+        f", but a sample this small would hide a gap of {check.threshold:.2g} standard deviations: use more --{flag}."
+    )
+
+
+def _worst(check: Check) -> str:
+    time, kind, weight = np.unravel_index(check.distances.argmax(), check.distances.shape)
+    return (
+        f"{check.parameters[weight]} of '{check.types[kind]}' is off by {check.distance:.2g} standard deviations "
+        f"at time {check.time[time]:.4g}."
+    )

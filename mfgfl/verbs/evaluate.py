@@ -1,0 +1,36 @@
+"""`evaluate`: scoring a policy of the user's own."""
+
+from typing import Any
+
+from mfgfl.engines.choice import ENGINES, engine_name
+from mfgfl.game.game import Game
+from mfgfl.problem.game_scope import client_types
+from mfgfl.progress import showing_progress
+from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.evaluation import Evaluation
+from mfgfl.results.result import log_warnings
+
+
+def evaluate(game: Game, policy: Any) -> Evaluation:
+    """The cost and exploitability of any policy, which must stay within the game's `control.min` and `max`.
+
+    `policy` is one of:
+
+    - a result of `solve`, or an array shaped like its `policy`;
+    - a number: a constant rate;
+    - a schedule: an array by equal interval, (interval, type) or (interval, type, weight);
+    - a callable `policy(t, w)`, which maps points of shape (n, d) to a number or to rates of shape (n, d);
+    - a dict that gives each type a number, a schedule or a callable.
+
+    Under the grid engine the best response may be any feedback policy, and under the schedule engine any schedule.
+
+    >>> import mfgfl
+    >>> mfgfl.evaluate(mfgfl.load_game("smooth"), 1.0).exploitability > 0.01
+    True
+    """
+    with showing_progress("Evaluating the policy") as progress:
+        types = client_types(game)
+        name = policy.engine if isinstance(policy, Equilibrium) and not game.solver.engine else engine_name(types)
+        evaluation = ENGINES[name].evaluate(types, policy, progress)
+    log_warnings(evaluation.warnings)
+    return evaluation

@@ -1,0 +1,1 @@
+"""Writing learning rates for other frameworks."""

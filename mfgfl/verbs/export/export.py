@@ -1,0 +1,118 @@
+"""The verb `export`."""
+
+import csv
+import io
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from mfgfl.errors import InputError
+from mfgfl.limits import require_feasible
+from mfgfl.output import replacing
+from mfgfl.results.comparison import Comparison
+from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
+from mfgfl.results.result import log_warnings
+from mfgfl.training.solved_rates import equilibrium_of, rates_by_round, replay_warnings, type_by_client
+from mfgfl.verbs.export.spreadsheets import as_text_cell
+
+_BYTES_A_RATE, _SECONDS_A_RATE = 250, 3e-6
+
+
+def export(result: Equilibrium | Comparison, path: str | os.PathLike[str]) -> None:
+    """Write a schedule's actual learning rates ηΛ, by client and round, to a .csv or a .json file."""
+    form = format_of(Path(path))
+    write_rates(rate_document(result), Path(path), form)
+
+
+def format_of(path: Path) -> str:
+    if path.suffix.lower() not in (".csv", ".json"):
+        raise InputError(f"Cannot tell the format of {path}: end its name in .csv or .json.")
+    return path.suffix.lower().removeprefix(".")
+
+
+def rate_document(result: Any) -> dict[str, Any]:
+    """What the JSON file holds."""
+    solved = equilibrium_of(result, "export")
+    if not isinstance(solved, ScheduleEquilibrium):
+        raise InputError(
+            "A grid result is a feedback policy, whose rates depend on each client's weights, and its mean rate is "
+            'no equilibrium. Solve with solver.engine = "schedule" to export, or replay it with `train --schedule`.'
+        )
+    game, training = solved.game, solved.game.training
+    kinds = {name: kind for name, kind in type_by_client(solved).items() if kind >= 0}
+    count = game.round_count * len(kinds) * (1 if solved.shape == "scalar" else len(solved.parameters))
+    remedy = 'Use fewer rounds, or control.shape = "scalar".'
+    require_feasible(
+        f"Exporting {count:,} rates", memory=count * _BYTES_A_RATE, seconds=count * _SECONDS_A_RATE, remedy=remedy
+    )
+    rates = training.step * rates_by_round(solved, game)
+    rates = rates[..., 0] if solved.shape == "scalar" else rates
+    warnings = replay_warnings(solved)
+    log_warnings(tuple(warnings))
+    return {
+        "objective": solved.objective,
+        "shape": solved.shape,
+        "rounds": game.round_count,
+        "first_round": 0,
+        "local_steps": training.steps_per_round,
+        "batch": training.batch_rows or "all",
+        "base_rate": training.step,
+        "parameters": list(solved.parameters),
+        "features": _features(solved),
+        "notes": _notes(solved),
+        "warnings": warnings,
+        "learning_rates": {name: rates[:, kind].tolist() for name, kind in kinds.items()},
+    }
+
+
+def write_rates(document: dict[str, Any], path: Path, form: str) -> None:
+    # Without a byte-order mark, Excel reads UTF-8 as the local code page.
+    content = rates_text(document, form).encode("utf-8-sig" if form == "csv" else "utf-8")
+    with replacing(path) as stream:
+        stream.write(content)
+
+
+def rates_text(document: dict[str, Any], form: str) -> str:
+    if form == "json":
+        return json.dumps(document, indent=1) + "\n"
+    text, is_scalar = io.StringIO(), document["shape"] == "scalar"
+    text.write(f"client,round,{'' if is_scalar else 'parameter,'}learning_rate\n")
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    parameters = [as_text_cell(name) for name in document["parameters"]]
+    for name, by_round in document["learning_rates"].items():
+        client = as_text_cell(name)
+        for index, rates in enumerate(by_round):
+            cells = [(rates,)] if is_scalar else zip(parameters, rates, strict=True)
+            writer.writerows((client, index, *rest) for rest in cells)
+    return text.getvalue()
+
+
+def _features(result: Equilibrium) -> dict[str, dict[str, float]]:
+    if result.features is None or result.feature_mean is None or result.feature_scale is None:
+        return {}
+    columns = zip(result.features, result.feature_mean.tolist(), result.feature_scale.tolist(), strict=True)
+    return {name: {"mean": mean, "scale": scale} for name, mean, scale in columns}
+
+
+def _notes(result: ScheduleEquilibrium) -> list[str]:
+    data, training = result.game.data, result.game.training
+    notes = [
+        f"Rounds count from 0. A rate holds for a round's {training.steps_per_round} local steps of plain SGD, with "
+        "no momentum, and already includes the base rate.",
+        f"The server averages the clients' models {'by size' if training.averaging == 'size' else 'uniformly'}, "
+        "including those whose rate is 0.",
+    ]
+    if training.proximal_strength:
+        notes.append(f"The rate multiplies FedProx's term too, with μ = {training.proximal_strength:g}.")
+    if data:
+        notes.append(
+            "The loss is a batch's mean of ½ (prediction − y)² for a regression, so halve an MSE, and otherwise of "
+            f"the cross-entropy. The l2 penalty is {data.l2:g}/2 times the squared weights, intercepts excepted."
+        )
+    if data and data.standardize:
+        notes.append(
+            "The weights are those of features standardised by the pooled training mean and standard deviation "
+            "(dividing by n): (value − mean) / scale, with the numbers in `features`."
+        )
+    return notes

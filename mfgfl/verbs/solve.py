@@ -1,0 +1,102 @@
+"""`solve`: finding a game's equilibrium."""
+
+import dataclasses
+import time
+
+from mfgfl.engines.choice import ENGINES, engine_name, engine_warnings
+from mfgfl.errors import InputError, NotConverged
+from mfgfl.game.game import Game
+from mfgfl.game.losses import Loss
+from mfgfl.problem.client_types import ClientTypes
+from mfgfl.problem.game_scope import client_types, setting_warnings
+from mfgfl.progress import Progress, showing_progress
+from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.result import log_warnings
+
+
+def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool = False) -> Equilibrium:
+    """Find the learning rates from which no client gains by departing, or those that a planner would choose.
+
+    `guess` is an earlier result to start from: a warm start, or a way to look for another equilibrium.
+    `estimate_error` solves again on a finer grid, and reports how far the costs and final moments may be off.
+    Raises NotConverged, which carries the last iterate, if the tolerance is not met.
+
+    >>> import mfgfl
+    >>> mfgfl.solve(mfgfl.load_game("smooth")).cost.round(2)
+    array([1.06, 1.36])
+    """
+    with showing_progress("Reading the game") as progress:
+        types = client_types(game)
+        _require_solvable(types, guess)
+        started = time.perf_counter()
+        result = _run_engine(types, guess, estimate_error, progress)
+        if game.solver.objective == "social" and result.converged:
+            result = _beside_nash(result, types, progress)
+    warnings = (*setting_warnings(types), *engine_warnings(types), *_gradient_warnings(game, result), *result.warnings)
+    result = dataclasses.replace(result, seconds=time.perf_counter() - started, warnings=warnings)
+    log_warnings(warnings)
+    if not result.converged:
+        raise NotConverged(_failure(result, game), result)
+    return result
+
+
+def _run_engine(types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress) -> Equilibrium:
+    return ENGINES[engine_name(types)].solve(types, guess, estimate_error, progress)
+
+
+def _beside_nash(planned: Equilibrium, types: ClientTypes, progress: Progress) -> Equilibrium:
+    """Selfish play's cost, on the plan's own grid so that the two share its error."""
+    settings = {"solver.objective": "nash"}
+    if grid := planned.summary().get("grid"):
+        settings |= {"grid.bounds": grid["bounds"], "grid.points": grid["points"]}
+    selfish_types = types.playing(types.game.updated(settings))
+    try:
+        _require_solvable(selfish_types, None)
+        selfish = _run_engine(selfish_types, None, False, progress)
+    except InputError as error:
+        reason = f"the Nash game is refused. {error}"
+    else:
+        reason = "the Nash game did not converge."
+        if selfish.converged:
+            return dataclasses.replace(planned, nash_cost=float(selfish.share @ selfish.cost))
+    return dataclasses.replace(planned, warnings=(*planned.warnings, f"There is no price of anarchy: {reason}"))
+
+
+def _require_solvable(types: ClientTypes, guess: Equilibrium | None) -> None:
+    game = types.game
+    if guess is not None and not isinstance(guess, Equilibrium):
+        raise InputError(f"guess should be a result of solve, not {type(guess).__name__}.")
+    if guess is not None and len(guess.parameters) != len(types.parameters):
+        raise InputError(f"The guess has {len(guess.parameters)} weights, and the game {len(types.parameters)}.")
+    has_choice = (types.lowest_rate < types.highest_rate).any()
+    is_selfish_in_rounds = game.dynamics.aggregation == "rounds" and game.solver.objective == "nash"
+    if is_selfish_in_rounds and has_choice and game.cost.running == 0 and game.round_count > 1:
+        raise InputError(
+            "cost.running: at 0, a Nash client is indifferent to its risk before the last round, because averaging "
+            'erases what it did. Make it positive, or set solver.objective to "social" or "server".'
+        )
+
+
+def _gradient_warnings(game: Game, result: Equilibrium) -> list[str]:
+    low, high = (result.mean - result.std).min(axis=(0, 1)), (result.mean + result.std).max(axis=(0, 1))
+    losses = {f"client.{name}.loss": client.loss for name, client in zip(game.client_names, game.client, strict=True)}
+    losses |= {f"fault[{position}].loss": fault.loss for position, fault in enumerate(game.fault, 1)}
+    if result.engine == "schedule":  # A grid needs only the target's value.
+        losses["cost.target"] = game.cost.target
+    return [
+        f"{key}: `gradient` is not the derivative of `value`. Both are used as given."
+        for key, loss in losses.items()
+        if isinstance(loss, Loss) and not loss.gradient_fits_value(low, high)
+    ]
+
+
+def _failure(result: Equilibrium, game: Game) -> str:
+    remedy = {
+        "anderson": "Raise solver.max_iterations or solver.tolerance, or smooth the rates with more cost.effort.",
+        "picard": 'Lower solver.damping, raise solver.max_iterations, or use solver.method = "anderson".',
+        "fictitious_play": 'Fictitious play is slow: raise solver.tolerance, or use solver.method = "anderson".',
+    }[game.solver.method]
+    return (
+        f"Not converged: the residual is {result.residual:.2g} after {result.iterations} iterations, and "
+        f"the tolerance is {result.tolerance:g}. {remedy}"
+    )

@@ -1,0 +1,33 @@
+"""The life of a local worker process. It imports little, so that it is tied to its parent at once."""
+
+import os
+import signal
+import threading
+import time
+from typing import Any
+
+import psutil
+
+_PARENT_CHECK_SECONDS = 0.2
+_packed_job = b""
+
+
+def start(parent: int) -> None:
+    # Ctrl-C reaches every process of the terminal, and is the parent's to handle.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def run(packed_job: bytes | None, position: tuple[int, ...], threads: int) -> Any:
+    """Only a process's first run brings the job."""
+    from mfgfl.verbs.sweep.worker import run_one
+
+    global _packed_job
+    _packed_job = packed_job or _packed_job
+    return run_one(_packed_job, position, threads)
+
+
+def _end_with(parent: int) -> None:
+    while (current := psutil.Process().parent()) and current.pid == parent:
+        time.sleep(_PARENT_CHECK_SECONDS)
+    os._exit(1)

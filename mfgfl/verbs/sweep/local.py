@@ -1,0 +1,73 @@
+"""Running on this computer's cores."""
+
+import os
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+
+import loky
+
+from mfgfl.results.sweep import Outcome
+from mfgfl.verbs.sweep import child
+from mfgfl.verbs.sweep.job import Position
+from mfgfl_solvers.runtime.threads import thread_count
+
+# As on Dask's workers. A sum that BLAS splits between threads depends on their number.
+_SERIAL_BLAS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def run_locally(
+    packed_job: bytes, positions: list[Position], workers: int | None
+) -> Generator[tuple[Position, Outcome | None], None, None]:
+    """Each run as it ends, with None for one whose worker died."""
+    cores = min(loky.cpu_count(), thread_count())
+    count = min(workers or cores, len(positions))
+    # A pool for each process, since a death breaks a whole pool and would not tell whose run it was.
+    processes = [_Process(packed_job, max(1, cores // count)) for _ in range(count)]
+    waiting = deque(positions)
+    running: dict[Future[Outcome], tuple[_Process, Position]] = {}
+
+    def give_work(process: _Process) -> None:
+        if waiting:
+            position = waiting.popleft()
+            running[process.submit(position)] = process, position
+
+    try:
+        for process in processes:
+            give_work(process)
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                process, position = running.pop(future)
+                try:
+                    outcome = future.result()
+                except loky.BrokenProcessPool:
+                    outcome = None
+                    process.stop()
+                yield position, outcome
+                give_work(process)
+    finally:
+        for process in processes:
+            process.stop()
+
+
+class _Process:
+    """A fresh interpreter, which neither inherits the caller's threads nor runs its script again."""
+
+    def __init__(self, packed_job: bytes, threads: int) -> None:
+        self._packed_job, self._threads = packed_job, threads
+        self._pool: loky.ProcessPoolExecutor | None = None
+
+    def submit(self, position: Position) -> Future[Outcome]:
+        if self._pool:
+            try:
+                return self._pool.submit(child.run, None, position, self._threads)
+            except loky.BrokenProcessPool:  # It died between two runs.
+                self.stop()
+        environment = {**_SERIAL_BLAS, "NUMBA_NUM_THREADS": str(self._threads)}
+        self._pool = loky.ProcessPoolExecutor(1, initializer=child.start, initargs=(os.getpid(),), env=environment)
+        return self._pool.submit(child.run, self._packed_job, position, self._threads)
+
+    def stop(self) -> None:
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
+        self._pool = None

@@ -1,0 +1,145 @@
+"""The verb `sweep`."""
+
+import dataclasses
+import functools
+import logging
+import os
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import closing
+from importlib.util import find_spec
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from mfgfl.errors import InputError, suggest
+from mfgfl.game.game import Game, require_game
+from mfgfl.progress import showing_progress
+from mfgfl.results.result import Origin, log_warnings
+from mfgfl.results.sweep import Outcome, Sweep
+from mfgfl.verbs.compare.compare import require_valid_options
+from mfgfl.verbs.sweep.axes import checked_axes, described
+from mfgfl.verbs.sweep.job import Job, Position
+from mfgfl.verbs.sweep.journal import Journal
+from mfgfl.verbs.sweep.packing import packed
+from mfgfl.verbs.sweep.planning import plan_runs
+
+_VERBS = ("solve", "compare", "train")
+_CRASHED = "Its worker died, and again when it ran alone. It may have run out of memory, or crashed in a Python loss."
+
+Runner = Callable[[bytes, list[Position]], Generator[tuple[Position, Outcome | None], None, None]]
+
+
+def sweep(
+    game: Game,
+    over: Mapping[str, Iterable[Any]],
+    *,
+    verb: str = "solve",
+    particles: int | None = None,
+    replicas: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    output: str | os.PathLike[str] | None = None,
+) -> Sweep:
+    """Run `verb` ("solve", "compare" or "train") once for each combination of the values in `over`.
+
+    `over` maps keys such as "cost.effort" to their values. `particles` and `replicas` are those of `compare`.
+    The runs go to `workers` local processes, by default one a core, or to the Dask `scheduler` at that address.
+    A run that fails raises nothing: it is listed in the result's `failures`, and its numbers are NaN.
+
+    With `output`, runs are kept on disk as they finish and the result is saved there. The same call then computes
+    only what is missing.
+
+    >>> import mfgfl
+    >>> mfgfl.sweep(mfgfl.load_game("smooth"), {"cost.effort": [0.1, 0.2, 0.4]})["cost"].shape
+    (3, 2)
+    """
+    require_game(game)
+    job = Job(game, checked_axes(over), verb, _options(verb, particles, replicas))
+    values = {key: described(key, values) for key, values in job.axes.items()}
+    runner = _runner(workers, scheduler)
+    journal = None if output is None else Journal(Path(output))
+    plan = plan_runs(job)
+    if journal and journal.output.resolve() in {path.expanduser().resolve() for path in job.files}:
+        raise InputError(f"Cannot write {output}: this sweep also reads it. Choose another name.")
+
+    earlier = journal.earlier_outcomes() if journal else {}
+    outcomes = {position: earlier[identity] for position, identity in plan.identities.items() if identity in earlier}
+    reused = len(outcomes)
+    _compute_missing(job, plan.identities, outcomes, runner, journal)
+    outcomes |= {position: Outcome(error=message) for position, message in plan.refusals.items()}
+
+    tables = {outcome.data_sha256 for outcome in outcomes.values() if outcome.summary}
+    origin = Origin.of(game, tables.pop() if len(tables) == 1 else "")
+    result = Sweep.of(origin, verb, job.options, values, [outcomes[position] for position in sorted(outcomes)], reused)
+    if journal:
+        journal.close_with(result)
+    log_warnings(result.warnings)
+    return result
+
+
+def _options(verb: str, particles: int | None, replicas: int | None) -> dict[str, int | None]:
+    if verb not in _VERBS:
+        raise InputError(f"A sweep cannot run '{verb}'. {suggest(str(verb), _VERBS)}")
+    if verb != "compare":
+        if particles is not None or replicas is not None:
+            raise InputError(f"particles and replicas belong to the verb compare, and this sweep's is {verb}.")
+        return {}
+    require_valid_options(particles, replicas, None)
+    counts = {"particles": particles, "replicas": replicas}
+    return {name: None if count is None else int(count) for name, count in counts.items()}
+
+
+def _runner(workers: int | None, scheduler: str | None) -> Runner:
+    if scheduler is None:
+        from mfgfl.verbs.sweep.local import run_locally
+
+        if workers is not None and not (isinstance(workers, Integral) and int(workers) >= 1):
+            raise InputError(f"workers should be a whole number, at least 1, not {workers!r}.")
+        return functools.partial(run_locally, workers=workers)
+    if workers is not None:
+        raise InputError("Give workers or scheduler, not both: a cluster has its own workers.")
+    if not isinstance(scheduler, str) or not scheduler.strip():
+        raise InputError(f"scheduler should be an address such as tcp://127.0.0.1:8786, not {scheduler!r}.")
+    if not find_spec("distributed"):
+        raise InputError("A scheduler needs Dask. Install it with: pip install 'mfgfl[dask]'")
+    from mfgfl.verbs.sweep.cluster import run_on_cluster
+
+    return functools.partial(run_on_cluster, address=scheduler)
+
+
+def _compute_missing(
+    job: Job,
+    identities: dict[Position, str],
+    outcomes: dict[Position, Outcome],
+    runner: Runner,
+    journal: Journal | None,
+) -> None:
+    missing = [position for position in identities if position not in outcomes]
+    if not missing:
+        return
+    packed_job = packed(job)
+    try:
+        with showing_progress(f"Starting {len(missing):,} run{'s' * (len(missing) > 1)}") as progress:
+
+            def compute(positions: list[Position]) -> list[Position]:
+                """Returns the runs whose workers died."""
+                with closing(runner(packed_job, positions)) as ended:
+                    for position, outcome in ended:
+                        if outcome:
+                            outcome = dataclasses.replace(outcome, identity=identities[position])
+                            if journal:
+                                journal.add(outcome)
+                            outcomes[position] = outcome
+                        progress.label = f"Finished {len(outcomes):,} of {len(identities):,} runs"
+                        progress.advance_to(len(outcomes) / len(identities))
+                return [position for position in positions if position not in outcomes]
+
+            # A worker can die through no fault of its run: by a kill, or for a neighbour's use of memory.
+            for position in compute(missing):
+                if compute([position]):
+                    outcomes[position] = Outcome(error=_CRASHED)
+    except (KeyboardInterrupt, InputError):
+        if outcomes:
+            fate = f"Run it again to go on with {journal.output}." if journal else "With no output file, none is kept."
+            logging.getLogger("mfgfl").warning("Stopped after %d of %d runs. %s", len(outcomes), len(identities), fate)
+        raise

@@ -1,0 +1,93 @@
+"""One run, inside a local process or a Dask worker."""
+
+import functools
+import logging
+import os
+import pickle
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+import numba
+import psutil
+from filelock import FileLock
+from numba.core import event
+
+from mfgfl.data.loading import supplying_federations
+from mfgfl.errors import InputError, NotConverged
+from mfgfl.results.result import Result
+from mfgfl.results.sweep import Outcome
+from mfgfl.verbs.compare.compare import compare
+from mfgfl.verbs.solve import solve
+from mfgfl.verbs.sweep.job import Job, Position
+from mfgfl.verbs.train import train
+
+# Warning filters belong to the whole process, and not all of Numba's thread pools take two callers.
+_ONE_RUN_AT_A_TIME = threading.Lock()
+
+
+def run_one(packed_job: bytes, position: Position, threads: int) -> Outcome:
+    with _ONE_RUN_AT_A_TIME, _quietly() as caught, event.install_listener("numba:compiler_lock", _CompileInTurn()):
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        try:
+            result, failure = _result(_unpacked(packed_job), position), ""
+        except NotConverged as error:
+            result, failure = error.result, str(error)
+        except InputError as error:
+            return Outcome(error=str(error))
+        except (Exception, SystemExit) as error:  # A user's loss can raise anything.
+            return Outcome(error=f"{type(error).__name__}: {error}")
+        summary = result.summary()
+    summary["warnings"] += dict.fromkeys(str(warning.message) for warning in caught)
+    return Outcome(summary, failure, result.origin.data_sha256)
+
+
+@functools.lru_cache(maxsize=1)
+def _unpacked(packed_job: bytes) -> Job:
+    return pickle.loads(packed_job)
+
+
+def _result(job: Job, position: Position) -> Result:
+    game = job.game_at(position)
+    with supplying_federations(job.federation):
+        if job.verb == "train":
+            return train(game)
+        if job.verb == "solve":
+            return solve(game)
+        return compare(solve(game), particles=job.options["particles"], replicas=job.options["replicas"])
+
+
+@contextmanager
+def _quietly() -> Iterator[list[warnings.WarningMessage]]:
+    """The caller shows one progress bar, and each warning once."""
+    logger, shown = logging.getLogger("mfgfl"), os.environ.get("MFGFL_PROGRESS", "1")
+    was_disabled, logger.disabled, os.environ["MFGFL_PROGRESS"] = logger.disabled, True, "0"
+    try:
+        with warnings.catch_warnings(record=True, action="ignore") as caught:
+            for category in (RuntimeWarning, UserWarning):
+                warnings.simplefilter("default", category)
+            yield caught
+    finally:
+        logger.disabled, os.environ["MFGFL_PROGRESS"] = was_disabled, shown
+
+
+class _CompileInTurn(event.Listener):
+    """Numba looks in its cache under this lock, so one worker of a machine compiles a kernel and the rest load it."""
+
+    def __init__(self) -> None:
+        self._lock = FileLock(Path(tempfile.gettempdir(), f"mfgfl-compiling-{_user()}.lock"))
+
+    def on_start(self, _: event.Event) -> None:
+        self._lock.acquire(poll_interval=0.01)
+
+    def on_end(self, _: event.Event) -> None:
+        self._lock.release()
+
+
+@functools.cache
+def _user() -> str:
+    return quote(psutil.Process().username(), safe="")

@@ -1,0 +1,127 @@
+"""The verb `train`."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from mfgfl.errors import NotConverged
+from mfgfl.game.game import Game
+from mfgfl.progress import showing_progress
+from mfgfl.results.result import Origin, Result, log_warnings
+from mfgfl.results.training_run import TrainingRun
+from mfgfl.training.divergence import diverged_round, risk_limit
+from mfgfl.training.replay import replay_of
+from mfgfl.training.schedules import Feedback
+from mfgfl.training.scoring import Spread
+from mfgfl.training.solved_rates import equilibrium_of
+from mfgfl.training.trainer import Trainer, prepare
+from mfgfl_solvers.federated.setup import Rates
+from mfgfl_solvers.runtime.arrays import Floats
+
+
+def train(game: Game, schedule: Any = None) -> TrainingRun:
+    """Run the game's federated algorithm. Raises `NotConverged`, with the run so far, if it diverges.
+
+    `schedule` is the multiplier Λ of `training.step`: a number; an array by round, by (round, client) or by
+    (round, client, weight); a function of the round, counted from 0; or a dict of such by client name.
+    A result of `solve` or `compare` replays its schedule or its feedback policy.
+
+    >>> from mfgfl import load_game
+    >>> run = train(load_game("synthetic", {"training.rounds": 20}), schedule=lambda index: 0.9**index)
+    >>> run.final_risk < float(run.risk[0])
+    True
+    """
+    with showing_progress("Preparing to train") as progress:
+        trainer, seed = prepare(game), game.training.seed
+        scorer, population = trainer.scorer, trainer.population
+        scorer.require_feasible_history(game.round_count)
+        replay = replay_of(equilibrium_of(schedule, "schedule"), trainer) if isinstance(schedule, Result) else None
+        rates = replay.schedule if replay else schedule if isinstance(schedule, Feedback) else trainer.rates(schedule)
+        trainer.run(seed, rates, rounds=0)  # Compiles, so that `seconds` is training alone.
+        progress.label, started = "Training", time.perf_counter()
+        trajectory = trainer.run(seed, rates, report=progress.advance_to)
+        seconds = time.perf_counter() - started
+        progress.label, progress.fraction = "Scoring the rounds", None
+        risk, scores = scorer.history(trajectory.server, progress.advance_to)
+        failed = diverged_round(trajectory.server, risk.pooled, risk_limit(trainer, trajectory.server[0]))
+        kept = slice(None if failed is None else failed + 1)
+        final = trajectory.server[kept][-1]
+        with np.errstate(all="ignore"):
+            names, values = trainer.layout.coefficients(final) if trainer.layout else (population.parameters, final)
+        federation = population.federation
+        run = TrainingRun(
+            origin=Origin.of(game, federation.sha256 if federation else ""),
+            warnings=(
+                *game.ignored_settings(),
+                *(federation.warnings if federation else ()),
+                *trainer.plan.warnings,
+                *(replay.warnings if replay else ()),
+                *(_overruled(rates) if schedule is not None and isinstance(rates, Rates) else ()),
+                *(_risen(risk.pooled) if failed is None and not _better_adapted(trainer, scores) else ()),
+            ),
+            algorithm=game.training.algorithm,
+            diverged=failed is not None,
+            seconds=seconds,
+            clients=population.names,
+            parameters=population.parameters,
+            server=trajectory.server[kept],
+            steps_so_far=trajectory.steps[kept],
+            risk=risk.pooled[kept],
+            risk_variance=risk.variance[kept],
+            risk_worst_tenth=risk.worst_tenth[kept],
+            client_risk=scorer.client_risk(final[None])[0],
+            coefficient_names=names,
+            coefficient_values=values,
+            **_score_fields(trainer, scores, kept, final),
+        )
+    log_warnings(run.warnings)
+    if failed is not None:
+        remedy = "Lower training.step, or the schedule's rates." if failed else "Check [start] and the losses."
+        raise NotConverged(
+            f"Training diverged in round {failed}: the risk went from {run.risk[0]:.4g} to {run.final_risk:.4g}. "
+            + remedy,
+            run,
+        )
+    return run
+
+
+def _score_fields(trainer: Trainer, scores: Spread, kept: slice, final: Floats) -> dict[str, Any]:
+    scorer = trainer.scorer
+    if not scorer.splits:
+        return {}
+    return {
+        "splits": scorer.splits,
+        "metrics": scorer.metrics,
+        "score": scores.pooled[kept],
+        "score_variance": scores.variance[kept],
+        "score_worst_tenth": scores.worst_tenth[kept],
+        "client_score": np.stack([scorer.client_scores(final, split).T for split in scorer.splits], axis=1),
+    }
+
+
+def _overruled(rates: Rates) -> list[str]:
+    if not rates.fixed.size:
+        return []
+    lowest, highest = rates.values.min(axis=0)[rates.columns], rates.values.max(axis=0)[rates.columns]
+    differs = ~np.isnan(rates.fixed) & ~(np.isclose(lowest, rates.fixed) & np.isclose(highest, rates.fixed))
+    return ["The schedule is ignored where min = max fixes the rate. Widen [control] to follow it."] * bool(
+        differs.any()
+    )
+
+
+def _better_adapted(trainer: Trainer, scores: Spread) -> bool:
+    """Per-FedAvg may rightly raise the risk before adaptation, to lower the loss after it."""
+    splits = trainer.scorer.splits
+    if "adapted_train" not in splits:
+        return False
+    losses = scores.pooled[:, splits.index("adapted_train"), -1]
+    return bool(losses[-1] < losses[0])
+
+
+def _risen(risk: Floats) -> list[str]:
+    message = (
+        f"The risk rose, from {risk[0]:.4g} to {risk[-1]:.4g}. "
+        "Unless noise or a fault explains that, training.step is too large."
+    )
+    return [message] * bool(risk[-1] - risk[0] > 0.01 * abs(risk[0]))

@@ -1,0 +1,40 @@
+"""Warnings as values: text for the reader, and a code for programs."""
+
+from enum import StrEnum, auto
+from typing import Any, Self
+
+
+class Code(StrEnum):
+    """The kinds of warning. Results store these names, so never change one. `Code.NAME(text)` makes a warning."""
+
+    UNCODED = auto()
+    """From a file that stores no codes."""
+
+    # Settings
+    DEFAULT_ENGINE = auto()
+
+    # Tables
+
+    # The grid
+    PILING_UP = auto()
+
+    # Schedules
+
+    # Training
+
+    # Sweeps
+
+    def __call__(self, text: str) -> "CodedWarning":
+        return CodedWarning(self, text)
+
+
+class CodedWarning(str):
+    code: Code
+
+    def __new__(cls, code: Code, text: str) -> Self:
+        warning = super().__new__(cls, text)
+        warning.code = code
+        return warning
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.code, str(self))

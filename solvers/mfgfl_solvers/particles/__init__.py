@@ -1,0 +1,1 @@
+"""Particles of the game's equation, and their distance from a density."""

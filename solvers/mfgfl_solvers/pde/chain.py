@@ -1,0 +1,156 @@
+"""The Markov chain that stands in for the diffusion.
+
+Along one axis, a node moves one cell up or down with probabilities (spread ± shift) / 2, where
+
+    shift = drift · dt / h,    spread = max(variance rate · dt / h² + shift², |shift|).
+
+A step then has the mean and variance of an Euler step, unless the `max` has to add diffusion to keep both
+probabilities positive. A move into a wall stays where it is.
+"""
+
+from typing import Any, NamedTuple
+
+from mfgfl_solvers.motion import MEAN_GRADIENT, PUSH_PRICE, SERVER, SPREAD_PRICE
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.jit import kernel
+from mfgfl_solvers.runtime.simd.extremes import clip
+from mfgfl_solvers.runtime.simd.packs import Pack, Row, filled, load, row_from
+
+# Columns of Chain.by_type and Chain.by_axis.
+BASE_VARIANCE, LOWEST, HIGHEST, REFERENCE, INFLUENCE, LEVERAGE = range(6)
+LOW, HIGH, LOW_EDGE, HIGH_EDGE, CELLS_A_DRIFT, DRIFT_A_CELL, LEAST_PUSH, GREATEST_PUSH = range(8)
+
+
+class Chain(NamedTuple):
+    """A game on a lattice, for the kernels. Lengths are in cells, times in steps, and nodes in whole packs."""
+
+    tables: Floats
+    """(loss, channel, node). The channels are ∇L by weight, s² by weight, and F."""
+    table_of: Integers
+    """(step, type): the loss in force."""
+    positions: Floats
+    """(weight, node), in the weights' own units."""
+    neighbours: Any
+    """(weight, 2, byte): a bit for each node that has a neighbour below, and above."""
+    by_type: Floats
+    """(type, weight, column)"""
+    by_axis: Floats
+    """(weight, column). The push κ w̄ − β m must stay within its two limits for the chain to be stable."""
+    strides: Integers
+    reach: Integers
+    """(weight + 1,): how many nodes the moves along all earlier axes can span."""
+    tile_edges: Integers
+    """Tiles are runs of nodes: the units of caching and of threading."""
+    has_gradient_noise: bool
+    round_steps: int
+    dt: float
+    running: float
+    effort: float
+    spread: float
+    coupling: float
+    consensus: float
+    proximal: float
+
+
+class AxisMove(NamedTuple):
+    """One type's move along one axis at one step."""
+
+    position: Row
+    gradient: Row
+    gradient_variance: Row
+    loss: Row
+    has_below: Row
+    has_above: Row
+    has_gradient_noise: bool
+    base_variance: float
+    push: float
+    consensus: float
+    proximal: float
+    anchor: float
+
+
+class RateChoice(NamedTuple):
+    lowest: float
+    highest: float
+    reference: float
+    effort: float
+
+
+class Prices(NamedTuple):
+    """A step's cost is (spread · away / 2 + position) · away + gradient · ∇L, at a distance from the server."""
+
+    server: float
+    spread: float
+    position: float
+    gradient: float
+
+
+class Node(NamedTuple):
+    """At the rate λ, a node's shift is `coast` − λ `descent`, and its variance `base` + λ² `scaled`."""
+
+    coast: Pack
+    descent: Pack
+    base: float
+    scaled: Pack
+
+
+@kernel(inline=True)
+def push_of(chain: Chain, field: Floats, step: int, axis: int) -> float:
+    """The part of the drift that comes from the mean field."""
+    return chain.consensus * field[step, SERVER, axis] - chain.coupling * field[step, MEAN_GRADIENT, axis]
+
+
+@kernel(inline=True)
+def move_of(chain: Chain, field: Floats, step: int, kind: int, axis: int) -> AxisMove:
+    geometry, table, weights = chain.by_axis[axis], chain.tables[chain.table_of[step, kind]], chain.strides.size
+    cells, anchor = geometry[CELLS_A_DRIFT], 0.0
+    # Only a trial field of the fixed-point iteration is ever out of range.
+    push = clip(push_of(chain, field, step, axis), geometry[LEAST_PUSH], geometry[GREATEST_PUSH])
+    if chain.proximal:
+        anchor = clip(field[step - step % chain.round_steps, SERVER, axis], geometry[LOW], geometry[HIGH])
+    return AxisMove(
+        row_from(chain.positions[axis], 0),
+        row_from(table[axis], 0),
+        row_from(table[weights + axis], 0),
+        row_from(table[2 * weights], 0),
+        row_from(chain.neighbours[axis, 0], 0),
+        row_from(chain.neighbours[axis, 1], 0),
+        chain.has_gradient_noise,
+        chain.by_type[kind, axis, BASE_VARIANCE],
+        push * cells,
+        chain.consensus * cells,
+        chain.proximal * cells,
+        anchor,
+    )
+
+
+@kernel(inline=True)
+def choice_of(chain: Chain, kind: int, axis: int) -> RateChoice:
+    own = chain.by_type[kind, axis]
+    return RateChoice(own[LOWEST], own[HIGHEST], own[REFERENCE], chain.effort * chain.dt)
+
+
+@kernel(inline=True)
+def prices_of(chain: Chain, field: Floats, step: int, kind: int, axis: int) -> Prices:
+    position = gradient = 0.0
+    if field.shape[1] > PUSH_PRICE:
+        scale, push_price = chain.dt * chain.by_type[kind, axis, LEVERAGE], field[step, PUSH_PRICE, axis]
+        position = scale * (chain.consensus * push_price + field[step, SPREAD_PRICE, axis])
+        gradient = -scale * chain.coupling * push_price * chain.by_axis[axis, DRIFT_A_CELL]
+    return Prices(field[step, SERVER, axis], chain.spread * chain.dt, position, gradient)
+
+
+@kernel(inline=True)
+def node_at(move: AxisMove, index: int) -> Node:
+    """Terms that are zero are not read: on two or three weights, memory is as scarce as arithmetic."""
+    coast, descent = filled(move.push), load(move.gradient, index)
+    if move.consensus or move.proximal:
+        position = load(move.position, index)
+        coast, descent = coast - move.consensus * position, descent + move.proximal * (position - move.anchor)
+    scaled = load(move.gradient_variance, index) if move.has_gradient_noise else filled(0.0)
+    return Node(coast, descent, move.base_variance, scaled)
+
+
+@kernel(inline=True)
+def shift_and_variance(node: Node, rate: Pack) -> tuple[Pack, Pack]:
+    return node.coast - rate * node.descent, node.base + rate * rate * node.scaled

@@ -1,0 +1,93 @@
+"""Multilinear interpolation of lattice functions at a block of points."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.jit import kernel
+from mfgfl_solvers.runtime.simd.extremes import clip
+from mfgfl_solvers.runtime.simd.instructions import use_widest_registers
+from mfgfl_solvers.runtime.simd.packs import (
+    PACK_SIZE,
+    Pack,
+    load,
+    load_neighbours,
+    packed_zeros,
+    row_from,
+    store_before,
+)
+
+BLOCK = 512
+
+
+class Cells(NamedTuple):
+    """Where a block's points lie."""
+
+    corner: Any
+    """(point,): the node below, as an unsigned integer."""
+    fraction: Floats
+    """(weight, point)"""
+
+
+def new_cells(weights: int) -> Cells:
+    return Cells(np.zeros(BLOCK, np.uint32), packed_zeros(weights, BLOCK))
+
+
+@kernel()
+def locate(frame: Floats, points: Floats, begin: int, count: int, extrapolate: bool, cells: Cells) -> None:
+    """For `points[:, begin : begin + count]`. Outside the box a function goes on linearly, or stays constant."""
+    use_widest_registers()
+    corner, overhang = cells.corner, np.inf if extrapolate else 0.0
+    for axis in range(frame.shape[1]):
+        low, per_cell, nodes = frame[0, axis], 1 / frame[1, axis], frame[2, axis]
+        position, fraction = points[axis, begin:], cells.fraction[axis]
+        carry = np.uint32(nodes if axis else 0)
+        for i in range(count):
+            place = (position[i] - low) * per_cell
+            below = np.int32(clip(place, 0.0, nodes - 2))
+            fraction[i] = clip(place - below, -overhang, 1 + overhang)
+            corner[i] = corner[i] * carry + np.uint32(below)
+    for i in range(count, min(count + PACK_SIZE, BLOCK)):  # `blend` reads whole packs.
+        corner[i] = 0
+
+
+@kernel(inline=True)
+def _between(low: Pack, high: Pack, fraction: Pack) -> Pack:
+    return low + fraction * (high - low)
+
+
+@kernel(inline=True)
+def _along_row(table: Floats, offset: int, cells: Cells, index: int) -> Pack:
+    low, high = load_neighbours(row_from(table, offset), row_from(cells.corner, 0), index)
+    return _between(low, high, load(row_from(cells.fraction[-1], 0), index))
+
+
+@kernel(inline=True)
+def _across_plane(table: Floats, offset: int, row: int, cells: Cells, index: int) -> Pack:
+    low, high = _along_row(table, offset, cells, index), _along_row(table, offset + row, cells, index)
+    return _between(low, high, load(row_from(cells.fraction[-2], 0), index))
+
+
+@kernel()
+def blend(frame: Floats, table: Floats, cells: Cells, count: int, out: Floats) -> None:
+    weights, row = frame.shape[1], int(frame[2, -1])
+    for index in range(0, count, PACK_SIZE):
+        if weights == 1:
+            value = _along_row(table, 0, cells, index)
+        else:
+            value = _across_plane(table, 0, row, cells, index)
+            if weights == 3:
+                far = _across_plane(table, row * int(frame[2, 1]), row, cells, index)
+                value = _between(value, far, load(row_from(cells.fraction[0], 0), index))
+        store_before(row_from(out, 0), index, count, value)
+
+
+@kernel()
+def interpolate(frame: Floats, tables: Floats, points: Floats, cells: Cells, out: Floats) -> None:
+    """`tables` (channel, node) at `points` (weight, point), constant outside the box, into (channel, point)."""
+    for begin in range(0, points.shape[1], BLOCK):
+        count = min(BLOCK, points.shape[1] - begin)
+        locate(frame, points, begin, count, False, cells)
+        for channel in range(tables.shape[0]):
+            blend(frame, tables[channel], cells, count, out[channel, begin:])

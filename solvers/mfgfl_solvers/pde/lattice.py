@@ -1,0 +1,68 @@
+"""A box of evenly spaced nodes, and putting distributions on it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+
+# From this many cells a standard deviation, a sampled bell has its mean and variance right to 1e-4 cells.
+_RESOLVED_BELL = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """Functions on it are flat arrays in C order."""
+
+    low: Floats
+    high: Floats
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def spacing(self) -> Floats:
+        return (self.high - self.low) / (np.array(self.shape) - 1)
+
+    @cached_property
+    def axes(self) -> tuple[Floats, ...]:
+        return tuple(map(np.linspace, self.low, self.high, self.shape))
+
+    @cached_property
+    def strides(self) -> Integers:
+        return np.array([math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))], dtype=np.int64)
+
+    @cached_property
+    def positions(self) -> Floats:
+        """(weight, node)"""
+        return np.reshape(np.meshgrid(*self.axes, indexing="ij", copy=False), (len(self.shape), -1))
+
+    @cached_property
+    def frame(self) -> Floats:
+        """(3, weight): the low corner, the spacing and the shape, as kernels take them."""
+        return np.array([self.low, self.spacing, self.shape], dtype=float)
+
+    def normal_mass(self, mean: Floats, std: Floats) -> Floats:
+        """Node masses with this mean, and this spread or the least that the lattice allows."""
+        centres, widths = (mean - self.low) / self.spacing, std / self.spacing
+        return reduce(np.multiply.outer, map(_bell, centres, widths, self.shape)).ravel()
+
+
+def _bell(centre: float, width: float, points: int) -> Floats:
+    if width >= _RESOLVED_BELL:
+        distances = np.minimum((np.arange(points) - centre) ** 2 / width**2, 600.0)
+        weights = np.exp(-0.5 * distances)
+        return weights / weights.sum()
+    centre = min(max(centre, 0.0), points - 1.0)
+    nearest = round(centre)
+    shift = centre - nearest
+    spread = max(width**2 + shift**2, abs(shift))
+    weights = np.zeros(points)
+    weights[nearest] = 1 - spread
+    weights[max(nearest - 1, 0)] += (spread - shift) / 2
+    weights[min(nearest + 1, points - 1)] += (spread + shift) / 2
+    return weights

@@ -1,0 +1,194 @@
+"""Backward and forward passes over the whole horizon, in bounded memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from mfgfl_solvers.motion import PUSH_PRICE, SERVER
+from mfgfl_solvers.pde.backward import BackwardArrays, backward_steps, backward_steps_threaded
+from mfgfl_solvers.pde.forward import ForwardOutputs, forward_steps, forward_steps_threaded, read_field, tally_final
+from mfgfl_solvers.pde.pace import Pace
+from mfgfl_solvers.pde.problem import GridProblem
+from mfgfl_solvers.pde.tally import TALLIES
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.simd.packs import packed, packed_zeros
+from mfgfl_solvers.runtime.threads import thread_count
+
+Policy = Callable[[int, int], Floats]
+"""The rates (step, type, weight, node) of one segment's steps, first to last. One step stands for all.
+
+The nodes are padded, as by `packed`.
+"""
+
+# A policy of this size stays in the processor's cache, where keeping it is cheaper than recomputing it.
+_CACHED_POLICY_BYTES = 8e6
+_NODES_A_THREAD = 6000
+
+
+class Unstable(Exception):
+    """The time step is too long for the mean field that arose. `field` is that field so far."""
+
+    def __init__(self, field: Floats) -> None:
+        self.field = field
+
+
+@dataclass(frozen=True)
+class ForwardPass:
+    """A forward pass in full."""
+
+    field: Floats
+    tallies: Floats
+    """(step, type, weight, tally), with the final time too."""
+    masses: Floats
+    """(saved step, type, node), before any averaging at that step."""
+    policy: Floats
+    """(saved step, type, weight, node). The final time repeats the last step's."""
+
+
+def segment_length(steps: int, values_a_step: int, weights: int) -> int:
+    """The length at which checkpoints and one segment's policy together take the least memory."""
+    cached = int(_CACHED_POLICY_BYTES / (8 * values_a_step * weights))
+    return steps if steps <= cached else max(math.ceil(math.sqrt(steps / weights)), cached // 16)
+
+
+class Passes:
+    """Keeps the value only at the ends of segments, and recomputes a segment's policy when it is needed."""
+
+    def __init__(self, problem: GridProblem) -> None:
+        self.problem, self._chain = problem, problem.chain
+        self._steps, self._nodes = problem.motion.steps, problem.lattice.size
+        self._types, self._weights = problem.lowest_rate.shape
+        self._tiles, self._margin = self._chain.tile_edges.size - 1, int(self._chain.reach[-1])
+        length = segment_length(self._steps, self._types * self._nodes, self._weights)
+        self.segments = list(pairwise([*range(0, self._steps, length), self._steps]))
+        self._values = packed_zeros(2, self._types, self._nodes + 2 * self._margin)
+        self._rates = packed_zeros(length, self._types, self._weights, self._nodes)
+        self._checkpoints = np.empty((len(self.segments), self._types, self._nodes))
+        self._no_slots = np.full(self._steps + 1, -1)
+        self._no_saving = self._no_slots, self._values[:0]
+        threads = min(self._types * self._tiles, self._types * self._nodes * self._weights // _NODES_A_THREAD)
+        threads = min(threads, thread_count()) if threads > 1 else 1
+        self._pace = Pace(threads)
+        self._scratch = packed_zeros(threads, 3, np.diff(self._chain.tile_edges).max() + 4 * self._margin)
+
+    def best_response(self, field: Floats) -> Policy:
+        """The best policy against a mean field. What it returns is overwritten by this passes's next call."""
+        if not self.problem.has_choice:
+            return self.reference_policy()
+        self._value_at(self._steps)[:] = self._terminal_value()
+        length = len(self._rates)
+        for first, last in reversed(self.segments):
+            self._checkpoints[first // length] = self._value_at(last)
+            if first > 0 and not self.problem.motion.averages_before(first):
+                # What follows the next averaging does not matter.
+                self._backward(field, first, self._pieces(first, last)[0][1], self._rates[:0], self._no_saving)
+
+        def policy(first: int, last: int) -> Floats:
+            self._value_at(last)[:] = self._checkpoints[first // length]
+            self._backward(field, first, last, self._rates, self._segment_saving(first, last))
+            return self._rates
+
+        return policy
+
+    def reference_policy(self) -> Policy:
+        """Everyone keeps as close to the reference rate as they may."""
+        problem = self.problem
+        usual = np.clip(problem.reference_rate, problem.lowest_rate, problem.highest_rate)
+        rates = packed(np.repeat(usual[None, :, :, None], self._nodes, axis=3))
+        return lambda first, last: rates
+
+    def least_values(self, field: Floats, saved_steps: Integers) -> Floats:
+        """The exact best response's value (saved step, type, node), after any averaging at that step."""
+        saved = packed_zeros(saved_steps.size, self._types, self._nodes)
+        saved[saved_steps == self._steps, :, : self._nodes] = self._value_at(self._steps)[:] = self._terminal_value()
+        slots = self._slots(saved_steps)
+        for first, last in reversed(self.segments):
+            self._backward(field, first, last, self._rates[:0], (slots, saved), exact=True)
+        return saved[..., : self._nodes]
+
+    def mean_field(self, policy: Policy) -> Floats:
+        """The mean field that a policy produces."""
+        outputs = self._outputs(0, self._no_slots, 0)
+        for _ in self._forward(policy, outputs):
+            pass
+        return outputs.field
+
+    def flow(self, policy: Policy, saved_steps: Integers) -> ForwardPass:
+        outputs = self._outputs(self._steps + 1, self._slots(saved_steps), saved_steps.size)
+        outputs.saved[saved_steps == 0] = packed(self.problem.start_mass)
+        saved_policy = np.empty((saved_steps.size, *self._rates.shape[1:]))
+        acting = np.minimum(saved_steps, self._steps - 1)
+        for first, last, rates in self._forward(policy, outputs):
+            inside = (first <= acting) & (acting < last)
+            saved_policy[inside] = rates[(acting[inside] - first) % len(rates)]
+        tallies = outputs.tallies.sum(axis=2)
+        return ForwardPass(outputs.field, tallies, outputs.saved[..., : self._nodes], saved_policy[..., : self._nodes])
+
+    def _forward(self, policy: Policy, outputs: ForwardOutputs) -> Iterator[tuple[int, int, Floats]]:
+        masses = packed_zeros(2, self._types, self._nodes)
+        for first, last in self.segments:
+            rates = policy(first, last)
+            for begin, end in self._pieces(first, last):
+                is_stable = True
+                if begin == 0 or self.problem.motion.averages_before(begin):
+                    start = self._point_mass(outputs.field, begin) if begin else self.problem.start_mass
+                    masses[begin % 2, :, : self._nodes] = start
+                    is_stable = read_field(self._chain, begin, masses, outputs)
+                with self._pace.timing(("forward", len(outputs.tallies)), end - begin) as threaded:
+                    advance = forward_steps_threaded if threaded else forward_steps
+                    own = rates[(begin - first) % len(rates) :]
+                    if not (is_stable and advance(self._chain, begin, end, masses, own, outputs, self._scratch)):
+                        raise Unstable(outputs.field[np.isfinite(outputs.field).all(axis=(1, 2))])
+            yield first, last, rates
+        if len(outputs.tallies):
+            tally_final(self._chain, masses[self._steps % 2], rates[(last - 1 - first) % len(rates)], outputs)
+
+    def _backward(
+        self, field: Floats, first: int, last: int, rates: Floats, saving: tuple[Integers, Floats], exact: bool = False
+    ) -> None:
+        for begin, end in reversed(self._pieces(first, last)):
+            if self.problem.motion.averages_before(end):
+                value = self._value_at(end)
+                # A policy does not depend on this constant, and without it not even by rounding.
+                value[:] = (value @ self._point_mass(field, end))[:, None] if exact else 0.0
+                if field.shape[1] > PUSH_PRICE:
+                    offsets = self.problem.lattice.positions - field[end, SERVER, :, None]
+                    value += self.problem.leverage[:, None] * (field[end, PUSH_PRICE] @ offsets)
+            with self._pace.timing(("backward", exact, len(rates) > 0), end - begin) as threaded:
+                work = BackwardArrays(field, exact, self._values, rates[begin - first :], *saving)
+                (backward_steps_threaded if threaded else backward_steps)(self._chain, work, begin, end, self._scratch)
+
+    def _segment_saving(self, first: int, last: int) -> tuple[Integers, Floats]:
+        """Where a segment's values go while its policy is recomputed."""
+        return self._no_saving
+
+    def _pieces(self, first: int, last: int) -> list[tuple[int, int]]:
+        """A segment cut at each averaging."""
+        length = self.problem.motion.round_steps
+        return list(pairwise([first, *range(first - first % length + length, last, length), last]))
+
+    def _point_mass(self, field: Floats, step: int) -> Floats:
+        return self.problem.lattice.normal_mass(field[step, SERVER], np.zeros(self._weights))
+
+    def _value_at(self, step: int) -> Floats:
+        return self._values[step % 2, :, self._margin : self._margin + self._nodes]
+
+    def _terminal_value(self) -> Floats:
+        return self.problem.costs.terminal * self.problem.tables[self.problem.table_of[-1], -1]
+
+    def _slots(self, saved_steps: Integers) -> Integers:
+        slots = self._no_slots.copy()
+        slots[saved_steps] = np.arange(saved_steps.size)
+        return slots
+
+    def _outputs(self, tallied_steps: int, slots: Integers, saved_count: int) -> ForwardOutputs:
+        return ForwardOutputs(
+            np.full((self._steps + 1, 2, self._weights), np.nan),
+            np.empty((self._types, self._tiles, 2, self._weights)),
+            np.zeros((tallied_steps, self._types, self._tiles, self._weights, TALLIES)),
+            slots,
+            packed_zeros(saved_count, self._types, self._nodes),
+        )

@@ -1,0 +1,250 @@
+"""The exact second moments of SGD on quadratic losses, step by step, and their adjoint.
+
+Write z = (w, 1), and z₀ for its value at the start of the stage, with S₀ = E z₀ z₀ᵀ. Then z = T z₀ + noise of
+covariance N, and S = E z zᵀ = T S₀ Tᵀ + N holds everything that a cost needs: its last column is the mean. A step is
+
+    T ← B T + dt Λ μ,    N ← B N Bᵀ + dt (σ² + Λ Q(S) Λ),    B = 1 − dt (Λ (A + μ) + κ − push),
+
+where ∇L = A z, and Q, the covariance of the gradient noise, is linear in S. All matrices are square, of the size of z.
+"""
+
+from typing import NamedTuple
+
+from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Motion
+from mfgfl_solvers.planning.batched import (
+    FIRST_TRANSPOSED,
+    PLAIN,
+    SECOND_TRANSPOSED,
+    add_product,
+    add_scaled,
+    add_times,
+    fill,
+)
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.jit import kernel
+from mfgfl_solvers.runtime.simd.instructions import use_widest_registers
+from mfgfl_solvers.runtime.simd.sums import dot
+
+# Rows of a scratch array.
+_START, _HALF, _MOMENT, _STEP, _NOISE, _PRODUCT, _STEP_ADJOINT, _MOMENT_ADJOINT, _NOISE_ADJOINT = range(9)
+SCRATCH_MATRICES = 9
+
+
+class Quadratics(NamedTuple):
+    """The first three are by phase, which changes at a fault. Symmetric pairs (i, j ≤ i) are numbered by rows."""
+
+    gradient: Floats
+    """(phase, row, column, client): A"""
+    loss: Floats
+    """The same shape: F = ½ zᵀ loss z."""
+    noise: Floats
+    """(phase, pair of Q, pair of S, client)"""
+    noise_variance: Floats
+    """(weight, client): σ²"""
+    phase_of: Integers
+    """By the stage's time."""
+    loss_weights: Floats
+    spread_weight: float
+    interval_steps: int
+
+
+@kernel()
+def _prepare_time(game: Quadratics, time: int, transfer: Floats, spread: Floats, scratch: Floats) -> None:
+    """T S₀, S and Q."""
+    use_widest_registers()
+    size, moment, noise = transfer.shape[1], scratch[_MOMENT], game.noise[game.phase_of[time]]
+    add_product(scratch[_HALF], transfer[time], scratch[_START], PLAIN, 1.0, 0.0)
+    add_product(moment, scratch[_HALF], transfer[time], SECOND_TRANSPOSED, 1.0, 0.0)
+    for row in range(size):
+        for column in range(size):
+            add_scaled(moment[row, column], 1.0, spread[time, row, column])
+    for row in range(size - 1):
+        for column in range(row + 1):
+            entry, coefficients = scratch[_NOISE, row, column], noise[row * (row + 1) // 2 + column]
+            fill(entry, 0.0)
+            for first in range(size):
+                for second in range(first + 1):
+                    add_times(entry, 1.0, coefficients[first * (first + 1) // 2 + second], moment[first, second])
+
+
+@kernel()
+def _prepare_step(motion: Motion, gradient: Floats, rates: Floats, field: Floats, step: Floats) -> None:
+    """B."""
+    use_widest_registers()
+    last = step.shape[0] - 1
+    for row in range(last + 1):
+        for column in range(last + 1):
+            fill(step[row, column], 1.0 if row == column else 0.0)
+    for row in range(last):
+        fill(step[row, row], 1 - motion.dt * motion.consensus)
+        fill(
+            step[row, last],
+            motion.dt * (motion.consensus * field[SERVER, row] - motion.coupling * field[MEAN_GRADIENT, row]),
+        )
+        add_scaled(step[row, row], -motion.dt * motion.proximal, rates[row])
+        for column in range(last + 1):
+            add_times(step[row, column], -motion.dt, rates[row], gradient[row, column])
+
+
+@kernel()
+def run_forward(
+    motion: Motion, game: Quadratics, rates: Floats, answered: Floats, field: Floats, transfer: Floats,
+    spread: Floats, cost: Floats, scratch: Floats,
+) -> None:  # fmt: skip
+    """Fill `transfer` and `spread` (T and N by time) from their first entries, with `field` and each client's cost.
+
+    Clients answer the field `answered`, which may be `field` itself. `scratch[0]` holds S₀.
+    """
+    use_widest_registers()
+    last, moment, step, product = transfer.shape[1] - 1, scratch[_MOMENT], scratch[_STEP], scratch[_PRODUCT]
+    for time in range(motion.round_steps + 1):
+        _prepare_time(game, time, transfer, spread, scratch)
+        gradient, loss = game.gradient[game.phase_of[time]], game.loss[game.phase_of[time]]
+        for row in range(last + 1):
+            fill(product[0, 0], 0.0)
+            for column in range(last + 1):
+                add_times(cost, 0.5 * game.loss_weights[time], loss[row, column], moment[row, column])
+                add_times(product[0, 0], 1.0, gradient[row, column], moment[column, last])
+            if row < last:
+                field[time, MEAN_GRADIENT, row] = dot(motion.influence, product[0, 0])
+                field[time, SERVER, row] = dot(motion.influence, moment[row, last])
+        if time == motion.round_steps:
+            return
+        now = rates[time // game.interval_steps]
+        _prepare_step(motion, gradient, now, answered[time], step)
+        add_product(transfer[time + 1], step, transfer[time], PLAIN, 1.0, 0.0)
+        add_product(product, step, spread[time], PLAIN, 1.0, 0.0)
+        add_product(spread[time + 1], product, step, SECOND_TRANSPOSED, 1.0, 0.0)
+        for row in range(last):
+            server, square, mean = answered[time, SERVER, row], moment[row, row], moment[row, last]
+            for k in range(cost.size):
+                cost[k] += 0.5 * game.spread_weight * (square[k] - server * (2 * mean[k] - server))
+            add_scaled(transfer[time + 1, row, row], motion.dt * motion.proximal, now[row])
+            add_scaled(spread[time + 1, row, row], motion.dt, game.noise_variance[row])
+            for column in range(row + 1):
+                entry, mirror, noise = (
+                    spread[time + 1, row, column],
+                    spread[time + 1, column, row],
+                    scratch[_NOISE, row, column],
+                )
+                for k in range(cost.size):
+                    entry[k] += motion.dt * now[row, k] * now[column, k] * noise[k]
+                for k in range(cost.size):
+                    mirror[k] = entry[k]
+
+
+@kernel()
+def run_backward(
+    motion: Motion, game: Quadratics, rates: Floats, field: Floats, transfer: Floats, spread: Floats,
+    cost_weights: Floats, field_responds: bool, mean_sources: Floats, variance_sources: Floats,
+    rate_gradient: Floats, start_adjoint: Floats, adjoints: Floats, scratch: Floats,
+) -> None:  # fmt: skip
+    """The gradient of Σ cost_weights · cost, plus that of a function of the server.
+
+    Its derivatives in Σ ω T and in Σ ω² N, by time, are the two sources. `adjoints` is (2, …) for T and N, and zero.
+    """
+    use_widest_registers()
+    size, influence = transfer.shape[1], motion.influence
+    transfer_adjoint, spread_adjoint, moment_adjoint = adjoints[0], adjoints[1], scratch[_MOMENT_ADJOINT]
+    for time in range(motion.round_steps, -1, -1):
+        _prepare_time(game, time, transfer, spread, scratch)
+        loss = game.loss[game.phase_of[time]]
+        for row in range(size):
+            for column in range(size):
+                fill(moment_adjoint[row, column], 0.0)
+                add_times(moment_adjoint[row, column], 0.5 * game.loss_weights[time], cost_weights, loss[row, column])
+        if time < motion.round_steps:
+            interval = time // game.interval_steps
+            _undo_step(
+                motion,
+                game,
+                time,
+                rates[interval],
+                field[time],
+                transfer,
+                spread,
+                rate_gradient[interval],
+                adjoints,
+                scratch,
+            )
+            _add_field_terms(motion, game, time, field[time], cost_weights, field_responds, scratch)
+        add_product(transfer_adjoint, moment_adjoint, scratch[_HALF], PLAIN, 2.0, 1.0)
+        if field_responds:
+            add_product(scratch[_PRODUCT], moment_adjoint, transfer[time], PLAIN, 1.0, 0.0)
+            add_product(start_adjoint, transfer[time], scratch[_PRODUCT], FIRST_TRANSPOSED, 1.0, 1.0)
+        for row in range(size):
+            for column in range(size):
+                add_scaled(transfer_adjoint[row, column], mean_sources[time, row, column], influence)
+                add_scaled(spread_adjoint[row, column], 1.0, moment_adjoint[row, column])
+                add_times(spread_adjoint[row, column], variance_sources[time, row, column], influence, influence)
+
+
+@kernel()
+def _undo_step(
+    motion: Motion, game: Quadratics, time: int, rates: Floats, field: Floats, transfer: Floats, spread: Floats,
+    rate_gradient: Floats, adjoints: Floats, scratch: Floats,
+) -> None:  # fmt: skip
+    """Take the adjoints back over one step, leaving B's in the scratch and adding the noise's to S's."""
+    use_widest_registers()
+    size, dt = transfer.shape[1], motion.dt
+    gradient, noise = game.gradient[game.phase_of[time]], game.noise[game.phase_of[time]]
+    step, step_adjoint, product = scratch[_STEP], scratch[_STEP_ADJOINT], scratch[_PRODUCT]
+    transfer_adjoint, spread_adjoint, moment_adjoint = adjoints[0], adjoints[1], scratch[_MOMENT_ADJOINT]
+    _prepare_step(motion, gradient, rates, field, step)
+    add_product(product, spread_adjoint, step, PLAIN, 1.0, 0.0)
+    add_product(step_adjoint, product, spread[time], PLAIN, 2.0, 0.0)
+    add_product(step_adjoint, transfer_adjoint, transfer[time], SECOND_TRANSPOSED, 1.0, 1.0)
+    for row in range(size - 1):
+        add_scaled(rate_gradient[row], dt * motion.proximal, transfer_adjoint[row, row])
+        add_scaled(rate_gradient[row], -dt * motion.proximal, step_adjoint[row, row])
+        for column in range(size):
+            add_times(rate_gradient[row], -dt, step_adjoint[row, column], gradient[row, column])
+        for column in range(row + 1):
+            pull, copies = scratch[_NOISE_ADJOINT, 0, 0], dt * (1 if row == column else 2)
+            fill(pull, 0.0)
+            add_times(pull, copies, spread_adjoint[row, column], scratch[_NOISE, row, column])
+            add_times(rate_gradient[row], 1.0, pull, rates[column])
+            add_times(rate_gradient[column], 1.0, pull, rates[row])
+            for k in range(pull.size):
+                pull[k] = copies * spread_adjoint[row, column, k] * rates[row, k] * rates[column, k]
+            coefficients = noise[row * (row + 1) // 2 + column]
+            for first in range(size):
+                for second in range(first + 1):
+                    add_times(moment_adjoint[first, second], 0.5, pull, coefficients[first * (first + 1) // 2 + second])
+                    add_times(moment_adjoint[second, first], 0.5, pull, coefficients[first * (first + 1) // 2 + second])
+    add_product(spread_adjoint, step, product, FIRST_TRANSPOSED, 1.0, 0.0)
+    add_product(product, step, transfer_adjoint, FIRST_TRANSPOSED, 1.0, 0.0)
+    for row in range(size):
+        for column in range(size):
+            fill(transfer_adjoint[row, column], 0.0)
+            add_scaled(transfer_adjoint[row, column], 1.0, product[row, column])
+
+
+@kernel()
+def _add_field_terms(
+    motion: Motion,
+    game: Quadratics,
+    time: int,
+    field: Floats,
+    cost_weights: Floats,
+    field_responds: bool,
+    scratch: Floats,
+) -> None:
+    """Add to S's adjoint the spread's cost and, for a planner, the effect of the means on m and w̄."""
+    moment_adjoint, gradient = scratch[_MOMENT_ADJOINT], game.gradient[game.phase_of[time]]
+    last, weight, pull = gradient.shape[0] - 1, game.spread_weight, scratch[_NOISE_ADJOINT, 0, 0]
+    for row in range(last):
+        add_scaled(moment_adjoint[row, row], 0.5 * weight, cost_weights)
+        push_adjoint = server_adjoint = 0.0
+        if field_responds:
+            for k in range(pull.size):
+                push_adjoint += motion.dt * scratch[_STEP_ADJOINT, row, last, k]
+                server_adjoint += weight * cost_weights[k] * (field[SERVER, row] - scratch[_MOMENT, row, last, k])
+        for column in range(last):
+            fill(pull, 0.0)
+            add_times(pull, -motion.coupling * push_adjoint, motion.influence, gradient[row, column])
+            if column == row:
+                add_scaled(pull, server_adjoint + motion.consensus * push_adjoint, motion.influence)
+                add_scaled(pull, -weight * field[SERVER, row], cost_weights)
+            add_scaled(moment_adjoint[column, last], 0.5, pull)
+            add_scaled(moment_adjoint[last, column], 0.5, pull)

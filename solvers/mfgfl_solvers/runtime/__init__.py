@@ -1,0 +1,1 @@
+"""What every kernel stands on: compiling, vector arithmetic, threads and random numbers."""

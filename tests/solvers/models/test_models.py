@@ -1,0 +1,127 @@
+"""The model kernels against losses written out in NumPy, and against finite differences."""
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp
+
+from mfgfl_solvers.models.model import Model, gradient, hessian_product, new_scratch, value
+from mfgfl_solvers.models.products import multiply
+from mfgfl_solvers.models.row_losses import LINEAR, LOGISTIC, SOFTMAX
+from mfgfl_solvers.runtime.jit import kernel
+from mfgfl_solvers.runtime.simd.elementary import bounded_exp, small_log1p
+from mfgfl_solvers.runtime.simd.lanes import lane_count, load, store
+
+FEATURES = 19
+# Widths on both sides of a register's, so that every mask is used.
+MODELS = {
+    "linear": (LINEAR, None),
+    "logistic": (LOGISTIC, None),
+    "softmax": (SOFTMAX, [3]),
+    "wide softmax": (SOFTMAX, [21]),
+    "mlp": (SOFTMAX, [17, 4]),
+    "deep regression": (LINEAR, [5, 16, 1]),
+}
+
+
+class Problem:
+    def __init__(self, name, row_count):
+        random = np.random.default_rng(row_count)
+        self.link, widths = MODELS[name]
+        self.shapes = (
+            list(zip([FEATURES, *(w + 1 for w in widths)], widths, strict=False)) if widths else [(FEATURES, 1)]
+        )
+        sizes = np.prod(self.shapes, axis=1)
+        self.starts = sizes.cumsum() - sizes
+        self.weights, self.direction = random.normal(0, 0.4, (2, sizes.sum()))
+        self.model = Model(
+            self.link, widths and np.column_stack([self.starts, self.shapes]), random.random(sizes.sum())
+        )
+        self.features = random.normal(size=(50, FEATURES))
+        classes = widths[-1] if self.link == SOFTMAX else 2
+        self.targets = (
+            random.normal(size=50) if self.link == LINEAR else random.integers(classes, size=50).astype(float)
+        )
+        self.rows = random.integers(50, size=row_count)
+
+    def loss(self, weights):
+        outputs, targets = self.features[self.rows], self.targets[self.rows]
+        for start, shape in zip(self.starts, self.shapes, strict=True):
+            inputs = np.column_stack([np.ones(len(outputs)), np.tanh(outputs)]) if start else outputs
+            outputs = inputs @ weights[start : start + np.prod(shape)].reshape(shape)
+        if self.link == SOFTMAX:
+            losses = logsumexp(outputs, axis=1) - outputs[np.arange(targets.size), targets.astype(int)]
+        elif self.link == LOGISTIC:
+            losses = np.logaddexp(0, outputs[:, 0]) - targets * outputs[:, 0]
+        else:
+            losses = 0.5 * (outputs[:, 0] - targets) ** 2
+        return losses.mean() + 0.5 * self.model.penalty @ weights**2
+
+    def derivative(self, function, *vectors):
+        guarded = np.full(self.weights.size + 32, np.nan)
+        function(self.model, self.features, self.targets, self.rows, *vectors, guarded[16:-16], new_scratch(self.model))
+        assert np.isnan(guarded).sum() == 32
+        return guarded[16:-16]
+
+
+@pytest.fixture(params=[(name, rows) for name in MODELS for rows in (1, 13, 95)], ids=str)
+def problem(request):
+    return Problem(*request.param)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1000.0])
+def test_value_is_the_mean_loss_plus_the_penalty(problem, scale):
+    weights, model = scale * problem.weights, problem.model._replace(penalty=problem.model.penalty / scale**2)
+    problem.model = model
+    found = value(model, problem.features, problem.targets, problem.rows, weights, new_scratch(model))
+    assert found == pytest.approx(problem.loss(weights), rel=1e-12)
+
+
+def test_gradient_passes_finite_differences(problem):
+    weights, nudges = problem.weights, 1e-5 * np.eye(problem.weights.size)
+    expected = [(problem.loss(weights + nudge) - problem.loss(weights - nudge)) / 2e-5 for nudge in nudges]
+    np.testing.assert_allclose(problem.derivative(gradient, weights), expected, rtol=0, atol=2e-8)
+
+
+def test_hessian_product_passes_finite_differences(problem):
+    ahead, behind = (problem.derivative(gradient, problem.weights + h * problem.direction) for h in (1e-6, -1e-6))
+    found = problem.derivative(hessian_product, problem.weights, problem.direction)
+    np.testing.assert_allclose(found, (ahead - behind) / 2e-6, rtol=0, atol=2e-8)
+
+
+@kernel()
+def exponentials(values):
+    for column in range(0, values.shape[1], lane_count(values)):
+        store(values, 0, column, bounded_exp(load(values, 0, column, 0.0)))
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+def test_exponential_is_right_to_rounding_and_keeps_nan(precision):
+    values = np.append(np.linspace(-60, 60, 10_001), [np.nan, -np.inf, np.inf]).astype(precision)[None]
+    expected = np.exp(np.clip(values.astype(float), -60, 60))
+    exponentials(values)
+    np.testing.assert_allclose(values, expected, rtol=2 * np.finfo(precision).eps)
+
+
+@kernel()
+def logarithms(values):
+    for column in range(0, values.shape[1], lane_count(values)):
+        store(values, 0, column, small_log1p(load(values, 0, column, 0.0)))
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+def test_logarithm_is_right_to_rounding_however_small(precision):
+    values = np.concatenate([np.linspace(0, 1, 10_001), np.logspace(-26, 0, 100), [np.nan]]).astype(precision)[None]
+    expected = np.log1p(values.astype(float))
+    logarithms(values)
+    np.testing.assert_allclose(values, expected, rtol=2 * np.finfo(precision).eps)
+
+
+def test_products_of_many_shapes_touch_only_their_output():
+    random = np.random.default_rng(0)
+    for rows, inner, columns in random.integers(2, 35, (100, 3)):
+        left, right = random.normal(size=(inner + 2, rows + 2))[1:-1, 1:-1].T, random.normal(size=(inner, 40))
+        frame = random.normal(size=(40, 40))
+        expected = frame.copy()
+        expected[:rows, :columns] += left @ right[:, :columns]
+        multiply(left, right[:, :columns], frame[:rows, :columns], True)
+        np.testing.assert_allclose(frame, expected, rtol=0, atol=1e-13)

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.interpolate import RegularGridInterpolator
+
+from mfgfl_solvers.particles.distance import of_cells, of_samples, sampling_floor, wasserstein
+from mfgfl_solvers.pde.deposit import deposit
+from mfgfl_solvers.pde.interpolation import interpolate, new_cells
+from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.runtime.normals import fill_normals
+from mfgfl_solvers.runtime.streams import draw
+
+
+def test_normals_are_normal_and_independent():
+    first, second = np.empty((2, 1_000_000))
+    fill_normals(1, first)
+    fill_normals(2, second)
+    assert stats.kstest(first, "norm").pvalue > 0.01
+    assert np.mean(np.abs(first) > 3.5) == pytest.approx(2 * stats.norm.sf(3.5), rel=0.15)
+    halves = np.concatenate([first, second]).reshape(4, -1)
+    assert np.abs(np.corrcoef(np.vstack([halves, halves**2])) - np.eye(8)).max() < 0.006
+
+
+def test_normals_are_box_and_mullers_transform_of_their_bits():
+    found, bits = np.empty(20_000), np.array([draw(5, index) for index in range(10_000)])
+    fill_normals(5, found)
+    radius = np.sign(bits) * np.sqrt(-2 * np.log((bits % 2**40 + 0.5) / 2**40))
+    angle = np.pi * (((bits >> 40) % 2**23 + 0.5) / 2**23 - 0.5)
+    np.testing.assert_allclose(found, np.concatenate([radius * np.sin(angle), radius * np.cos(angle)]), atol=5e-6)
+
+
+@pytest.mark.parametrize("shape", [(9,), (6, 8), (5, 7, 6)])
+def test_interpolation_is_multilinear_and_constant_outside(shape):
+    generator, weights = np.random.default_rng(0), len(shape)
+    lattice = Lattice(-np.ones(weights), 1 + np.arange(weights, dtype=float), shape)
+    tables, points = generator.normal(size=(2, lattice.size)), generator.normal(0, 1.5, (weights, 1300))
+    out = np.empty((2, 1300))
+    interpolate(lattice.frame, tables, points, new_cells(weights), out)
+    reference = RegularGridInterpolator(lattice.axes, tables[1].reshape(shape))
+    np.testing.assert_allclose(out[1], reference(np.clip(points.T, lattice.low, lattice.high)), atol=1e-12)
+
+
+@pytest.mark.parametrize("variances", [(0.25, 0.5), (0.61, 0.9), (4.0, 17.0)])
+def test_a_deposit_keeps_the_mass_and_has_the_moments_asked_for(variances):
+    result, added, centres = np.empty(65 * 65), np.zeros(2), np.array([[30.3], [33.6]])
+    deposit(
+        np.ones(1), centres, np.array(variances)[:, None], 65, np.empty((3, 65)), np.empty((3, 2), int), result, added
+    )
+    offsets = np.indices((65, 65)).reshape(2, -1) - centres
+    assert result.min() >= 0
+    assert result.sum() == pytest.approx(1, abs=1e-14)
+    np.testing.assert_allclose(offsets @ result, 0, atol=1e-4)
+    np.testing.assert_allclose(offsets**2 @ result, variances, atol=1e-3)
+
+
+def test_distance_equals_scipys():
+    generator = np.random.default_rng(0)
+    samples, shares = np.sort(generator.normal(0.3, 1.2, 300)), generator.dirichlet(np.ones(300))
+    masses = generator.dirichlet(np.ones(7))
+    fine = -1.25 + 0.5 * (np.arange(7 * 5000) + 0.5) / 5000
+    expected = stats.wasserstein_distance(fine, samples, np.repeat(masses, 5000), shares)
+    assert wasserstein(of_cells(-1.0, 0.5, masses), of_samples(samples, shares)) == pytest.approx(expected, abs=1e-6)
+
+
+def test_distance_between_points_is_their_gap():
+    assert wasserstein(of_cells(1.0, 0.0, np.ones(1)), of_samples(np.full(4, 3.5), np.full(4, 0.25))) == 2.5
+
+
+def test_the_floor_is_what_exact_samples_show():
+    generator, edges = np.random.default_rng(1), np.linspace(-6, 6, 241)
+    exact = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)
+    shown = np.abs(np.sort(generator.normal(size=(100, 5, 2000))) - exact).mean(axis=2).max(axis=1).mean()
+    masses = np.tile(np.diff(stats.norm.cdf(edges)), (5, 1))
+    assert sampling_floor(masses, np.full(5, 0.05), np.array(2000.0)) == pytest.approx(shown, rel=0.12)
