@@ -5,8 +5,7 @@ from mfgfl.errors import InputError
 from mfgfl.game.game import Game, require_game
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.problem.population import build_population, formula_parameters
-from mfgfl.problem.weight_layout import WeightLayout
-from mfgfl.training.effort import require_feasible_layout
+from mfgfl.problem.weight_layout import WeightLayout, require_feasible_layout
 
 _NOT_A_DIFFUSION = {
     "qfedsgd": "its server reweights the clients by their losses, so it is not their average",

@@ -7,9 +7,13 @@ import numpy as np
 
 from mfgfl.data.federation import Federation
 from mfgfl.game.data_settings import Data
+from mfgfl.limits import require_feasible
 from mfgfl_solvers.models.model import Model
 from mfgfl_solvers.models.row_losses import LINEAR, LOGISTIC, SOFTMAX
 from mfgfl_solvers.runtime.arrays import Floats, Integers
+
+_BYTES_PER_NAME = 300
+_ARRAYS_BY_CLIENT_AND_WEIGHT = 7
 
 
 @dataclass(frozen=True)
@@ -84,3 +88,13 @@ class WeightLayout:
             inputs = (f"h{depth}.intercept", *units)
         outputs = self.federation.classes or ("output",)
         return (*names, *(f"{source}→{output}" for source in inputs for output in outputs))
+
+
+def require_feasible_layout(layout: WeightLayout) -> None:
+    clients = len(layout.federation.clients)
+    require_feasible(
+        f"A model of {layout.size:,} weights on {clients:,} clients",
+        memory=layout.size * (_BYTES_PER_NAME + 8.0 * _ARRAYS_BY_CLIENT_AND_WEIGHT * clients),
+        seconds=0.0,
+        remedy="Use fewer data.features, classes or data.hidden units.",
+    )

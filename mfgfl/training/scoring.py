@@ -1,5 +1,6 @@
 """Risk and metrics of models, on the clean data."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,18 +11,17 @@ import numpy as np
 from mfgfl.game.game import Game
 from mfgfl.limits import require_feasible
 from mfgfl.problem.population import Population
-from mfgfl.training.effort import seconds_per_scoring
+from mfgfl.training.budget import seconds_per_scoring
 from mfgfl.training.plan import as_table
 from mfgfl_solvers.federated.scores import client_totals, penalties
 from mfgfl_solvers.federated.setup import Table
 from mfgfl_solvers.models.model import Model, new_scratch
 from mfgfl_solvers.models.row_losses import LINEAR
 from mfgfl_solvers.runtime.arrays import Floats
-from mfgfl_solvers.runtime.threads import map_in_threads, thread_count
+from mfgfl_solvers.runtime.threads import Team
 
 _BLOCK_SECONDS = 0.02
 _BLOCK_ENTRIES = 2**16
-_BLOCKS_PER_REPORT = 8
 
 
 @dataclass(frozen=True)
@@ -77,16 +77,15 @@ class Scorer:
         clients = len(self._population.names)
         block = max(1, min(_BLOCK_ENTRIES // clients, int(_BLOCK_SECONDS / self.seconds_per_model())))
 
-        def fill(first: int) -> None:
-            self._fill(path[first : first + block], risk[:, first : first + block], scores[:, first : first + block])
+        blocks, done = -(-len(path) // block), itertools.count(1)
 
-        firsts, stride = range(0, len(path), block), _BLOCKS_PER_REPORT * thread_count()
-        for group in range(0, len(firsts), stride):
-            if self._model is None or len(firsts) == 1:  # A user's callables need not be safe in threads.
-                list(map(fill, firsts[group : group + stride]))
-            else:
-                map_in_threads(fill, firsts[group : group + stride])
-            report(min(1.0, (group + stride) / len(firsts)))
+        def fill(index: int) -> None:
+            own = slice(index * block, (index + 1) * block)
+            self._fill(path[own], risk[:, own], scores[:, own])
+            report(next(done) / blocks)
+
+        # A user's callables need not be safe in threads.
+        Team(blocks, self._model is not None and not self._game.cost.target).map(fill)
         return Spread(*risk), Spread(*scores)
 
     def require_feasible_history(self, rounds: int) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 from mfgfl.data.federation import Federation
 from mfgfl.game.game import Game, require_game
 from mfgfl.problem.population import build_population, formula_parameters
-from mfgfl.problem.weight_layout import WeightLayout
-from mfgfl.training.effort import require_feasible_layout, require_feasible_run, seconds_per_round
+from mfgfl.problem.weight_layout import WeightLayout, require_feasible_layout
+from mfgfl.training.budget import require_feasible_run, seconds_per_round
 from mfgfl.training.plan import build_plan
 from mfgfl.training.schedules import Feedback, tabulate_schedule
 from mfgfl.training.scoring import Scorer

@@ -1,7 +1,7 @@
 """The verb `baselines`."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from mfgfl.verbs.baselines.contenders import BaselineFamily, Run, baseline_famil
 from mfgfl.verbs.baselines.least_risk import least_risk
 from mfgfl.verbs.baselines.tuning import MOST_TRIALS, tune
 from mfgfl_solvers.runtime.arrays import Floats
-from mfgfl_solvers.runtime.threads import map_in_threads
+from mfgfl_solvers.runtime.threads import Team
 
 _TUNING_SECONDS = 6.0
 _TUNING_SEEDS = (2, 32)
@@ -122,11 +122,10 @@ def _affordable_tuning_seeds(trainer: Trainer, families: int, seeds: int) -> int
     return count
 
 
-def _each(trainer: Trainer, work: Callable[[int], Any], seeds: Iterable[int], in_turn: bool = False) -> list[Any]:
+def _each(trainer: Trainer, work: Callable[[int], Any], seeds: list[int], in_turn: bool = False) -> list[Any]:
     # A user's callables need not be safe in threads.
-    if in_turn or trainer.needs_python or trainer.game.cost.target or trainer.run_seconds < _THREADS_FROM_SECONDS:
-        return list(map(work, seeds))
-    return map_in_threads(work, seeds)
+    alone = in_turn or trainer.needs_python or trainer.game.cost.target or trainer.run_seconds < _THREADS_FROM_SECONDS
+    return Team(len(seeds), not alone).map(lambda index: work(seeds[index]))
 
 
 def _mean_risk(trainer: Trainer, family: BaselineFamily, seeds: list[int], settings: dict[str, float]) -> float:

@@ -11,8 +11,8 @@ from mfgfl_solvers.models.model import Model, gradient, hessian_product, new_scr
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.atomics import read
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.instructions import pasted, use_widest_registers
 from mfgfl_solvers.runtime.simd.packs import aligned_zeros
+from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 from mfgfl_solvers.runtime.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, add_noise
 
 
@@ -90,7 +90,7 @@ def _subtract_hessian_term(
         subtract_multiple(slope, inner_step, room, slope)
 
 
-@pasted
+@kernel(paste=True)
 def train_client(
     model: Model,
     table: Table,

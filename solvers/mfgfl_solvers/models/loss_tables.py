@@ -7,7 +7,7 @@ from mfgfl_solvers.models.row_losses import row_loss, row_slope
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.lanes import lane_count, load, store
-from mfgfl_solvers.runtime.threads import map_in_threads
+from mfgfl_solvers.runtime.threads import Team
 
 _ROW_POINTS_A_TASK = 2_000_000
 _BLOCK = 256
@@ -25,14 +25,11 @@ def tabulate_rows(
     value, gradient, covariance = np.zeros(count), np.zeros((weights, count)), np.zeros((weights, weights, count))
     stride = max(_BLOCK, _ROW_POINTS_A_TASK // targets.size)
 
-    def fill(begin: int) -> None:
-        end, scratch = min(begin + stride, count), np.zeros((weights + 1, _BLOCK))
+    def fill(task: int) -> None:
+        begin, end, scratch = task * stride, min((task + 1) * stride, count), np.zeros((weights + 1, _BLOCK))
         _add_rows(link, features, targets, shares, points, begin, end, value, gradient, covariance, scratch)
 
-    if count <= stride:
-        fill(0)
-    else:
-        map_in_threads(fill, range(0, count, stride))
+    Team(-(-count // stride)).map(fill)
     return value, gradient, covariance
 
 

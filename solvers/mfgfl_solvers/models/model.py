@@ -20,7 +20,6 @@ from mfgfl_solvers.models.single_output import (
 )
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.instructions import pasted
 from mfgfl_solvers.runtime.simd.packs import aligned_zeros
 
 
@@ -56,20 +55,20 @@ def penalty_value(penalty: Floats, weights: Floats) -> float:
     return total
 
 
-@pasted
+@kernel(paste=True)
 def value(model: Model, features: Floats, targets: Floats, rows: Integers, weights: Floats, scratch: Floats) -> float:
     loss = row_totals(model.link, model.layers, features, targets, rows, weights, scratch)[0]
     return loss / rows.size + penalty_value(model.penalty, weights)
 
 
-@pasted
+@kernel(paste=True)
 def gradient(
     model: Model, features: Floats, targets: Floats, rows: Integers, weights: Floats, out: Floats, scratch: Floats
 ) -> None:
     _gradient(model.link, model.layers, model.penalty, features, targets, rows, weights, out, scratch)
 
 
-@pasted
+@kernel(paste=True)
 def hessian_product(
     model: Model,
     features: Floats,

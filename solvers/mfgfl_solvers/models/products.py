@@ -5,16 +5,16 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.extending import intrinsic
 
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.instructions import instruction, pasted
 from mfgfl_solvers.runtime.simd.lanes import Lanes, lane_count
 
 # Enough running sums to hide a multiply-add's latency, and few enough for sixteen registers.
 TILE_ROWS = 10
 
 
-@instruction
+@intrinsic
 def matrix(typing: Any, array: Any, start: Any, rows: Any, columns: Any, stride: Any) -> Any:
     """An unchecked view of a contiguous array, from its flat index `start`, with `stride` entries between rows."""
     view_type = types.Array(array.dtype, 2, "A")
@@ -38,7 +38,7 @@ def _forbid_unrolling(module: Any, back_edge: Any) -> None:
     back_edge.set_metadata("llvm.loop", loop)
 
 
-@instruction
+@intrinsic
 def _multiply_tile(typing: Any, left: Any, right: Any, out: Any, row: Any, column: Any, add: Any) -> Any:
     """One register's width of `TILE_ROWS` rows. Past the last row it repeats that row, and so needs no remainder."""
     lanes = Lanes(out.dtype)
@@ -85,7 +85,7 @@ def _multiply(left: Any, right: Any, out: Any, add: bool) -> None:
             _multiply_tile(left, right, out, row, column, add)
 
 
-@pasted
+@kernel(paste=True)
 def multiply(left: Any, right: Any, out: Any, add: bool) -> None:
     """`out` = `left` @ `right`, or += if `add`. The rows of `right` and `out` must be contiguous."""
     _multiply(left, right, out, bool(add))  # A literal flag would compile the loops once for each value.

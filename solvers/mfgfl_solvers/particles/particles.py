@@ -13,8 +13,8 @@ from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.normals import fill_mirrored_normals
 from mfgfl_solvers.runtime.simd.extremes import larger
-from mfgfl_solvers.runtime.simd.instructions import use_widest_registers
 from mfgfl_solvers.runtime.simd.packs import packed_zeros
+from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 from mfgfl_solvers.runtime.streams import draw
 from mfgfl_solvers.runtime.threads import Team
 

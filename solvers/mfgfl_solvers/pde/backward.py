@@ -6,13 +6,13 @@ of `chain.reach[-1]` on both sides, so that a neighbour can be read before it is
 
 from typing import NamedTuple
 
-from numba import prange
-
 from mfgfl_solvers.pde.chain import AxisMove, Chain, Prices, choice_of, move_of, node_at, prices_of
 from mfgfl_solvers.pde.hamiltonian import best_rate, twice_hamiltonian, twice_least_hamiltonian
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, Pack, Row, copy_packs, load, row_from, store, where_set
+from mfgfl_solvers.runtime.stages import StageBoard, claim_task, finish_task, open_next_stage, task_count
+from mfgfl_solvers.runtime.threads import Team
 
 
 class BackwardArrays(NamedTuple):
@@ -88,20 +88,38 @@ def _step_tasks(
                 _step_tile(chain, work, step - first, step, kind, tile, scratch)
 
 
-def backward_steps(chain: Chain, work: BackwardArrays, first: int, last: int, scratch: Floats) -> None:
-    """Take the value from step `last` to `first`."""
-    _step_tasks(chain, work, first, (first, last), (0, work.values.shape[1] * (chain.tile_edges.size - 1)), scratch[0])
+def backward_steps(
+    chain: Chain, work: BackwardArrays, first: int, last: int, scratch: Floats, team: Team | None
+) -> None:
+    """Take the value from step `last` to `first`.
+
+    Threads take whole types where those go round. They share the tiles of the rest, and meet at every step.
+    """
+    types, tiles = work.values.shape[1], chain.tile_edges.size - 1
+    if team is None:
+        _step_tasks(chain, work, first, (first, last), (0, types * tiles), scratch[0])
+        return
+    whole = types if tiles == 1 else types - types % team.size
+    if whole:
+        ends = [tiles * (whole * member // team.size) for member in range(team.size + 1)]
+        team.each(lambda own: _step_tasks(chain, work, first, (first, last), (ends[own], ends[own + 1]), scratch[own]))
+    if whole < types:
+        board = StageBoard(last - first, team.size)
+        team.run_stages(board, lambda own: _share_steps(chain, work, first, last, whole, board.counters, own, scratch))
 
 
-@kernel(parallel=True)
-def backward_steps_threaded(chain: Chain, work: BackwardArrays, first: int, last: int, scratch: Floats) -> None:
-    """Threads take whole types where those go round. They share the tiles of the rest, and meet at every step."""
-    types, tiles, threads = work.values.shape[1], chain.tile_edges.size - 1, scratch.shape[0]
-    whole = types if tiles == 1 else types - types % threads
-    for turn in range(0 if whole else 1, 1 + (last - first if whole < types else 0)):
-        steps = (last - turn, last - turn + 1) if turn else (first, last)
-        start, count, unit = (whole * tiles, (types - whole) * tiles, 1) if turn else (0, whole, tiles)
-        for index in prange(threads):
-            thread = int(index)
-            tasks = start + unit * (count * thread // threads), start + unit * (count * (thread + 1) // threads)
-            _step_tasks(chain, work, first, steps, tasks, scratch[thread])
+@kernel()
+def _share_steps(
+    chain: Chain, work: BackwardArrays, first: int, last: int, first_type: int, counters: Integers, member: int,
+    scratch: Floats,
+) -> None:  # fmt: skip
+    tiles, parts = chain.tile_edges.size - 1, task_count(counters)
+    start, count = first_type * tiles, (work.values.shape[1] - first_type) * tiles
+    while True:
+        done, part = claim_task(counters, member)
+        if part < 0:
+            return
+        tasks = start + count * part // parts, start + count * (part + 1) // parts
+        _step_tasks(chain, work, first, (last - done - 1, last - done), tasks, scratch[member])
+        if finish_task(counters):
+            open_next_stage(counters)

@@ -7,8 +7,6 @@ returns the mean field that its policy really produces. `masses` is (2, type, no
 
 from typing import NamedTuple
 
-from numba import prange
-
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
 from mfgfl_solvers.pde.chain import (
     DRIFT_A_CELL,
@@ -28,6 +26,8 @@ from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.extremes import if_greater, larger
 from mfgfl_solvers.runtime.simd.lanes import lane_sum
 from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, Row, copy_packs, filled, load, row_from, store, where_set
+from mfgfl_solvers.runtime.stages import StageBoard, claim_task, finish_task, open_next_stage, stop_stages, task_count
+from mfgfl_solvers.runtime.threads import Team
 
 # Less mass than this stays where it is. That conserves it, and keeps tails clear of slow denormal numbers.
 _IMMOBILE_MASS = 1e-150
@@ -176,26 +176,36 @@ def _step_tasks(
 
 
 def forward_steps(
-    chain: Chain, first: int, last: int, masses: Floats, policy: Floats, outputs: ForwardOutputs, scratch: Floats
-) -> bool:
+    chain: Chain, first: int, last: int, masses: Floats, policy: Floats, outputs: ForwardOutputs, scratch: Floats,
+    team: Team | None,
+) -> bool:  # fmt: skip
     """Take the masses from step `first` to `last`. False if the mean field left the stable range on the way.
 
     Step n follows `policy[n − first]`, or its last step if it is too short.
     """
-    tasks = 0, masses.shape[1] * (chain.tile_edges.size - 1)
-    return _step_tasks(chain, first, (first, last), tasks, masses, policy, outputs, scratch[0])
+    if team is None:
+        tasks = 0, masses.shape[1] * (chain.tile_edges.size - 1)
+        return _step_tasks(chain, first, (first, last), tasks, masses, policy, outputs, scratch[0])
+    board = StageBoard(last - first, team.size)
+    team.run_stages(
+        board, lambda own: _share_steps(chain, first, masses, policy, outputs, board.counters, own, scratch)
+    )
+    return not board.was_stopped
 
 
-@kernel(parallel=True)
-def forward_steps_threaded(
-    chain: Chain, first: int, last: int, masses: Floats, policy: Floats, outputs: ForwardOutputs, scratch: Floats
-) -> bool:
-    count, threads = masses.shape[1] * (chain.tile_edges.size - 1), scratch.shape[0]
-    for step in range(first, last):
-        for index in prange(threads):
-            thread = int(index)
-            tasks = count * thread // threads, count * (thread + 1) // threads
-            _step_tasks(chain, first, (step, step + 1), tasks, masses, policy, outputs, scratch[thread])
-        if not _gather_field(chain, step + 1, outputs):
-            return False
-    return True
+@kernel()
+def _share_steps(
+    chain: Chain, first: int, masses: Floats, policy: Floats, outputs: ForwardOutputs, counters: Integers, member: int,
+    scratch: Floats,
+) -> None:  # fmt: skip
+    count, parts = masses.shape[1] * (chain.tile_edges.size - 1), task_count(counters)
+    while True:
+        done, part = claim_task(counters, member)
+        if part < 0:
+            return
+        step, tasks = first + done, (count * part // parts, count * (part + 1) // parts)
+        _step_tasks(chain, first, (step, step + 1), tasks, masses, policy, outputs, scratch[member])
+        if finish_task(counters):
+            if not _gather_field(chain, step + 1, outputs):
+                stop_stages(counters)
+            open_next_stage(counters)

@@ -7,7 +7,6 @@ import numpy as np
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.extremes import clip
-from mfgfl_solvers.runtime.simd.instructions import use_widest_registers
 from mfgfl_solvers.runtime.simd.packs import (
     PACK_SIZE,
     Pack,
@@ -17,6 +16,7 @@ from mfgfl_solvers.runtime.simd.packs import (
     row_from,
     store_before,
 )
+from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 
 BLOCK = 512
 

@@ -8,14 +8,13 @@ from itertools import pairwise
 import numpy as np
 
 from mfgfl_solvers.motion import PUSH_PRICE, SERVER
-from mfgfl_solvers.pde.backward import BackwardArrays, backward_steps, backward_steps_threaded
-from mfgfl_solvers.pde.forward import ForwardOutputs, forward_steps, forward_steps_threaded, read_field, tally_final
-from mfgfl_solvers.pde.pace import Pace
+from mfgfl_solvers.pde.backward import BackwardArrays, backward_steps
+from mfgfl_solvers.pde.forward import ForwardOutputs, forward_steps, read_field, tally_final
 from mfgfl_solvers.pde.problem import GridProblem
 from mfgfl_solvers.pde.tally import TALLIES
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.simd.packs import packed, packed_zeros
-from mfgfl_solvers.runtime.threads import thread_count
+from mfgfl_solvers.runtime.threads import Team
 
 Policy = Callable[[int, int], Floats]
 """The rates (step, type, weight, node) of one segment's steps, first to last. One step stands for all.
@@ -25,7 +24,7 @@ The nodes are padded, as by `packed`.
 
 # A policy of this size stays in the processor's cache, where keeping it is cheaper than recomputing it.
 _CACHED_POLICY_BYTES = 8e6
-_NODES_A_THREAD = 6000
+_NODES_A_THREAD, _MOVES_TO_WAKE_THREADS = 6000, 200_000
 
 
 class Unstable(Exception):
@@ -69,10 +68,9 @@ class Passes:
         self._checkpoints = np.empty((len(self.segments), self._types, self._nodes))
         self._no_slots = np.full(self._steps + 1, -1)
         self._no_saving = self._no_slots, self._values[:0]
-        threads = min(self._types * self._tiles, self._types * self._nodes * self._weights // _NODES_A_THREAD)
-        threads = min(threads, thread_count()) if threads > 1 else 1
-        self._pace = Pace(threads)
-        self._scratch = packed_zeros(threads, 3, np.diff(self._chain.tile_edges).max() + 4 * self._margin)
+        self._moves_a_step = self._types * self._nodes * self._weights
+        self._team = Team(min(self._types * self._tiles, self._moves_a_step // _NODES_A_THREAD))
+        self._scratch = packed_zeros(self._team.size, 3, np.diff(self._chain.tile_edges).max() + 4 * self._margin)
 
     def best_response(self, field: Floats) -> Policy:
         """The best policy against a mean field. What it returns is overwritten by this passes's next call."""
@@ -137,11 +135,11 @@ class Passes:
                     start = self._point_mass(outputs.field, begin) if begin else self.problem.start_mass
                     masses[begin % 2, :, : self._nodes] = start
                     is_stable = read_field(self._chain, begin, masses, outputs)
-                with self._pace.timing(("forward", len(outputs.tallies)), end - begin) as threaded:
-                    advance = forward_steps_threaded if threaded else forward_steps
-                    own = rates[(begin - first) % len(rates) :]
-                    if not (is_stable and advance(self._chain, begin, end, masses, own, outputs, self._scratch)):
-                        raise Unstable(outputs.field[np.isfinite(outputs.field).all(axis=(1, 2))])
+                own, team = rates[(begin - first) % len(rates) :], self._team_for(end - begin)
+                if not (
+                    is_stable and forward_steps(self._chain, begin, end, masses, own, outputs, self._scratch, team)
+                ):
+                    raise Unstable(outputs.field[np.isfinite(outputs.field).all(axis=(1, 2))])
             yield first, last, rates
         if len(outputs.tallies):
             tally_final(self._chain, masses[self._steps % 2], rates[(last - 1 - first) % len(rates)], outputs)
@@ -157,9 +155,11 @@ class Passes:
                 if field.shape[1] > PUSH_PRICE:
                     offsets = self.problem.lattice.positions - field[end, SERVER, :, None]
                     value += self.problem.leverage[:, None] * (field[end, PUSH_PRICE] @ offsets)
-            with self._pace.timing(("backward", exact, len(rates) > 0), end - begin) as threaded:
-                work = BackwardArrays(field, exact, self._values, rates[begin - first :], *saving)
-                (backward_steps_threaded if threaded else backward_steps)(self._chain, work, begin, end, self._scratch)
+            work = BackwardArrays(field, exact, self._values, rates[begin - first :], *saving)
+            backward_steps(self._chain, work, begin, end, self._scratch, self._team_for(end - begin))
+
+    def _team_for(self, steps: int) -> Team | None:
+        return self._team if self._team.size > 1 and steps * self._moves_a_step >= _MOVES_TO_WAKE_THREADS else None
 
     def _segment_saving(self, first: int, last: int) -> tuple[Integers, Floats]:
         """Where a segment's values go while its policy is recomputed."""

@@ -17,7 +17,7 @@ from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.extremes import larger, smaller
-from mfgfl_solvers.runtime.simd.instructions import use_widest_registers
+from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 from mfgfl_solvers.runtime.simd.sums import dot
 from mfgfl_solvers.runtime.threads import Team
 

@@ -22,7 +22,7 @@ from mfgfl_solvers.planning.batched import (
 )
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.instructions import use_widest_registers
+from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 from mfgfl_solvers.runtime.simd.sums import dot
 
 # Rows of a scratch array.

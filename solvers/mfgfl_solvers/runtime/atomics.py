@@ -3,15 +3,14 @@
 from typing import Any
 
 from numba import types
-
-from mfgfl_solvers.runtime.simd.instructions import instruction
+from numba.extending import intrinsic
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.gep(context.make_array(signature.args[0])(context, builder, values[0]).data, [values[1]])
 
 
-@instruction
+@intrinsic
 def read(typing: Any, counters: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature, values)
@@ -20,7 +19,7 @@ def read(typing: Any, counters: Any, index: Any) -> Any:
     return types.int64(counters, types.intp), generate
 
 
-@instruction
+@intrinsic
 def increase(typing: Any, counters: Any, index: Any, amount: Any) -> Any:
     """Returns the new value."""
 
@@ -31,7 +30,7 @@ def increase(typing: Any, counters: Any, index: Any, amount: Any) -> Any:
     return types.int64(counters, types.intp, types.int64), generate
 
 
-@instruction
+@intrinsic
 def replace(typing: Any, counters: Any, index: Any, old: Any, new: Any) -> Any:
     """Only if the counter still holds `old`. Returns whether it did."""
 

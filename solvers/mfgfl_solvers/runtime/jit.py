@@ -4,43 +4,48 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import binding
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+REGISTER_BITS = 512 if binding.get_host_cpu_features().get("avx512f") else 256
 
 # Full `fastmath` would assume that NaN never occurs, and so remove the checks for it.
 _KEEP_ORDER = frozenset({"nsz", "contract"})
 _ANY_ORDER = _KEEP_ORDER | {"reassoc", "arcp"}
+_PACKAGE = Path(__file__).parents[1]
 
 
-def kernel(
-    *, parallel: bool = False, reorder: bool = False, inline: bool = False, allocates: bool = False
-) -> Callable[[Function], Function]:
-    """Compile a function of arrays and scalars, and cache it on disk.
+def kernel(*, reorder: bool = False, inline: bool = False, paste: bool = False) -> Callable[[Function], Function]:
+    """Compile a function of arrays and scalars, which cannot allocate, and cache it on disk.
 
-    `reorder` lets sums be regrouped, which they need to vectorise. `inline` is for the small helpers of hot
-    loops. Unless it `allocates`, a kernel does no reference counting, which makes slicing free.
+    `reorder` lets sums be regrouped, which they need to vectorise. `inline` is for the small helpers of hot loops.
+    `paste` copies the source into its callers', for thin layers above large kernels: Numba optimises all of a
+    function's callees again, so each such layer would cost seconds.
     """
 
     def compile_lazily(function: Function) -> Function:
-        sources = _sources(function)
-        # Numba's cache sees neither changed options nor a changed callee in another file. Its file name
-        # comes from the function's name, so the name carries a fingerprint of both.
-        function.__qualname__ += "_" + _fingerprint(sources)
+        # Numba's cache sees no change in another file, nor the registers' width. Its file name comes from the
+        # function's name, so the name carries a fingerprint of both.
+        function.__qualname__ += f"_{_fingerprint(Path(inspect.getfile(function)))}_{REGISTER_BITS}"
         compiled = numba.njit(
-            parallel=parallel,
             fastmath=set(_ANY_ORDER if reorder else _KEEP_ORDER),
             forceinline=inline,
+            inline="always" if paste else "never",
             error_model="numpy",
             nogil=True,
             no_cfunc_wrapper=True,
-            _nrt=allocates or parallel,
+            # No reference counting, which makes slicing free. The option is private, so pyproject.toml bounds
+            # Numba's version and a test checks its effect.
+            _nrt=False,
         )(function)
-        compiled.kernel_sources = sources
         with contextlib.suppress(RuntimeError):  # No writable folder: compile in each process.
             compiled.enable_caching()
         return cast(Function, compiled)
@@ -48,11 +53,11 @@ def kernel(
     return compile_lazily
 
 
-def _sources(function: Callable[..., Any]) -> frozenset[str]:
-    imported = (getattr(value, "kernel_sources", ()) for value in function.__globals__.values())
-    return frozenset({__file__, inspect.getfile(function)}).union(*imported)
-
-
 @functools.cache
-def _fingerprint(sources: frozenset[str]) -> str:
-    return hashlib.sha256(b"".join(Path(source).read_bytes() for source in sorted(sources))).hexdigest()[:8]
+def _fingerprint(source: Path) -> str:
+    """Of a file, and of all that it imports, at any remove, from this package or from its own folder."""
+    text = source.read_bytes()
+    modules = (sys.modules.get(name.decode()) for name in re.findall(rb"^from ([\w.]+) import", text, re.MULTILINE))
+    files = [Path(file) for module in modules if (file := getattr(module, "__file__", None))]
+    own = [file for file in files if file.is_relative_to(_PACKAGE) or file.parent == source.parent]
+    return hashlib.sha256(text + "".join(map(_fingerprint, own)).encode()).hexdigest()[:8]

@@ -11,7 +11,7 @@ import numpy as np
 
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.instructions import use_widest_registers
+from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 from mfgfl_solvers.runtime.streams import draw
 
 _BITS_OF_ROOT_HALF = np.float32(math.sqrt(0.5)).view(np.int32)

@@ -1,14 +1,20 @@
-"""Sharing work between threads. Work is cut the same way on any number of them, so results never differ."""
+"""The one place that starts threads. Work is cut the same way on any number of them, so results never differ."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from typing import TypeVar
 
 import numba
 
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+from mfgfl_solvers.runtime.stages import StageBoard
+
+Value = TypeVar("Value")
+
+_NAP_SECONDS = 2e-5
+_WATCH_SECONDS = 0.1
 
 
 def thread_count() -> int:
@@ -16,30 +22,61 @@ def thread_count() -> int:
     return int(numba.get_num_threads())
 
 
-def map_in_threads(work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-    """For long, independent kernel calls. Kernels release the interpreter's lock."""
-    with ThreadPoolExecutor(thread_count()) as pool:
-        return list(pool.map(work, items))
-
-
 class Team:
-    """Threads kept ready for many short rounds of work. The caller does a share itself."""
+    """Threads kept ready to share out `tasks`. Kernels release the interpreter's lock, and the caller works too."""
 
     def __init__(self, tasks: int, is_worthwhile: bool = True) -> None:
-        size = min(tasks, thread_count()) if is_worthwhile else 1
-        self._shares = [(tasks * member // size, tasks * (member + 1) // size) for member in range(size)]
-        self._pool = ThreadPoolExecutor(max(size - 1, 1))
+        self.tasks, self.size = tasks, max(min(tasks, thread_count()), 1) if is_worthwhile and tasks > 1 else 1
+        self._pool = ThreadPoolExecutor(self.size)
 
-    def run(self, work: Callable[[int, int], None]) -> None:
+    def run(self, work: Callable[[int, int], object]) -> None:
         """Call `work(first, last)` on ranges that together cover the tasks."""
+        self.each(lambda member: work(self.tasks * member // self.size, self.tasks * (member + 1) // self.size))
+
+    def map(self, work: Callable[[int], Value]) -> list[Value]:
+        """Each task's value, in order. A free thread takes the next task."""
+        waiting, values = iter(range(self.tasks)), dict[int, Value]()
+
+        def take_turns(member: int) -> None:
+            try:
+                values.update((task, work(task)) for task in waiting)
+            finally:
+                deque(waiting, maxlen=0)  # After an error or Ctrl-C, the others start nothing new.
+
+        self.each(take_turns)
+        return [values[task] for task in range(self.tasks)]
+
+    def run_stages(
+        self, board: StageBoard, work: Callable[[int], object], watch: Callable[[], None] | None = None
+    ) -> None:
+        """Keep each member in `work(member)`, a kernel that claims tasks from the board, until the stages end.
+
+        With `watch`, the caller only calls that now and then, and so hears Ctrl-C.
+        """
+
+        def persist(member: int) -> None:
+            work(member)
+            while not board.is_over:
+                time.sleep(_NAP_SECONDS)
+                work(member)
+
+        try:
+            if watch is None:
+                return self.each(persist)
+            running = {self._pool.submit(persist, member) for member in range(self.size)}
+            while running:
+                finished, running = wait(running, _WATCH_SECONDS, FIRST_EXCEPTION)
+                for future in finished:
+                    future.result()
+                watch()
+        except BaseException:
+            board.stop()
+            raise
+
+    def each(self, work: Callable[[int], object]) -> None:
+        """Call `work(member)` once on each thread."""
         # The context carries NumPy's error state.
-        others = [self._pool.submit(copy_context().run, work, first, last) for first, last in self._shares[1:]]
-        work(*self._shares[0])
+        others = [self._pool.submit(copy_context().run, work, member) for member in range(1, self.size)]
+        work(0)
         for other in others:
             other.result()
-
-    def map(self, work: Callable[[int], Outcome]) -> list[Outcome]:
-        """Each task's outcome, in order."""
-        outcomes: dict[int, Outcome] = {}
-        self.run(lambda first, last: outcomes.update({task: work(task) for task in range(first, last)}))
-        return [outcomes[task] for task in range(len(outcomes))]

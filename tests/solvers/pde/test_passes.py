@@ -1,11 +1,10 @@
-import contextlib
 import dataclasses
 
 import numpy as np
 import pytest
 
 from mfgfl_solvers.motion import Costs, Motion
-from mfgfl_solvers.pde import pace, passes
+from mfgfl_solvers.pde import passes
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import Passes, Unstable
 from mfgfl_solvers.pde.problem import GridProblem
@@ -83,7 +82,7 @@ def test_checkpoints_and_threads_change_no_bit(shape, monkeypatch):
     plain = sweep(problem)
     monkeypatch.setattr(passes, "_CACHED_POLICY_BYTES", 0)
     monkeypatch.setattr(passes, "_NODES_A_THREAD", 1)
-    monkeypatch.setattr(pace.Pace, "timing", lambda *_: contextlib.nullcontext(True))
+    monkeypatch.setattr(passes, "_MOVES_TO_WAKE_THREADS", 0)
     assert len(Passes(problem).segments) > 2
     for name in ("field", "masses", "policy", "tallies"):
         np.testing.assert_array_equal(getattr(sweep(problem), name), getattr(plain, name))

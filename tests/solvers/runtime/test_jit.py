@@ -1,12 +1,12 @@
-import multiprocessing
 import os
 import subprocess
 import sys
-import warnings
 
+import numba
+import numpy as np
 import pytest
 
-from mfgfl_solvers.pde.pace import Pace
+from mfgfl_solvers.runtime.jit import kernel
 
 IMPORT = "from mfgfl_solvers.runtime.jit import kernel\n"
 CALLEE = IMPORT + "@kernel()\ndef inner(): return {}\n"
@@ -40,18 +40,32 @@ def test_kernels_run_with_nowhere_to_cache(two_files):
     assert run_caller(two_files, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == ["1", "0"]
 
 
-def uses_threads():
-    pace = Pace(2)
-    for _ in range(2):
-        with pace.timing("work", 1) as threaded:
-            pass
-    return threaded
+def test_a_changed_constant_of_a_third_file_is_noticed(two_files):
+    (two_files / "callee.py").write_text("from constants import LIMIT\n" + CALLEE.format("LIMIT"))
+    for limit in ("1", "22"):
+        (two_files / "constants.py").write_text(f"LIMIT = {limit}\n")
+        assert run_caller(two_files) == [limit, "0"]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
-def test_a_forked_child_stays_out_of_numbas_thread_pool():
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        child = multiprocessing.get_context("fork").Process(target=lambda: os._exit(uses_threads()))
-        child.start()
-    child.join()
-    assert (uses_threads(), child.exitcode) == (True, 0)
+def test_a_generic_cache_is_not_used_with_registers_of_another_width(two_files):
+    processor = (
+        "from llvmlite import binding\nfeatures = binding.get_host_cpu_features()\n"
+        "import os\nfeatures['avx512f'] = os.environ['WIDE'] == '1'\nbinding.get_host_cpu_features = lambda: features\n"
+    )
+    (two_files / "callee.py").write_text(
+        "from mfgfl_solvers.runtime.simd.packs import PACK_SIZE\n" + CALLEE.format("PACK_SIZE")
+    )
+    (two_files / "caller.py").write_text(processor + CALLER)
+    runs = [run_caller(two_files, NUMBA_CPU_NAME="generic", WIDE=wide) for wide in "101"]
+    assert runs == [["16", "0"], ["8", "0"], ["16", "1"]]  # Two registers of doubles.
+
+
+def test_kernels_count_no_references():
+    """Numba's private option `_nrt` switches off the runtime that counts them, and that allocates."""
+
+    def first_sum(matrix):
+        return np.zeros(1)[0] + matrix[0, 0]
+
+    assert numba.njit(first_sum)(np.ones((2, 2))) == 1
+    with pytest.raises(Exception, match="NRT"):
+        kernel()(first_sum)(np.ones((2, 2)))

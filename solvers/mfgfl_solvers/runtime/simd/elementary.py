@@ -6,21 +6,21 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.extending import intrinsic
 
-from mfgfl_solvers.runtime.simd.instructions import instruction
 from mfgfl_solvers.runtime.simd.lanes import Lanes
 
 # e^-60 is nothing beside 1 in either precision, and its products stay clear of slow denormals.
 _LARGEST_EXPONENT = 60.0
 
 
-@instruction
+@intrinsic
 def bounded_exp(typing: Any, operand: Any) -> Any:
     """e^x to the last digit or two. In lanes, x is held within ±60. NaN stays NaN."""
     return _for_lanes_or_number(operand, _exp_of_lanes, math.exp)
 
 
-@instruction
+@intrinsic
 def small_log1p(typing: Any, operand: Any) -> Any:
     """ln(1 + x) for x in [0, 1], to the last digit or two."""
     return _for_lanes_or_number(operand, _log1p_of_lanes, math.log1p)

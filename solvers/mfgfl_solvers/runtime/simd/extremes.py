@@ -3,13 +3,13 @@
 from typing import Any
 
 from numba import types
+from numba.extending import intrinsic
 
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.instructions import instruction
 from mfgfl_solvers.runtime.simd.lanes import Lanes, as_lanes
 
 
-@instruction
+@intrinsic
 def if_greater(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     given = (left, right, then, otherwise)
     result = next((kind for kind in given if isinstance(kind, Lanes)), types.float64)

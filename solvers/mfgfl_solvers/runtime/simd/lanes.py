@@ -8,20 +8,19 @@ import math
 import operator
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from mfgfl_solvers.runtime.simd.instructions import instruction
+from mfgfl_solvers.runtime.jit import REGISTER_BITS
 
-_REGISTER_BITS = 512 if binding.get_host_cpu_features().get("avx512f") else 256
 _INT32 = ir.IntType(32)
 
 
 class Lanes(types.Type):
     def __init__(self, dtype: Any, registers: int = 1) -> None:
-        self.dtype, self.count = dtype, registers * _REGISTER_BITS // dtype.bitwidth
+        self.dtype, self.count = dtype, registers * REGISTER_BITS // dtype.bitwidth
         self.llvm = ir.VectorType(ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), self.count)
         self.suffix = f"v{self.count}f{dtype.bitwidth}"
         super().__init__(f"Lanes({self.count} x {dtype})")
@@ -110,12 +109,12 @@ def _locate(context: Any, builder: Any, kind: Any, matrix: Any, row: Any, column
     return builder.gep(start, [column]), Lanes(kind.dtype).mask(builder, builder.extract_value(array.shape, 1), column)
 
 
-@instruction
+@intrinsic
 def lane_count(typing: Any, array: Any) -> Any:
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, Lanes(array.dtype).count)
 
 
-@instruction
+@intrinsic
 def load(typing: Any, matrix: Any, row: Any, column: Any, filling: Any) -> Any:
     """`matrix[row, column:]` as far as the lanes reach, with `filling` past the end. The row must be contiguous."""
     lanes = Lanes(matrix.dtype)
@@ -127,7 +126,7 @@ def load(typing: Any, matrix: Any, row: Any, column: Any, filling: Any) -> Any:
     return lanes(matrix, types.intp, types.intp, types.float64), generate
 
 
-@instruction
+@intrinsic
 def store(typing: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         lanes.write(builder, *_locate(context, builder, matrix, *values[:3]), values[3])
@@ -135,7 +134,7 @@ def store(typing: Any, matrix: Any, row: Any, column: Any, lanes: Any) -> Any:
     return types.none(matrix, types.intp, types.intp, lanes), generate
 
 
-@instruction
+@intrinsic
 def one_hot(typing: Any, lanes: Any, position: Any) -> Any:
     """Lanes of the same type that hold 1 at `position`, which may lie outside them, and else 0."""
 
@@ -147,7 +146,7 @@ def one_hot(typing: Any, lanes: Any, position: Any) -> Any:
     return lanes(lanes, types.intp), generate
 
 
-@instruction
+@intrinsic
 def lane_sum(typing: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         scalar = lanes.llvm.element
@@ -156,7 +155,7 @@ def lane_sum(typing: Any, lanes: Any) -> Any:
     return lanes.dtype(lanes), generate
 
 
-@instruction
+@intrinsic
 def lane_max(typing: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         largest, half = values[0], lanes.count // 2

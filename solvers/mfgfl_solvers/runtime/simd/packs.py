@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.extending import intrinsic
 
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.instructions import instruction
 from mfgfl_solvers.runtime.simd.lanes import Lanes
 
 Pack = Any
@@ -47,7 +47,7 @@ def packed(rows: Floats) -> Floats:
     return result
 
 
-@instruction
+@intrinsic
 def row_from(typing: Any, array: Any, start: Any) -> Any:
     """The row whose entry 0 is `array[start]`, which may lie outside the array."""
 
@@ -61,7 +61,7 @@ def _address(builder: Any, row: Any, index: Any, pointee: Any = _PACK.llvm) -> A
     return builder.bitcast(builder.gep(row, [index]), pointee.as_pointer())
 
 
-@instruction
+@intrinsic
 def load(typing: Any, row: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(builder, *values), align=8)
@@ -69,7 +69,7 @@ def load(typing: Any, row: Any, index: Any) -> Any:
     return _PACK(row, types.intp), generate
 
 
-@instruction
+@intrinsic
 def store(typing: Any, row: Any, index: Any, pack: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(builder, *values[:2]), align=8)
@@ -83,12 +83,12 @@ def copy_packs(source: Row, target: Row, begin: int, end: int) -> None:
         store(target, index, load(source, index))
 
 
-@instruction
+@intrinsic
 def filled(typing: Any, value: Any) -> Any:
     return _PACK(types.float64), lambda context, builder, signature, values: _PACK.repeat(builder, values[0])
 
 
-@instruction
+@intrinsic
 def where_set(typing: Any, bits: Any, index: Any, pack: Any) -> Any:
     """The pack, with 0 where the bits from `index` on are clear. `bits` is a row of bytes, lowest bit first."""
 
@@ -101,7 +101,7 @@ def where_set(typing: Any, bits: Any, index: Any, pack: Any) -> Any:
     return _PACK(bits, types.intp, pack), generate
 
 
-@instruction
+@intrinsic
 def store_before(typing: Any, row: Any, index: Any, end: Any, pack: Any) -> Any:
     """For a row that has no padding: nothing is written from `end` on."""
 
@@ -111,7 +111,7 @@ def store_before(typing: Any, row: Any, index: Any, end: Any, pack: Any) -> Any:
     return types.none(row, types.intp, types.intp, pack), generate
 
 
-@instruction
+@intrinsic
 def load_neighbours(typing: Any, row: Any, places: Any, index: Any) -> Any:
     """The packs `row[p]` and `row[p + 1]` for the unsigned places p from `index` on. Pairs load faster than gathers."""
     result = types.UniTuple(_PACK, 2)

@@ -2,7 +2,7 @@
 
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.instructions import use_widest_registers
+from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 
 
 @kernel(reorder=True)

@@ -3,24 +3,11 @@
 import numpy as np
 
 from mfgfl.limits import require_feasible
-from mfgfl.problem.weight_layout import WeightLayout
 from mfgfl.training.plan import Plan
 from mfgfl_solvers.models.model import Model
 
-_BYTES_PER_NAME = 300
-_ARRAYS_BY_CLIENT_AND_WEIGHT = 7
 _METRICS_PER_ROUND = 60
 _PYTHON_SECONDS_PER_STEP = 2e-5
-
-
-def require_feasible_layout(layout: WeightLayout) -> None:
-    clients = len(layout.federation.clients)
-    require_feasible(
-        f"A model of {layout.size:,} weights on {clients:,} clients",
-        memory=layout.size * (_BYTES_PER_NAME + 8.0 * _ARRAYS_BY_CLIENT_AND_WEIGHT * clients),
-        seconds=0.0,
-        remedy="Use fewer data.features, classes or data.hidden units.",
-    )
 
 
 def seconds_per_round(plan: Plan, weights: int, model: Model | None, in_python: bool) -> float:

@@ -1,0 +1,1 @@
+"""Other frameworks, each imported only when it is asked for."""
