@@ -5,10 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 
+from mfgfl.figures.inputs import CheckView, ComparisonView, GridView
 from mfgfl.figures.paths import CHECK_STYLES, leading_types
 from mfgfl.figures.style import label
-from mfgfl.results.comparison import Check, Comparison
-from mfgfl.results.equilibrium import GridEquilibrium
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 MOST_CLOUD_TYPES, _MOST_CLOUD_TIMES, _MOST_RIDGES = 4, 4, 4
@@ -19,7 +18,7 @@ Index = tuple[int, int, int]
 """Of a compared time, a type and a weight."""
 
 
-def ridge_panel(axes: Axes, result: GridEquilibrium, comparison: Comparison | None, weight: int) -> None:
+def ridge_panel(axes: Axes, result: GridView, comparison: ComparisonView | None, weight: int) -> None:
     """Each type's marginal at a few times, one above another, each scaled to the same height."""
     times = _spread_over(result.compared_time.size, _MOST_RIDGES)
     for row, time in enumerate(times):
@@ -35,7 +34,7 @@ def ridge_panel(axes: Axes, result: GridEquilibrium, comparison: Comparison | No
     axes.set(title="Density (lines)" + " and particles (bars)" * bool(comparison), xlabel=name, ylabel="time")
 
 
-def cloud_panels(figure: SubFigure, comparison: Comparison) -> None:
+def cloud_panels(figure: SubFigure, comparison: ComparisonView) -> None:
     """A row for each type and a column for each time, zoomed in on the cloud."""
     result = comparison.equilibrium
     is_saved = np.flatnonzero(np.isin(result.compared_time, result.time))
@@ -64,7 +63,7 @@ def cloud_panels(figure: SubFigure, comparison: Comparison) -> None:
         grid[0, 0].legend(fontsize=7)
 
 
-def _marginal_cloud(axes: Axes, result: GridEquilibrium, key: str, check: Check, time: int, kind: int) -> None:
+def _marginal_cloud(axes: Axes, result: GridView, key: str, check: CheckView, time: int, kind: int) -> None:
     name, colour, _ = CHECK_STYLES[key]
     if not axes.lines:
         places, masses, width = _marginal(result, (time, kind, 0))
@@ -73,7 +72,7 @@ def _marginal_cloud(axes: Axes, result: GridEquilibrium, key: str, check: Check,
         axes.stairs(*histogram, fill=True, color=colour, alpha=0.45, label=name)
 
 
-def _joint_cloud(axes: Axes, result: GridEquilibrium, key: str, check: Check, time: int, kind: int) -> None:
+def _joint_cloud(axes: Axes, result: GridView, key: str, check: CheckView, time: int, kind: int) -> None:
     nodes, density = _joint_density(result, int(np.searchsorted(result.time, check.time[time])), kind)
     ordered = np.sort(density, axis=None)[::-1]
     levels = ordered[np.searchsorted(np.cumsum(ordered) / ordered.sum(), _CONTOUR_MASSES)]
@@ -99,7 +98,7 @@ def _share_limits(panels: np.ndarray) -> None:
             axes.set(**{f"{axis}lim": (low - padding, high + padding)})
 
 
-def _joint_density(result: GridEquilibrium, saved: int, kind: int) -> tuple[list[Floats], Floats]:
+def _joint_density(result: GridView, saved: int, kind: int) -> tuple[list[Floats], Floats]:
     """Of the first two weights."""
     nodes, density = list(result.axes), result.density[saved, kind]
     if result.window_density is not None and result.window_origin is not None and result.window_spacing is not None:
@@ -108,7 +107,7 @@ def _joint_density(result: GridEquilibrium, saved: int, kind: int) -> tuple[list
     return nodes, density.sum(axis=tuple(range(2, density.ndim)))
 
 
-def _marginal(result: GridEquilibrium, index: Index) -> tuple[Floats, Floats, float]:
+def _marginal(result: GridView, index: Index) -> tuple[Floats, Floats, float]:
     """The visible cells' centres and masses, and their width."""
     masses, width = result.marginal_mass[index], result.marginal_spacing[index]
     visible = np.flatnonzero(masses > _VISIBLE_SHARE_OF_PEAK * masses.max())
@@ -116,7 +115,7 @@ def _marginal(result: GridEquilibrium, index: Index) -> tuple[Floats, Floats, fl
     return result.marginal_origin[index] + width * cells, masses[cells], width
 
 
-def _histogram(check: Check, index: Index) -> tuple[Floats, Floats] | None:
+def _histogram(check: CheckView, index: Index) -> tuple[Floats, Floats] | None:
     """Densities and edges of bins twice as wide as those stored, unless the samples have no width."""
     masses, width = check.histogram_mass[index].reshape(-1, 2).sum(axis=1), 2 * check.histogram_spacing[index]
     if not width > 0:

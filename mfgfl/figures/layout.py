@@ -9,11 +9,10 @@ from matplotlib.figure import Figure, SubFigure
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.figures import densities, paths
+from mfgfl.figures.inputs import ComparisonView, EquilibriumView, GridView, ScheduleView
 from mfgfl.figures.policy import policy_panels
 from mfgfl.figures.schedules import schedule_map_panel, schedule_panel
 from mfgfl.figures.style import new_figure
-from mfgfl.results.comparison import Comparison
-from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium, ScheduleEquilibrium
 
 Panel = Callable[[Axes], None]
 
@@ -29,7 +28,7 @@ class _Band(NamedTuple):
     height: float
 
 
-def draw(kind: str, result: Equilibrium, comparison: Comparison | None) -> Figure:
+def draw(kind: str, result: EquilibriumView, comparison: ComparisonView | None) -> Figure:
     figures = _figures(result, comparison)
     if kind not in figures:
         raise InputError(f"This result has no figure '{kind}'. {suggest(kind, figures)}")
@@ -44,7 +43,7 @@ def draw(kind: str, result: Equilibrium, comparison: Comparison | None) -> Figur
     return figure
 
 
-def _figures(result: Equilibrium, comparison: Comparison | None) -> dict[str, list[_Band]]:
+def _figures(result: EquilibriumView, comparison: ComparisonView | None) -> dict[str, list[_Band]]:
     weights = range(min(len(result.parameters), _MOST_WEIGHTS))
     moves: list[Panel] = [partial(paths.weight_panel, result=result, comparison=comparison, weight=w) for w in weights]
     summaries: dict[str, Panel] = {
@@ -53,17 +52,17 @@ def _figures(result: Equilibrium, comparison: Comparison | None) -> dict[str, li
     }
     if comparison:
         summaries["distance"] = partial(paths.distance_panel, comparison=comparison)
-    if isinstance(result, GridEquilibrium):
+    if isinstance(result, GridView):
         figures = _grid_figures(result, comparison, moves)
     else:
-        assert isinstance(result, ScheduleEquilibrium)
+        assert isinstance(result, ScheduleView)
         rates = _row(partial(schedule_panel, result=result), partial(schedule_map_panel, result=result))
         figures = {"overview": [rates, _row(*moves)], "rates": [rates]}
     figures["overview"].append(_row(*summaries.values()))
     return figures | {name: [_row(panel)] for name, panel in summaries.items()}
 
 
-def _grid_figures(result: GridEquilibrium, comparison: Comparison | None, moves: list[Panel]) -> dict[str, list[_Band]]:
+def _grid_figures(result: GridView, comparison: ComparisonView | None, moves: list[Panel]) -> dict[str, list[_Band]]:
     weights = range(len(result.parameters))
     rates: list[Panel] = [partial(paths.rate_panel, result=result, weight=weight) for weight in weights]
     ridges: list[Panel] = [
@@ -90,7 +89,7 @@ def _row(*panels: Panel) -> _Band:
     return _Band(draw_row, min(_PANEL_WIDTH * len(panels), _FULL_WIDTH), _ROW_HEIGHT)
 
 
-def _add_legend(figure: Figure, result: Equilibrium) -> None:
+def _add_legend(figure: Figure, result: EquilibriumView) -> None:
     """One legend for all panels that have none of their own."""
     entries = {
         (text, str(handle.get_color())): handle

@@ -4,9 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from mfgfl.figures.inputs import ComparisonView, EquilibriumView
 from mfgfl.figures.style import COLOURS, label
-from mfgfl.results.comparison import Comparison
-from mfgfl.results.equilibrium import Equilibrium
 from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_NAMED_TYPES, _MOST_FAINT_TYPES = 6, 100
@@ -17,14 +16,14 @@ CHECK_STYLES = {
 }
 
 
-def leading_types(result: Equilibrium, most: int = _MOST_NAMED_TYPES) -> dict[int, str]:
+def leading_types(result: EquilibriumView, most: int = _MOST_NAMED_TYPES) -> dict[int, str]:
     """The types with the largest shares, each with the colour that it has in every panel."""
     largest = np.argsort(-result.share, kind="stable")
     colours = dict(zip(sorted(largest[:_MOST_NAMED_TYPES].tolist()), COLOURS, strict=False))
     return {kind: colour for kind, colour in colours.items() if kind in largest[:most]}
 
 
-def _bands(axes: Axes, result: Equilibrium, time: Floats, middle: Floats, spread: Floats) -> None:
+def _bands(axes: Axes, result: EquilibriumView, time: Floats, middle: Floats, spread: Floats) -> None:
     named = leading_types(result)
     others = [kind for kind in np.argsort(-result.share)[:_MOST_FAINT_TYPES] if kind not in named]
     if others:
@@ -36,7 +35,7 @@ def _bands(axes: Axes, result: Equilibrium, time: Floats, middle: Floats, spread
     axes.set(xlabel="time", xlim=result.time[[0, -1]])
 
 
-def _through_averagings(result: Equilibrium, by_type: Floats, after: Floats) -> tuple[Floats, Floats]:
+def _through_averagings(result: EquilibriumView, by_type: Floats, after: Floats) -> tuple[Floats, Floats]:
     """A path (time, type), with a second point at each round's end where it drops to `after` (time,)."""
     if not 0 < result.rounds < result.time.size / 2:
         return result.time, by_type
@@ -45,7 +44,7 @@ def _through_averagings(result: Equilibrium, by_type: Floats, after: Floats) -> 
     return np.insert(result.time, ends + 1, result.time[ends]), np.insert(by_type, ends + 1, after[ends, None], axis=0)
 
 
-def rate_panel(axes: Axes, result: Equilibrium, weight: int) -> None:
+def rate_panel(axes: Axes, result: EquilibriumView, weight: int) -> None:
     _bands(axes, result, result.time, result.mean_rate[..., weight], result.rate_std[..., weight])
     low, high = axes.get_ylim()
     padding = (
@@ -55,7 +54,7 @@ def rate_panel(axes: Axes, result: Equilibrium, weight: int) -> None:
     axes.set(title=f"Learning rate for {label(result.parameters[weight])}: mean ± std", ylabel="Λ")
 
 
-def weight_panel(axes: Axes, result: Equilibrium, comparison: Comparison | None, weight: int) -> None:
+def weight_panel(axes: Axes, result: EquilibriumView, comparison: ComparisonView | None, weight: int) -> None:
     time, mean = _through_averagings(result, result.mean[..., weight], result.server[:, weight])
     _bands(axes, result, time, mean, _through_averagings(result, result.std[..., weight], 0 * result.time)[1])
     axes.plot(result.time, result.server[:, weight], color="black", linestyle="--", label="server")
@@ -65,7 +64,7 @@ def weight_panel(axes: Axes, result: Equilibrium, comparison: Comparison | None,
     axes.set(title=f"Clients' {name}: mean ± std", ylabel=name)
 
 
-def risk_panel(axes: Axes, result: Equilibrium) -> None:
+def risk_panel(axes: Axes, result: EquilibriumView) -> None:
     time, losses = _through_averagings(result, result.running_loss, np.nan * result.time)
     for kind, colour in leading_types(result).items():
         axes.plot(time, losses[:, kind], color=colour, label=label(result.types[kind]))
@@ -73,12 +72,12 @@ def risk_panel(axes: Axes, result: Equilibrium) -> None:
     axes.set(title="Risk of the server, and each type's running loss", xlabel="time", ylabel="loss")
 
 
-def convergence_panel(axes: Axes, result: Equilibrium) -> None:
+def convergence_panel(axes: Axes, result: EquilibriumView) -> None:
     least = np.min(result.residuals, where=result.residuals > 0, initial=result.tolerance) / 30
     residuals = np.maximum(result.residuals, least)
-    if result.residual == 0:
-        axes.annotate("0", (result.iterations, least), xytext=(0, 5), textcoords="offset points", ha="center")
-    axes.semilogy(np.arange(1, result.iterations + 1), residuals, color="black", marker="o", markersize=3)
+    if result.residuals[-1] == 0:
+        axes.annotate("0", (residuals.size, least), xytext=(0, 5), textcoords="offset points", ha="center")
+    axes.semilogy(np.arange(1, residuals.size + 1), residuals, color="black", marker="o", markersize=3)
     axes.axhline(result.tolerance, color="0.5", linestyle=":", label="tolerance")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     status = "Converged" if result.converged else "NOT converged"
@@ -90,7 +89,7 @@ def convergence_panel(axes: Axes, result: Equilibrium) -> None:
     axes.legend()
 
 
-def distance_panel(axes: Axes, comparison: Comparison) -> None:
+def distance_panel(axes: Axes, comparison: ComparisonView) -> None:
     for key, check in comparison.checks.items():
         name, colour, marker = CHECK_STYLES[key]
         distances = np.maximum(check.distances.max(axis=(1, 2)), 1e-4)

@@ -3,15 +3,15 @@
 import numpy as np
 from matplotlib.figure import SubFigure
 
+from mfgfl.figures.inputs import GridView
 from mfgfl.figures.paths import leading_types
 from mfgfl.figures.style import label
-from mfgfl.results.equilibrium import GridEquilibrium
 from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_TYPES = 4
 
 
-def policy_panels(figure: SubFigure, result: GridEquilibrium) -> None:
+def policy_panels(figure: SubFigure, result: GridView) -> None:
     kinds, weights = leading_types(result, _MOST_TYPES), len(result.axes)
     grid = figure.subplots(weights, len(kinds), squeeze=False, sharex=True, sharey="row")
     maps = {(kind, weight): _along(result, kind, weight) for kind in kinds for weight in range(weights)}
@@ -43,7 +43,7 @@ def policy_panels(figure: SubFigure, result: GridEquilibrium) -> None:
     figure.suptitle(f"The policy{others}. White: the clients' mean ± 2 std", x=0.01, ha="left", fontsize=10)
 
 
-def _along(result: GridEquilibrium, kind: int, weight: int) -> Floats:
+def _along(result: GridView, kind: int, weight: int) -> Floats:
     """(time, node): the policy on the line through the type's mean."""
     lines = []
     for policy, mean in zip(result.policy[:, kind, weight], result.mean[:, kind], strict=True):

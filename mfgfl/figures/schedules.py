@@ -4,15 +4,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from mfgfl.figures.inputs import ScheduleView
 from mfgfl.figures.paths import leading_types
 from mfgfl.figures.style import label
-from mfgfl.results.equilibrium import ScheduleEquilibrium
 from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_NAMED_ROWS = 16
 
 
-def schedule_panel(axes: Axes, result: ScheduleEquilibrium) -> None:
+def schedule_panel(axes: Axes, result: ScheduleView) -> None:
     edges, is_diagonal = _edges(axes, result), _varies_by_weight(result)
     # Schedules often share a bound, so each line is thinner than the one beneath it.
     shown = leading_types(result)
@@ -25,7 +25,7 @@ def schedule_panel(axes: Axes, result: ScheduleEquilibrium) -> None:
     axes.set(title="Schedules" + ": mean and quartiles over the weights" * is_diagonal, ylabel="Λ")
 
 
-def schedule_map_panel(axes: Axes, result: ScheduleEquilibrium) -> None:
+def schedule_map_panel(axes: Axes, result: ScheduleView) -> None:
     """Every type, the largest at the top."""
     order = np.argsort(-result.share, kind="stable")
     rates = result.schedule.mean(axis=2).T[order]
@@ -39,7 +39,7 @@ def schedule_map_panel(axes: Axes, result: ScheduleEquilibrium) -> None:
         axes.set_ylabel("rank by share")
 
 
-def _edges(axes: Axes, result: ScheduleEquilibrium) -> Floats:
+def _edges(axes: Axes, result: ScheduleView) -> Floats:
     """Rounds are numbered from 0, as in an export, and centred on their number."""
     axes.set_xlabel("round" if result.rounds else "time")
     if not result.rounds:
@@ -48,5 +48,5 @@ def _edges(axes: Axes, result: ScheduleEquilibrium) -> Floats:
     return np.linspace(-0.5, result.rounds - 0.5, result.rounds + 1)
 
 
-def _varies_by_weight(result: ScheduleEquilibrium) -> bool:
+def _varies_by_weight(result: ScheduleView) -> bool:
     return bool(np.ptp(result.schedule, axis=2).any())

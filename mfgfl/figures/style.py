@@ -7,16 +7,20 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from mfgfl.errors import InputError
 from mfgfl.output import replacing, require_writable
+from mfgfl_solvers.runtime.arrays import Floats
 
 # Okabe and Ito's palette, which survives colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A5195", "#666666")
 _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg", "tif", "tiff", "webp")
 _LONGEST_LABEL = 28
+# Beyond this, matplotlib overflows as it places ticks.
+_LARGEST_DRAWN = 1e100
 
 
 class _NotebookFigure(Figure):
@@ -54,6 +58,10 @@ def label(name: str) -> str:
     name = " ".join(name.split())
     name = name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
     return (" " + name if name.startswith("_") else name).replace("$", r"\$")
+
+
+def drawable(values: Floats) -> Floats:
+    return np.where(np.abs(values) < _LARGEST_DRAWN, values, np.nan)
 
 
 def require_figure_path(path: Path) -> None:

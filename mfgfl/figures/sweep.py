@@ -5,7 +5,7 @@ import math
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -15,17 +15,13 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
-from mfgfl.figures.style import COLOURS, label, new_figure
+from mfgfl.figures.inputs import SweepView
+from mfgfl.figures.style import COLOURS, drawable, label, new_figure
 from mfgfl_solvers.runtime.arrays import Floats
-
-if TYPE_CHECKING:
-    from mfgfl.results.sweep import Sweep
 
 _MOST_PANELS, _MOST_OVERVIEW_PANELS = 16, 9
 _MOST_MARKERS, _MOST_TICKS, _MOST_NAMED_LINES = 25, 8, 12
 _LOG_SCALE_FROM_RATIO = 20
-# Beyond this, matplotlib overflows as it places ticks.
-_LARGEST_DRAWN = 1e100
 _SMALLEST_SHOWN_CHANGE = 1e-9
 
 
@@ -36,7 +32,7 @@ class _Dimension:
 
     @property
     def is_numeric(self) -> bool:
-        return self.values.dtype != object and bool((np.abs(self.values) < _LARGEST_DRAWN).all())
+        return self.values.dtype != object and bool(np.isfinite(drawable(self.values)).all())
 
     @property
     def is_seed(self) -> bool:
@@ -58,13 +54,13 @@ class _Panel:
     failed: NDArray[np.bool_]
 
 
-def draw_sweep(sweep: "Sweep", names: list[str]) -> Figure:
+def draw_sweep(sweep: SweepView, names: list[str]) -> Figure:
     """The first quantity, and as many of the others as fit."""
     panels = list(itertools.islice(_panels(sweep, names[0]), _MOST_PANELS + 1)) if names else []
     for name in names[1:]:
         more = list(itertools.islice(_panels(sweep, name), _MOST_OVERVIEW_PANELS))
         panels += more * (len(panels) + len(more) <= _MOST_OVERVIEW_PANELS)
-    count, failed = len(sweep.outcomes), int(sweep.failed.sum())
+    count, failed = sweep.failed.size, int(sweep.failed.sum())
     title = f"{count:,} run{'s' * (count > 1)} of {sweep.verb}" + f", {failed:,} failed (×)" * bool(failed)
     title += f", the first {_MOST_PANELS} panels" * (len(panels) > _MOST_PANELS)
     panels = panels[:_MOST_PANELS]
@@ -84,10 +80,10 @@ def draw_sweep(sweep: "Sweep", names: list[str]) -> Figure:
     return figure
 
 
-def _panels(sweep: "Sweep", name: str) -> Iterator[_Panel]:
+def _panels(sweep: SweepView, name: str) -> Iterator[_Panel]:
     values, coordinates = sweep[name], sweep.coordinates
     dimensions = [_Dimension(dimension, coordinates[dimension]) for dimension in sweep.quantities[name]]
-    keys = range(len(sweep.over))
+    keys = range(sweep.failed.ndim)
     varied = [axis for axis, dimension in enumerate(dimensions) if dimension.values.size > 1]
     if dimensions[-1].name == "round":
         x = len(dimensions) - 1
@@ -103,9 +99,9 @@ def _panels(sweep: "Sweep", name: str) -> Iterator[_Panel]:
         return np.moveaxis(array, order, range(len(order))).reshape(*leading, array.shape[lines[0]] if lines else 1, -1)
 
     failed = arranged(
-        np.broadcast_to(sweep.failed.reshape(sweep.shape + (1,) * (values.ndim - len(keys))), values.shape)
+        np.broadcast_to(sweep.failed.reshape(sweep.failed.shape + (1,) * (values.ndim - len(keys))), values.shape)
     )
-    values = arranged(np.where(np.abs(values) < _LARGEST_DRAWN, values, np.nan))
+    values = arranged(drawable(values))
     for place in np.ndindex(values.shape[:-3]):
         chosen = (dimensions[axis] for axis in facets)
         where = [f"{_wrapped(facet.name)} = {facet.text(index)}" for facet, index in zip(chosen, place, strict=True)]

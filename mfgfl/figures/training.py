@@ -1,27 +1,20 @@
 """The figure of a training run."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mfgfl.errors import InputError, suggest
-from mfgfl.figures.style import COLOURS, label, new_figure
-from mfgfl_solvers.runtime.arrays import Floats
-
-if TYPE_CHECKING:
-    from mfgfl.results.training_run import TrainingRun
+from mfgfl.figures.inputs import TrainingView
+from mfgfl.figures.style import COLOURS, drawable, label, new_figure
 
 _MOST_NAMED_CLIENTS = 15
 _MOST_WEIGHTS = len(COLOURS)
 _LOG_SCALE_FROM_RATIO = 20
-# Beyond this, matplotlib overflows as it places ticks.
-_LARGEST_DRAWN = 1e100
 
 
-def draw_training(run: "TrainingRun", kind: str) -> Figure:
+def draw_training(run: TrainingView, kind: str) -> Figure:
     panels = {"risk": _draw_risk, "metric": _draw_metric, "weights": _draw_weights, "clients": _draw_clients}
     if run.metrics is None:
         del panels["metric"]
@@ -42,12 +35,8 @@ def draw_training(run: "TrainingRun", kind: str) -> Figure:
     return figure
 
 
-def _drawable(values: Floats) -> Floats:
-    return np.where(np.abs(values) < _LARGEST_DRAWN, values, np.nan)
-
-
-def _draw_risk(axes: Axes, run: "TrainingRun") -> None:
-    curves = _drawable(np.stack([run.risk, run.risk_worst_tenth]))
+def _draw_risk(axes: Axes, run: TrainingView) -> None:
+    curves = drawable(np.stack([run.risk, run.risk_worst_tenth]))
     axes.plot(curves[0], label="all clients")
     axes.plot(curves[1], ":", color=COLOURS[0], label="worst tenth of clients")
     drawn = curves[np.isfinite(curves)]
@@ -56,19 +45,19 @@ def _draw_risk(axes: Axes, run: "TrainingRun") -> None:
     axes.set_title("Risk")
 
 
-def _draw_metric(axes: Axes, run: "TrainingRun") -> None:
+def _draw_metric(axes: Axes, run: TrainingView) -> None:
     metric, title = (
         ("accuracy", "Accuracy") if "accuracy" in (run.metrics or ()) else ("rmse", "Root mean squared error")
     )
     for split, colour in zip(run.splits or (), COLOURS, strict=False):
-        axes.plot(_drawable(run.history(metric, split)), color=colour, label=split.replace("_", " "))
-    worst = _drawable(run.history(metric, split, "worst_tenth"))
+        axes.plot(drawable(run.history(metric, split)), color=colour, label=split.replace("_", " "))
+    worst = drawable(run.history(metric, split, "worst_tenth"))
     axes.plot(worst, ":", color=colour, label=f"{split.replace('_', ' ')}, worst tenth of clients")
     axes.set_title(title)
 
 
-def _draw_weights(axes: Axes, run: "TrainingRun") -> None:
-    server = _drawable(run.server)
+def _draw_weights(axes: Axes, run: TrainingView) -> None:
+    server = drawable(run.server)
     shown = np.sort(np.argsort(-np.abs(server[-1] - server[0]), kind="stable")[:_MOST_WEIGHTS])
     for index in shown:
         axes.plot(server[:, index], label=label(run.parameters[index]))
@@ -76,8 +65,8 @@ def _draw_weights(axes: Axes, run: "TrainingRun") -> None:
     axes.set_title(f"The server's weights{some}")
 
 
-def _draw_clients(axes: Axes, run: "TrainingRun") -> None:
-    risks = _drawable(run.client_risk)
+def _draw_clients(axes: Axes, run: TrainingView) -> None:
+    risks = drawable(run.client_risk)
     if len(run.clients) <= _MOST_NAMED_CLIENTS:
         axes.barh(np.arange(risks.size), risks, tick_label=[label(name) for name in run.clients])
         axes.invert_yaxis()

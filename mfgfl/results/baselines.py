@@ -155,9 +155,11 @@ class Baselines(Result):
 
     def plot(self, kind: str = "overview") -> "Figure":
         """`kind` is "overview", or one of its parts: "risk" by round, or "final"."""
-        from mfgfl.figures.baselines import draw_baselines
+        from mfgfl.figures.baselines import ExcessRisk, draw_baselines
 
-        return draw_baselines(self, kind)
+        excess = self.risk - self.least_risk
+        title = f"The schedule {self.outcome} against the best baseline, {self.best_baseline}"
+        return draw_baselines(kind, title, self.contenders, ExcessRisk(excess, *mean_and_error(excess.swapaxes(0, 1))))
 
 
 def _with_error(value: float, error: float) -> str:
