@@ -8,7 +8,7 @@ class Code(StrEnum):
     """The kinds of warning. Results store these names, so never change one. `Code.NAME(text)` makes a warning."""
 
     UNCODED = auto()
-    """From a file that stores no codes."""
+    """From a file that stores no codes, or a code of a later release."""
 
     # Settings
     DEFAULT_ENGINE = auto()
@@ -23,6 +23,10 @@ class Code(StrEnum):
     # Training
 
     # Sweeps
+    FAILED_RUNS = auto()
+    MORE_WARNINGS = auto()
+    PYTHON_WARNING = auto()
+    """Raised by Python's `warnings` during a run, as by NumPy in a user's loss."""
 
     def __call__(self, text: str) -> "CodedWarning":
         return CodedWarning(self, text)

@@ -122,7 +122,7 @@ class Baselines(Result):
             "seeds": self.seeds.size,
             "tuning_seeds": self.tuning_seeds.size,
             "contenders": {name: self._contender(index) for index, name in enumerate(self.contenders)},
-            "warnings": list(self.warnings),
+            **super().summary(),
         }
 
     def report(self) -> str:

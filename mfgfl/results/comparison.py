@@ -110,7 +110,7 @@ class Comparison(Result):
             "verdict": self.verdict,
             "cause": self.cause or None,
             "least_unit": self.least_unit.tolist(),
-            "warnings": list(self.warnings),
+            **super().summary(),
         }
 
     def report(self) -> str:

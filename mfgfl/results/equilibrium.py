@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _SUMMARY_KEYS = (
     *("engine", "objective", "aggregation", "converged", "iterations", "residual", "tolerance", "exploitability"),
     *("exploitability_error", "types", "parameters", "share", "cost", "final_mean", "final_std", "final_server"),
-    *("final_risk", "nash_cost", "price_of_anarchy", "clustering_error", "seconds", "warnings"),
+    *("final_risk", "nash_cost", "price_of_anarchy", "clustering_error", "seconds"),
 )
 
 
@@ -111,7 +111,7 @@ class Equilibrium(Result):
         if self.cost_error is not None:
             estimated = ("cost", "final_mean", "final_std")
             summary["discretisation_error"] = {key: getattr(self, f"{key}_error").tolist() for key in estimated}
-        return summary
+        return summary | super().summary()
 
     def report(self) -> str:
         iterations = f"{self.iterations} iteration{'s' * (self.iterations > 1)}"

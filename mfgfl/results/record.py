@@ -58,6 +58,12 @@ class Record:
         )
 
 
+def add_dataset(group: h5py.Group, name: str, value: Any, *dimensions: str) -> None:
+    """Store a value that is not a field, in a group that is already written."""
+    _create(group, name, value)
+    _attach_scales(group, {name: dimensions})
+
+
 def _same(left: Any, right: Any) -> bool:
     if isinstance(left, np.ndarray | float) and isinstance(right, np.ndarray | float):
         return np.array_equal(left, right, equal_nan=True)
@@ -73,7 +79,7 @@ def _expand(dimensions: tuple[str, ...], count: int) -> tuple[str, ...]:
 
 def _create(group: h5py.Group, name: str, value: Any) -> h5py.Dataset:
     if isinstance(value, tuple):
-        return group.create_dataset(name, data=np.array(value, dtype=object), dtype=h5py.string_dtype())
+        return group.create_dataset(name, data=np.array(list(map(str, value)), dtype=object), dtype=h5py.string_dtype())
     compression = {"compression": "gzip", "compression_opts": 1, "shuffle": True}
     return group.create_dataset(
         name,

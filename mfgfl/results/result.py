@@ -3,7 +3,7 @@
 import logging
 import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -12,7 +12,8 @@ import h5py
 from mfgfl.game.file import parse_game
 from mfgfl.game.game import Game
 from mfgfl.results.hdf5 import writing_result
-from mfgfl.results.record import Record, not_stored, stored
+from mfgfl.results.record import Record, add_dataset, not_stored, stored
+from mfgfl.results.warning_codes import codes_of, plain_lists, with_codes
 from mfgfl.warnings import Code
 
 if TYPE_CHECKING:
@@ -47,11 +48,12 @@ class Result(Record, ABC):
     @property
     def warning_codes(self) -> tuple[Code, ...]:
         """The kind of each warning."""
-        return tuple(getattr(warning, "code", Code.UNCODED) for warning in self.warnings)
+        return codes_of(self.warnings)
 
     @abstractmethod
     def summary(self) -> dict[str, Any]:
         """The headline numbers as plain Python values: what `--json` prints."""
+        return plain_lists(self.warnings)
 
     @abstractmethod
     def report(self) -> str:
@@ -65,6 +67,18 @@ class Result(Record, ABC):
         """Write an HDF5 file. A file already there is replaced only once the new one is whole."""
         with writing_result(Path(path), self.origin.game_text, self.origin.data_sha256) as file:
             self.write_groups(file)
+
+    def write(self, group: h5py.Group) -> None:
+        super().write(group)
+        # A file that had no codes gains no text when it is saved again, and so keeps its checksum.
+        if set(self.warning_codes) != {Code.UNCODED}:
+            add_dataset(group, "warning_code", self.warning_codes, "warning")
+
+    @classmethod
+    def read(cls, group: h5py.Group, **not_stored_values: Any) -> Self:
+        result = super().read(group, **not_stored_values)
+        codes = group["warning_code"].asstr()[()] if "warning_code" in group else None
+        return replace(result, warnings=with_codes(result.warnings, codes))
 
     def write_groups(self, file: h5py.File) -> None:
         self.write(file.create_group(self.group_name))

@@ -16,6 +16,8 @@ from mfgfl.results.quantities import Quantity, as_text, coordinate_of, stacked
 from mfgfl.results.record import not_stored
 from mfgfl.results.result import Origin, Result
 from mfgfl.results.tables import numbers, text_table
+from mfgfl.results.warning_codes import plain_lists, with_codes
+from mfgfl.warnings import Code, CodedWarning
 from mfgfl_solvers.runtime.arrays import Floats
 
 if TYPE_CHECKING:
@@ -37,6 +39,10 @@ class Outcome:
     error: str = ""
     data_sha256: str = ""
     identity: str = ""
+
+    @property
+    def warnings(self) -> tuple[CodedWarning, ...]:
+        return with_codes(self.summary.get("warnings", ()), self.summary.get("warning_codes"))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -83,6 +89,7 @@ class Sweep(Result):
         """Each run's summary, with its `settings`, whether it `failed`, and the `error`."""
         return [
             {"settings": settings, "failed": bool(outcome.error), "error": outcome.error or None, **outcome.summary}
+            | (plain_lists(outcome.warnings) if outcome.summary else {})
             for settings, outcome in zip(_combinations(self.over), self.outcomes, strict=True)
         ]
 
@@ -128,7 +135,7 @@ class Sweep(Result):
             "failed": int(self.failed.sum()),
             "reused": self.reused,
             "runs": self.runs,
-            "warnings": list(self.warnings),
+            **super().summary(),
         }
 
     def report(self) -> str:
@@ -206,18 +213,20 @@ def _combinations(over: dict[str, list[Any]]) -> list[dict[str, Any]]:
 
 def _gathered_warnings(combinations: list[dict[str, Any]], outcomes: Sequence[Outcome]) -> tuple[str, ...]:
     """Each warning once, with where it arose."""
-    places: dict[str, list[dict[str, Any]]] = {}
+    places: dict[tuple[Code, str], list[dict[str, Any]]] = {}
     for settings, outcome in zip(combinations, outcomes, strict=True):
-        for warning in outcome.summary.get("warnings", ()):
-            places.setdefault(_line(warning), []).append(settings)
+        for warning in outcome.warnings:
+            places.setdefault((warning.code, _line(warning)), []).append(settings)
     warnings = []
-    for warning, runs in sorted(places.items(), key=lambda item: -len(item[1]))[:_MOST_WARNINGS]:
+    for (code, text), runs in sorted(places.items(), key=lambda item: -len(item[1]))[:_MOST_WARNINGS]:
         others = f" and in {len(runs) - 1:,} more" * (len(runs) > 1)
-        warnings.append(warning if len(runs) == len(outcomes) else f"At {_where(runs[0])}{others}: {warning}")
+        warnings.append(code(text if len(runs) == len(outcomes) else f"At {_where(runs[0])}{others}: {text}"))
     if len(places) > _MOST_WARNINGS:
-        warnings.append(f"There are {len(places) - _MOST_WARNINGS:,} more warnings. Each run's summary has its own.")
+        more = len(places) - _MOST_WARNINGS
+        warnings.append(Code.MORE_WARNINGS(f"There are {more:,} more warnings. Each run's summary has its own."))
     if failed := sum(bool(outcome.error) for outcome in outcomes):
-        warnings.append(f"{failed:,} of {len(outcomes):,} runs failed. Their numbers are NaN in the sweep's arrays.")
+        text = f"{failed:,} of {len(outcomes):,} runs failed. Their numbers are NaN in the sweep's arrays."
+        warnings.append(Code.FAILED_RUNS(text))
     return tuple(warnings)
 
 

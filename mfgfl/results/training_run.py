@@ -101,7 +101,7 @@ class TrainingRun(Result):
             **spread,
             "steps": self.steps,
             "seconds": self.seconds,
-            "warnings": list(self.warnings),
+            **super().summary(),
         }
 
     def report(self) -> str:

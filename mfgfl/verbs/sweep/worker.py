@@ -21,10 +21,12 @@ from mfgfl.data.loading import supplying_federations
 from mfgfl.errors import InputError, NotConverged
 from mfgfl.results.result import Result
 from mfgfl.results.sweep import Outcome
+from mfgfl.results.warning_codes import plain_lists
 from mfgfl.verbs.compare.compare import compare
 from mfgfl.verbs.solve import solve
 from mfgfl.verbs.sweep.job import Job, Position
 from mfgfl.verbs.train import train
+from mfgfl.warnings import Code
 
 # Warning filters belong to the whole process, and not all of Numba's thread pools take two callers.
 _ONE_RUN_AT_A_TIME = threading.Lock()
@@ -42,8 +44,8 @@ def run_one(packed_job: bytes, position: Position, threads: int) -> Outcome:
         except (Exception, SystemExit) as error:  # A user's loss can raise anything.
             return Outcome(error=f"{type(error).__name__}: {error}")
         summary = result.summary()
-    summary["warnings"] += dict.fromkeys(str(warning.message) for warning in caught)
-    return Outcome(summary, failure, result.origin.data_sha256)
+    raised = dict.fromkeys(Code.PYTHON_WARNING(str(warning.message)) for warning in caught)
+    return Outcome(summary | plain_lists([*result.warnings, *raised]), failure, result.origin.data_sha256)
 
 
 @functools.lru_cache(maxsize=1)
@@ -76,7 +78,11 @@ def _quietly() -> Iterator[list[warnings.WarningMessage]]:
 
 
 class _CompileInTurn(event.Listener):
-    """Numba looks in its cache under this lock, so one worker of a machine compiles a kernel and the rest load it."""
+    """Numba looks in its cache under this lock, so one worker of a machine compiles a kernel and the rest load it.
+
+    Numba's cache has no lock of its own: two workers that save one kernel for different types can take the same file.
+    A file lock also spans Dask's workers, and is released when its holder is killed.
+    """
 
     def __init__(self) -> None:
         self._lock = FileLock(Path(tempfile.gettempdir(), f"mfgfl-compiling-{_user()}.lock"))
