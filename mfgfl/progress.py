@@ -5,27 +5,43 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 _QUIET_SECONDS = 0.7
 _FRAME_SECONDS = 0.1
 _LOG_LINE_SECONDS = 10.0
 
 
-@dataclass
 class Progress:
-    """What the work sets as it goes."""
+    """What the work sets as it goes. Setting `label` begins a piece of work, within which `fraction` never falls."""
 
-    label: str
-    fraction: float | None = None
+    def __init__(self, label: str, fraction: float | None = None) -> None:
+        self._label, self.fraction, self._lock = label, fraction, threading.Lock()
 
-    def advance_to(self, fraction: float) -> None:
-        self.fraction = fraction
+    @property
+    def label(self) -> str:
+        return self._label
+
+    @label.setter
+    def label(self, label: str) -> None:
+        with self._lock:
+            self._label, self.fraction = label, None
+
+    def advance_to(self, fraction: float | None, label: str | None = None) -> None:
+        """Threads may report out of order. `label` is a new wording for the same piece of work."""
+        with self._lock:
+            self._label = label or self._label
+            if fraction is not None:
+                self.fraction = max(fraction, self.fraction or 0.0)
 
     def follow_residuals(self, residuals: list[float], tolerance: float) -> None:
-        self.label = f"Solving: iteration {len(residuals)}, residual {residuals[-1]:.1e}"
+        fraction = None
         if tolerance < min(residuals) < residuals[0] < math.inf:
-            self.fraction = math.log(residuals[0] / min(residuals)) / math.log(residuals[0] / tolerance)
+            fraction = math.log(residuals[0] / min(residuals)) / math.log(residuals[0] / tolerance)
+        self.advance_to(fraction, f"Solving: iteration {len(residuals)}, residual {residuals[-1]:.1e}")
+
+    def shown(self) -> tuple[str, float | None]:
+        with self._lock:
+            return self._label, self.fraction
 
 
 @contextmanager
@@ -50,7 +66,8 @@ def _display(progress: Progress, finished_within: Callable[[float], bool]) -> No
     console = Console(stderr=True, markup=False, highlight=False)
     if not console.is_terminal:
         while not finished_within(_LOG_LINE_SECONDS):
-            console.print(progress.label + ("" if progress.fraction is None else f" {progress.fraction:.0%}"))
+            label, fraction = progress.shown()
+            console.print(label + ("" if fraction is None else f" {fraction:.0%}"))
         return
     columns = (
         bars.TextColumn("{task.description}", markup=False),
@@ -60,5 +77,6 @@ def _display(progress: Progress, finished_within: Callable[[float], bool]) -> No
     with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(progress.label, total=None)
         while not finished_within(_FRAME_SECONDS):
-            total = None if progress.fraction is None else 1.0
-            bar.update(task, description=progress.label, completed=0.999 * (progress.fraction or 0), total=total)
+            label, fraction = progress.shown()
+            total = None if fraction is None else 1.0
+            bar.update(task, description=label, completed=0.999 * (fraction or 0), total=total)

@@ -25,3 +25,28 @@ def test_short_work_shows_nothing_and_leaves_no_thread(capsys, monkeypatch):
         pass
     assert capsys.readouterr() == ("", "")
     assert set(threading.enumerate()) <= before
+
+
+def test_threads_that_report_out_of_order_never_move_it_backwards():
+    work, shown = progress.Progress("Scoring"), []
+    for fraction in (0.25, 1.0, 0.5):
+        work.advance_to(fraction)
+        shown.append(work.fraction)
+    assert shown == [0.25, 1.0, 1.0]
+
+
+def test_a_new_piece_of_work_does_not_begin_at_the_last_ones_end():
+    work = progress.Progress("Running FedAvg", 1.0)
+    work.label = "Simulating particles"
+    assert work.fraction is None
+    work.advance_to(0.5)
+    assert work.shown() == ("Simulating particles", 0.5)
+
+
+def test_a_solver_that_starts_again_does_not_move_it_backwards():
+    work, shown = progress.Progress("Solving"), []
+    for residuals in ([1.0], [1.0, 1e-3], [1.0], [1.0, 0.1]):
+        work.follow_residuals(residuals, tolerance=1e-4)
+        shown.append(work.fraction)
+    assert shown == [None, *[pytest.approx(3 / 4)] * 3]
+    assert work.label == "Solving: iteration 2, residual 1.0e-01"

@@ -130,8 +130,8 @@ def _compute_missing(
                             if journal:
                                 journal.add(outcome)
                             outcomes[position] = outcome
-                        progress.label = f"Finished {len(outcomes):,} of {len(identities):,} runs"
-                        progress.advance_to(len(outcomes) / len(identities))
+                        done, count = len(outcomes), len(identities)
+                        progress.advance_to(done / count, f"Finished {done:,} of {count:,} runs")
                 return [position for position in positions if position not in outcomes]
 
             # A worker can die through no fault of its run: by a kill, or for a neighbour's use of memory.
