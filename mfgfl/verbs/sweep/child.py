@@ -12,18 +12,18 @@ _PARENT_CHECK_SECONDS = 0.2
 _packed_job = b""
 
 
-def start(parent: int) -> None:
+def start(parent: int, packed_job: bytes) -> None:
+    """All of a worker's state is set here, since loky replaces a process that has grown and calls only this."""
+    global _packed_job
+    _packed_job = packed_job
     # Ctrl-C reaches every process of the terminal, and is the parent's to handle.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
 
-def run(packed_job: bytes | None, position: tuple[int, ...], threads: int) -> Any:
-    """Only a process's first run brings the job."""
+def run(position: tuple[int, ...], threads: int) -> Any:
     from mfgfl.verbs.sweep.worker import run_one
 
-    global _packed_job
-    _packed_job = packed_job or _packed_job
     return run_one(_packed_job, position, threads)
 
 

@@ -1,9 +1,11 @@
 """Running on this computer's cores."""
 
 import os
+import warnings
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack
 
 import loky
 
@@ -32,8 +34,12 @@ def run_locally(
             position = waiting.popleft()
             running[process.submit(position)] = process, position
 
-    try:
+    with ExitStack() as cleanup:
+        cleanup.enter_context(warnings.catch_warnings())
+        # Runs differ in size, so a worker that loky replaces for having grown is no sign of a leak.
+        warnings.filterwarnings("ignore", "A worker ", module="loky")
         for process in processes:
+            cleanup.callback(process.stop)
             give_work(process)
         while running:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -45,9 +51,6 @@ def run_locally(
                     process.stop()
                 yield position, outcome
                 give_work(process)
-    finally:
-        for process in processes:
-            process.stop()
 
 
 class _Process:
@@ -60,12 +63,14 @@ class _Process:
     def submit(self, position: Position) -> Future[Outcome]:
         if self._pool:
             try:
-                return self._pool.submit(child.run, None, position, self._threads)
+                return self._pool.submit(child.run, position, self._threads)
             except loky.BrokenProcessPool:  # It died between two runs.
                 self.stop()
         environment = {**_SERIAL_BLAS, "NUMBA_NUM_THREADS": str(self._threads)}
-        self._pool = loky.ProcessPoolExecutor(1, initializer=child.start, initargs=(os.getpid(),), env=environment)
-        return self._pool.submit(child.run, self._packed_job, position, self._threads)
+        self._pool = loky.ProcessPoolExecutor(
+            1, initializer=child.start, initargs=(os.getpid(), self._packed_job), env=environment
+        )
+        return self._pool.submit(child.run, position, self._threads)
 
     def stop(self) -> None:
         if self._pool:

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -76,3 +77,22 @@ print(sweep.reused, *sweep["final_server"].ravel())
     (tmp_path / "script.py").write_text("# A new first line.\n" + (tmp_path / "script.py").read_text())
     assert run("4") == ["started", "2 1.0 2.0"]
     assert run("8") == ["started", "0 2.0 4.0"]
+
+
+def test_the_worker_that_replaces_a_grown_one_goes_on_with_the_sweep(descent, tmp_path, recwarn):
+    def loss(center):
+        def gradient(w):
+            (tmp_path / str(os.getpid())).touch()
+            if center == 2 and not hasattr(sys, "ballast"):
+                # loky looks once a second for a worker that has grown by 300 MB since its first run.
+                sys.ballast = b"x" * 350_000_000
+                time.sleep(1.1)
+            return w - center
+
+        return mfgfl.Loss(value=lambda w: 0.5 * ((w - center) ** 2).sum(axis=1), gradient=gradient)
+
+    sweep = mfgfl.sweep(descent, {"client.a.loss": [loss(1), loss(2), loss(3)]}, verb="train", workers=1)
+    assert sweep.failures == []
+    np.testing.assert_allclose(sweep["final_server"].ravel(), np.array([1, 2, 3]) * (1 - 0.9**6))
+    assert len(list(tmp_path.iterdir())) == 2
+    assert not recwarn
