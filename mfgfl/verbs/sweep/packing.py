@@ -3,10 +3,10 @@
 These bytes pass only between the processes of a running sweep. No file holds them.
 """
 
+import functools
 import hashlib
 import inspect
 import io
-import secrets
 import sys
 import sysconfig
 from pathlib import Path
@@ -17,55 +17,51 @@ import cloudpickle
 
 from mfgfl.errors import InputError
 
-
-def packed(value: Any) -> bytes:
-    try:
-        return _dumped(value, _Packer)
-    except Exception as error:  # An object's own pickling can raise anything.
-        raise InputError(f"The game holds a Python object that cannot be sent to a worker: {error}.") from None
+_CachedFunction = type(functools.cache(abs))
 
 
-def code_digest(function: Any) -> str:
-    """A SHA-256 of a callable's code and of every value that it refers to."""
-    try:
-        return hashlib.sha256(_dumped(function, _Describer)).hexdigest()
-    except Exception:  # What cannot be described matches no earlier run.
-        return secrets.token_hex(32)
-
-
-def _dumped(value: Any, kind: type["_Packer"]) -> bytes:
+def packed(value: Any, with_places: bool = True) -> bytes:
     stream, registered = io.BytesIO(), cloudpickle.list_registry_pickle_by_value()
     try:
-        kind(stream).dump(value)
+        _Packer(stream, with_places).dump(value)
+    except Exception as error:  # An object's own pickling can raise anything.
+        raise InputError(f"The game holds a Python object that cannot be sent to a worker: {error}.") from None
     finally:
         for name in cloudpickle.list_registry_pickle_by_value() - registered:
             cloudpickle.unregister_pickle_by_value(sys.modules[name])
     return stream.getvalue()
 
 
+def code_digest(function: Any) -> str:
+    """The SHA-256 of a callable as a worker receives it: its code, and every value that it refers to."""
+    return hashlib.sha256(packed(function, with_places=False)).hexdigest()
+
+
 class _Packer(cloudpickle.Pickler):
     """A worker that imported the user's module would miss what was changed in it since, or not find it at all."""
 
+    def __init__(self, stream: io.BytesIO, with_places: bool) -> None:
+        super().__init__(stream)
+        self._with_places = with_places
+
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType) and not self._with_places:
+            # Lines move as a script is edited, and a notebook's cell has a new file name after each restart.
+            return self.dispatch_table[CodeType](value.replace(co_filename="", co_firstlineno=1, co_linetable=b""))
+        if isinstance(value, _CachedFunction):  # Pickle would send only its name.
+            return _cached, (value.__wrapped__, value.cache_parameters())
         if module := _users_module(value):
             cloudpickle.register_pickle_by_value(module)
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented and len(reduced) > 2:
+            # A class sent by value carries an optional id, which is random, so no rerun of a script would resume.
+            build, (*arguments, _random_id, extra), *state = reduced
+            return build, (*arguments, None, extra), *state
+        return reduced
 
 
-class _Describer(_Packer):
-    """Leaves out what differs between two runs of one script or notebook: file names, lines and class ids."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType):
-            names = (value.co_names, value.co_varnames, value.co_freevars, value.co_argcount)
-            return str, (), (value.co_code, value.co_consts, value.co_exceptiontable, names)
-        if isinstance(value, type) and (value.__module__ == "__main__" or _users_module(value)):
-            members = {name: item for name, item in vars(value).items() if name not in _BOOKKEEPING}
-            return str, (), (value.__name__, value.__bases__, members)
-        return super().reducer_override(value)
-
-
-_BOOKKEEPING = ("__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl")
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _users_module(value: Any) -> ModuleType | None:
