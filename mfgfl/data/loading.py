@@ -1,9 +1,5 @@
 """From the [data] table to a federation."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-
 import numpy as np
 
 from mfgfl.data.features import encode_features
@@ -21,21 +17,21 @@ from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Data
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
-_supplier: ContextVar[Callable[[Data], Federation]] = ContextVar("supplier")
+
+class LoadedData(Data):
+    """The [data] table together with its rows, for a sweep's worker, which may not have their file."""
+
+    _federation: Federation
+
+    @staticmethod
+    def of(data: Data, federation: Federation) -> "LoadedData":
+        loaded = LoadedData(**data.given())
+        loaded._federation = federation
+        return loaded
 
 
 def load_federation(data: Data) -> Federation:
-    return _supplier.get(read_federation)(data)
-
-
-@contextmanager
-def supplying_federations(supplier: Callable[[Data], Federation]) -> Iterator[None]:
-    """Inside this block `load_federation` asks `supplier`. A sweep's worker has the rows, but not their file."""
-    token = _supplier.set(supplier)
-    try:
-        yield
-    finally:
-        _supplier.reset(token)
+    return data._federation if isinstance(data, LoadedData) else read_federation(data)
 
 
 def read_federation(data: Data, content: bytes | None = None) -> Federation:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mfgfl.data.federation import Federation
-from mfgfl.data.loading import read_federation
+from mfgfl.data.loading import LoadedData, read_federation
 from mfgfl.game.data_settings import Data
 from mfgfl.game.game import Game
 
@@ -27,6 +27,11 @@ class Job:
         settings = [(key, values[index]) for (key, values), index in zip(self.axes.items(), position, strict=True)]
         # A whole table goes in before the keys inside it, which it would otherwise erase.
         return self.game.updated(dict(sorted(settings, key=lambda setting: setting[0].count("."))))
+
+    def loaded_game_at(self, position: Position) -> Game:
+        """The game with its table already read, so that running it opens no file."""
+        game = self.game_at(position)
+        return game.updated({"data": LoadedData.of(game.data, self.federation(game.data))}) if game.data else game
 
     def federation(self, data: Data) -> Federation:
         """Reading a table can take longer than a run, so the latest is kept."""

@@ -17,7 +17,6 @@ import psutil
 from filelock import FileLock
 from numba.core import event
 
-from mfgfl.data.loading import supplying_federations
 from mfgfl.errors import InputError, NotConverged
 from mfgfl.results.result import Result
 from mfgfl.results.sweep import Outcome
@@ -54,13 +53,12 @@ def _unpacked(packed_job: bytes) -> Job:
 
 
 def _result(job: Job, position: Position) -> Result:
-    game = job.game_at(position)
-    with supplying_federations(job.federation):
-        if job.verb == "train":
-            return train(game)
-        if job.verb == "solve":
-            return solve(game)
-        return compare(solve(game), particles=job.options["particles"], replicas=job.options["replicas"])
+    game = job.loaded_game_at(position)
+    if job.verb == "train":
+        return train(game)
+    if job.verb == "solve":
+        return solve(game)
+    return compare(solve(game), particles=job.options["particles"], replicas=job.options["replicas"])
 
 
 @contextmanager
