@@ -1,5 +1,6 @@
 """From feature columns to a standardised matrix."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -28,6 +29,7 @@ _NUMBER_WITH_UNIT = re.compile(r"([^\w\s]*|[A-Z]{3} |[A-Z]{1,2}\$) ?[+-]?[.,]?\d
 class Design:
     matrix: Floats
     names: tuple[str, ...]
+    input_shape: tuple[int, ...]
     mean: Floats
     scale: Floats
 
@@ -42,35 +44,51 @@ class _Indicators:
 
 def encode_features(roles: Roles, data: Data, is_train: Mask, numbers: NumberReader, warnings: list[str]) -> Design:
     count = len(is_train)
-    names = ["intercept"] * data.intercept
-    parts: list[Floats | _Indicators] = [np.ones(count)] if data.intercept else []
-    spans_constant = data.intercept
+    has_intercept = data.has_intercept
+    names = ["intercept"] * has_intercept
+    parts: list[Floats | _Indicators] = [np.ones(count)] if has_intercept else []
+    spans_constant = has_intercept
     for name, column in roles.features.items():
         is_declared = column in roles.categorical
         if not is_declared and (has_numbers(column) or truth_values(column) is not None):
             parts.append(numbers.read(column, _as_category(column)))
-            names.append(name)
+            names += [f"{name}{number + 1}" for number in range(math.prod(column.shape))] if column.shape else [name]
         else:
             parts.append(indicators := _indicators(column, is_declared, spans_constant, is_train, warnings))
             names += [f"{name}={level}" for level in indicators.levels.values()]
-            spans_constant = True
+            spans_constant = not data.has_user_model
     _require_usable(names, count)
-    matrix = np.empty((count, len(names)), order="F")
+    matrix = np.empty((count, len(names)), order="C" if data.has_user_model else "F")
     position = 0
     for part in parts:
         for values in (part.codes == code for code in part.levels) if isinstance(part, _Indicators) else [part]:
-            matrix[:, position] = values
-            position += 1
+            matrix[:, position : position + values[0].size] = values.reshape(count, -1)
+            position += values[0].size
     mean, scale = np.zeros(len(names)), np.ones(len(names))
-    for position in range(data.intercept, len(names)):
+    input_shape = _input_shape(roles, len(names))
+    if data.has_user_model and not data.standardize:
+        return Design(matrix, tuple(names), input_shape, mean, scale)
+    for position in range(has_intercept, len(names)):
         values = matrix[is_train, position]
-        if _is_constant(values) and (data.intercept or not values[0]):
+        if _is_constant(values) and (has_intercept or not values[0]) and not data.has_user_model:
             warnings.append(f"Feature '{names[position]}' is {values[0]:g} in every training row, so it tells nothing.")
         if data.standardize:
-            mean[position], scale[position] = _mean_and_scale(values, is_centred=data.intercept)
+            mean[position], scale[position] = _mean_and_scale(values, is_centred=has_intercept or data.has_user_model)
     matrix -= mean
     matrix /= scale
-    return Design(matrix, tuple(names), mean, scale)
+    return Design(matrix, tuple(names), input_shape, mean, scale)
+
+
+def _input_shape(roles: Roles, width: int) -> tuple[int, ...]:
+    for name, column in roles.features.items():
+        if len(column.shape) > 1:
+            if len(roles.features) > 1:
+                raise InputError(
+                    f"data.features: a row of '{name}' has shape {column.shape}, so the model can take nothing "
+                    f'beside it. Set features = ["{name}"].'
+                )
+            return column.shape
+    return (width,)
 
 
 def _is_constant(values: Floats) -> bool:

@@ -34,6 +34,8 @@ class Federation:
     """(client,): α of the pooled risk. They sum to 1, and a client with no training rows has 0."""
     feature_names: tuple[str, ...]
     """One a column of `features`: "intercept", "age", "gender=M", …"""
+    input_shape: tuple[int, ...]
+    """Of one row's features, as a user's model takes them. `features` holds them flat."""
     has_intercept: bool
     feature_mean: Floats
     feature_scale: Floats

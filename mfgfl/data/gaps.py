@@ -45,7 +45,7 @@ def complete_rows(table: Table, roles: Roles, drop: bool, warnings: list[str]) -
 
 def _gaps(column: Column, words: set[str]) -> Mask:
     if column.is_typed:
-        return np.isnan(column.cells)
+        return column.rows_with(np.isnan(column.cells))
     cells, codes = column.distinct
     for stand_in, problem in _UNUSABLE.items():
         if stand_in in cells:

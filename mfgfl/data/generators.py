@@ -17,7 +17,7 @@ _MEAN_SYNTHETIC_ROWS = 453
 
 
 def generate(generator: Synthetic | Clinics, data: Data) -> Table:
-    is_numeric = data.model == "linear" or (data.model == "mlp" and data.task == "regression")
+    is_numeric = data.known_task == "regression"
     if isinstance(generator, Clinics):
         return _clinics(generator, is_numeric)
     if is_numeric or (data.model == "logistic" and generator.classes != 2):

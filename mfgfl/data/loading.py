@@ -36,6 +36,11 @@ def load_federation(data: Data) -> Federation:
 
 def read_federation(data: Data, content: bytes | None = None) -> Federation:
     """Read, check, split and encode the rows that `data` describes. `content` stands in for its file's bytes."""
+    if data.has_user_model and isinstance(data.model, str):
+        raise InputError(
+            f'data.model: "{data.model}" stands for a model from Python, which files do not store. Pass the game '
+            "again, as in train(game, result) or compare(result, game=game)."
+        )
     warnings: list[str] = []
     table, sha256 = _read_source(data, content)
     roles = assign_roles(table, data, warnings)
@@ -73,7 +78,8 @@ def read_federation(data: Data, content: bytes | None = None) -> Federation:
         test=sorted_rows(is_test) if data.test else None,
         shares=_shares(data, clients, train.sizes),
         feature_names=design.names,
-        has_intercept=data.intercept,
+        input_shape=design.input_shape,
+        has_intercept=data.has_intercept,
         feature_mean=design.mean,
         feature_scale=design.scale,
         classes=classes,
@@ -88,7 +94,7 @@ def _read_source(data: Data, content: bytes | None) -> tuple[Table, str]:
     if data.generator is not None:
         table = generate(data.generator, data)
     elif data.table is not None:
-        table = read_memory(data.table)
+        table = read_memory(data.table, data.has_user_model)
     else:
         raise InputError(
             "[data] has no rows: give it a `file` or a `generator`. Files do not store a DataFrame or arrays, so "

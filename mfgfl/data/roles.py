@@ -67,11 +67,16 @@ def assign_roles(table: Table, data: Data, warnings: list[str]) -> Roles:
     elif len(set(listed.values())) < len(data.features):
         columns = [listed[name] for name in data.features]
         raise InputError(f"data.features: '{max(columns, key=columns.count).name}' is listed twice.")
+    for column in (client, target, test, *categorical):
+        if column and column.shape:
+            raise InputError(f"{table.source}: '{column.name}' has shape {column.cells.shape}, and should be (rows,).")
     return Roles(None if data.partition else client, target, listed, test, categorical)
 
 
 def _is_feature(column: Column, table: Table, warnings: list[str]) -> bool:
     """Judge a column that is a feature only because `features` was not given."""
+    if column.shape:
+        return True
     count = table.row_count
     is_first = column is table.columns[0]
     if _INDEX_NAME.fullmatch(name_key(column.name)) and (column.name or is_first) and _labels_rows(column):

@@ -30,7 +30,7 @@ def read_targets(
             warnings.append(f'The labels of {table.source} are fitted as numbers. For classes, set model = "softmax".')
         return values, ()
     labels, codes = read_labels(column)
-    if known:
+    if known := known or (_class_indices(column, data) if data.has_user_model else ()):
         labels, codes = list(known), np.array(list(map(int, labels)))[codes]
     elif not is_categorical:
         _refuse_doubtful_classes(column, labels, codes, numbers)
@@ -41,8 +41,8 @@ def read_targets(
 
 
 def _class_indices(column: Column, data: Data) -> tuple[str, ...]:
-    """LEAF's labels are indices, so 4 is class 4 even in a file that has no 3."""
-    if data.model not in ("softmax", "mlp"):
+    """LEAF's labels are indices, as are a user's model's, so 4 is class 4 even in a table that has no 3."""
+    if data.model in ("linear", "logistic"):
         return ()
     labels = read_labels(column)[0]
     if not all(label.isdecimal() and len(label) < len(str(MAX_CLASSES)) for label in labels):
@@ -51,10 +51,8 @@ def _class_indices(column: Column, data: Data) -> tuple[str, ...]:
 
 
 def _classifies(column: Column, data: Data, is_categorical: bool, warnings: list[str]) -> bool:
-    if data.model != "mlp":
-        return data.model != "linear"
-    if data.task:
-        return data.task == "classification"
+    if data.known_task:
+        return data.known_task == "classification"
     if is_categorical or not has_numbers(column):
         return True
     labels = read_labels(column)[0]

@@ -9,12 +9,26 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PlainSerializer, PlainValidator, field_validator, model_validator
 
 from mfgfl.game.section import Count, Flag, Name, NonNegative, Positive, Section, Seed
+from mfgfl.game.user_model import UserModel
+
+BUILT_IN_MODELS = ("linear", "logistic", "softmax", "mlp")
+_STORED_USER_MODELS = ("torch",)
 
 
 def _cell(value: Any) -> Any:
     if not isinstance(value, str | int | float | datetime.date):
         raise ValueError(f"should be text, a number, a date, true or false, not {value!r}")
     return value
+
+
+def _model(model: Any) -> Any:
+    if not isinstance(model, UserModel) and not (
+        isinstance(model, str) and model in BUILT_IN_MODELS + _STORED_USER_MODELS
+    ):
+        raise ValueError(
+            f"should be 'linear', 'logistic', 'softmax' or 'mlp', or in Python a TorchModel, not {model!r}"
+        )
+    return model
 
 
 CellValue = Annotated[Any, PlainValidator(_cell), PlainSerializer(lambda value: value)]
@@ -104,7 +118,7 @@ class Data(Section):
     """A table of clients' rows, and the model that they fit.
 
     The rows come from a `file`, a `generator` or, in Python, a `table`: a DataFrame, or a dict of arrays in which
-    a two-dimensional "x" gives the columns x1, x2, …
+    a two-dimensional "x" gives the columns x1, x2, … A model of your own gets "x" in its own shape.
 
     >>> data = Data(table={"site": ["a", "b"], "x": [[0, 1], [2, 4]], "y": [1, 3]}, client="site", target="y")
     """
@@ -118,7 +132,7 @@ class Data(Section):
     features: tuple[Name, ...] | None = None
     categorical: tuple[Name, ...] = ()
     test: Holdout | None = None
-    model: Literal["linear", "logistic", "softmax", "mlp"] = "linear"
+    model: Annotated[str | UserModel, PlainValidator(_model), PlainSerializer(lambda model: model)] = "linear"
     hidden: tuple[Count, ...] = (32,)
     task: Literal["classification", "regression"] | None = None
     positive: CellValue | None = None
@@ -180,14 +194,45 @@ class Data(Section):
             raise ValueError(f"give {sources[0]} or {sources[1]}, not both")
         if self.client and self.partition:
             raise ValueError("give client or partition, not both")
-        if self.features == () and not self.intercept:
+        if self.features == () and not self.has_intercept:
             raise ValueError("with no features and no intercept, the model has no weights")
         return self
+
+    @model_validator(mode="after")
+    def _user_models_get_raw_features(self) -> Self:
+        if "standardize" not in self.model_fields_set:
+            # Not an assignment, which would count the key as given and carry it over to another model.
+            vars(self)["standardize"] = not self.has_user_model
+        return self
+
+    @property
+    def model_kind(self) -> str:
+        """What a game file says for the model."""
+        return self.model if isinstance(self.model, str) else self.model.kind
+
+    @property
+    def has_user_model(self) -> bool:
+        """Also in a stored game, which has only the model's kind."""
+        return self.model not in BUILT_IN_MODELS
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.intercept and not self.has_user_model
+
+    @property
+    def known_task(self) -> str | None:
+        """None where only the target can tell."""
+        if self.has_user_model or self.model == "mlp":
+            return self.task or (self.model.task if isinstance(self.model, UserModel) else None)
+        return "regression" if self.model == "linear" else "classification"
 
     def inapplicable(self) -> dict[str, str]:
         reasons = {}
         if self.model != "mlp":
             reasons["hidden"] = 'only model = "mlp" has hidden layers'
+        if self.has_user_model:
+            reasons["intercept"] = "a model of your own has its own intercepts"
+        elif self.model != "mlp":
             reasons["task"] = 'only model = "mlp" can do either'
         if self.model != "logistic":
             reasons["positive"] = 'only model = "logistic" has a positive class'
@@ -198,4 +243,9 @@ class Data(Section):
     def resolved(self) -> dict[str, Any]:
         # An empty list is not the default here, so it must be written out.
         lists = [key for key in ("features", "hidden") if key not in self.inapplicable()]
-        return super().resolved() | {key: [] for key in lists if getattr(self, key) == ()}
+        return super().resolved() | {"model": self.model_kind} | {key: [] for key in lists if getattr(self, key) == ()}
+
+    def __eq__(self, other: object) -> bool:
+        if not (isinstance(other, Data) and super().__eq__(other)):
+            return False
+        return self.model is other.model or (isinstance(self.model, str) and isinstance(other.model, str))

@@ -41,10 +41,11 @@ class Game(Section):
         return Game(**apply_overrides(self.given(), settings))
 
     def with_objects_of(self, other: "Game") -> "Game":
-        """A copy that has the other's table and Python losses, which a stored game lacks."""
+        """A copy that has the other's table, model and Python losses, which a stored game lacks."""
         lent: dict[str, Any] = {}
         if self.data and other.data:
-            lent["data"] = self.data.model_copy(update={"file": other.data.file, "table": other.data.table})
+            keys = ["file", "table"] + ["model"] * (self.data.model_kind == other.data.model_kind)
+            lent["data"] = self.data.model_copy(update={key: getattr(other.data, key) for key in keys})
         if isinstance(self.cost.target, Loss):
             lent["cost.target"] = other.cost.target
         for name, client, lender in zip(self.client_names, self.client, other.client, strict=False):

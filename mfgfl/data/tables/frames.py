@@ -15,8 +15,10 @@ from mfgfl.data.tables.table import Column, Place, Table
 from mfgfl.errors import InputError
 
 
-def read_memory(table: Any) -> Table:
-    return read_arrays(table, "data.table") if isinstance(table, Mapping) else _read_frame(table, "data.table", 0)
+def read_memory(table: Any, keeps_shapes: bool = False) -> Table:
+    if isinstance(table, Mapping):
+        return read_arrays(table, "data.table", keeps_shapes=keeps_shapes)
+    return _read_frame(table, "data.table", 0)
 
 
 def read_parquet(content: bytes, source: str) -> Table:
@@ -33,22 +35,33 @@ def read_parquet(content: bytes, source: str) -> Table:
     return _read_frame(frame, source, 1)
 
 
-def read_arrays(arrays: Mapping[Any, Any], source: str, place: Place | None = None) -> Table:
-    """A two-dimensional array "x" gives the columns x1, x2, …"""
+def read_arrays(
+    arrays: Mapping[Any, Any], source: str, place: Place | None = None, keeps_shapes: bool = False
+) -> Table:
+    """A two-dimensional array "x" gives the columns x1, x2, …, unless arrays of numbers keep their shapes."""
     place = place or (lambda row: f"{source}, row {row}")
     indexes = [values.index for values in arrays.values() if hasattr(values, "iloc")]
     if not all(index.equals(indexes[0]) for index in indexes):
         raise InputError(f"{source}: its pandas objects have different indexes, so their rows may not match.")
     columns: list[Column] = []
     for key, values in arrays.items():
-        name, cells = as_text(as_cell(key)), _cells(values)
-        if cells.ndim not in (1, 2):
+        name = as_text(as_cell(key))
+        if hasattr(values, "__array__") and not hasattr(values, "iloc"):
+            try:
+                values = np.asanyarray(values)
+            except (TypeError, RuntimeError) as error:  # A tensor that is on a GPU, or tracks its gradient.
+                raise InputError(f"{source}: '{name}' cannot be read as a NumPy array: {error}") from None
+        block = _block(values) if keeps_shapes else None
+        cells = _cells(values) if block is None else block
+        if block is None and cells.ndim not in (1, 2):
             raise InputError(f"{source}: '{name}' has shape {cells.shape}, and should be (rows,) or (rows, columns).")
         if columns and len(cells) != len(columns[0].cells):
             raise InputError(
                 f"{source}: '{name}' has {len(cells)} rows, and '{columns[0].name}' has {len(columns[0].cells)}."
             )
-        if cells.ndim == 1 or cells.shape[1] == 1:
+        if block is not None:
+            columns.append(Column(name, block, place))
+        elif cells.ndim == 1 or cells.shape[1] == 1:
             columns.append(Column(name, cells.reshape(len(cells)), place))
         else:
             columns += [Column(f"{name}{number}", part, place) for number, part in enumerate(cells.T, 1)]
@@ -60,7 +73,10 @@ def fingerprint(table: Table) -> str:
     digest = hashlib.sha256()
     for column in table.columns:
         digest.update(json.dumps([column.name, len(column.cells)]).encode())
-        if column.is_typed:
+        if column.shape:
+            digest.update(json.dumps([column.shape, column.cells.dtype.str]).encode())
+            digest.update(np.ascontiguousarray(column.cells).data)
+        elif column.is_typed:
             digest.update(column.cells.astype("<f8").tobytes())
         else:
             digest.update(json.dumps(column.cells.tolist()).encode())
@@ -81,6 +97,15 @@ def _read_frame(frame: Any, source: str, first_row: int) -> Table:
         for name, values in [*parts, *frame.items()]
     )
     return Table(source, tuple(columns))
+
+
+def _block(values: Any) -> NDArray[Any] | None:
+    """The array, if it has several numbers a row."""
+    try:
+        array = np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else np.asarray(values)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    return array if array.dtype.kind in "biuf" and array.size and array.shape[1:] not in ((), (1,)) else None
 
 
 def _cells(values: Any) -> NDArray[Any]:

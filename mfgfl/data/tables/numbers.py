@@ -83,14 +83,15 @@ class NumberReader:
     def read(self, column: Column, remedy: str) -> Floats:
         """`remedy` says what to do if the column is not meant to be numbers."""
         if column.is_typed:
-            values = column.cells.astype(float)
+            values = column.cells.astype(float, copy=False)
         elif (truths := truth_values(column)) is not None:
             values = truths
         elif self.decimal != "," and (plain := _plain_numbers(column.distinct[0])) is not None:
             values = plain[column.distinct[1]]
         else:
             values = self._read_formatted(column, remedy)
-        if (too_large := np.abs(values) > LARGEST).any():
+        if max(values.max(), -values.min()) > LARGEST:
+            too_large = column.rows_with(np.abs(values) > LARGEST)
             raise column.error(too_large, f"{{cell}} is not a finite number of size at most {LARGEST:g}.")
         return values
 

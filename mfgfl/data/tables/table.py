@@ -41,6 +41,11 @@ class Column:
         """Whether the source stored the whole column as numbers."""
         return self.cells.dtype != object
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one row's value. Only the arrays of a user's model have one, such as an image's."""
+        return self.cells.shape[1:]
+
     @cached_property
     def distinct(self) -> tuple[list[Cell], Integers]:
         """The different cells, so that each is interpreted once, and each row's index among them."""
@@ -49,11 +54,17 @@ class Column:
         return cells, merged[codes]
 
     def cell(self, row: int) -> Cell:
-        return as_cell(self.cells[row])
+        """Of an array, its worst entry: one that is missing, or else the largest."""
+        value = self.cells[row]
+        return as_cell(value.flat[np.abs(value).argmax()] if self.shape else value)
 
     def rows_where(self, holds: Callable[[Cell], object]) -> Mask:
         cells, codes = self.distinct
         return np.array([bool(holds(cell)) for cell in cells], dtype=bool)[codes]
+
+    def rows_with(self, entries: Mask) -> Mask:
+        """The rows that have any of these entries."""
+        return np.asarray(entries.any(axis=tuple(range(1, entries.ndim))))
 
     def at(self, row: int) -> str:
         return f"{self.place(row)}, column '{self.name}'"

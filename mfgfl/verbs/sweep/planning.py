@@ -68,7 +68,10 @@ class _Identifier:
 
     def _plain(self, value: Any) -> Any:
         if isinstance(value, Data) and value.table is not None:
-            return {**dict(value), "table": self._once(value.table, lambda table: fingerprint(read_memory(table)))}
+            return {
+                **dict(value),
+                "table": self._once(value.table, lambda table: fingerprint(read_memory(table, value.has_user_model))),
+            }
         if isinstance(value, Section):
             return dict(value)
         if isinstance(value, Path):
