@@ -17,6 +17,12 @@ class Code(StrEnum):
 
     # The grid
     PILING_UP = auto()
+    MASS_AT_EDGE = auto()
+    COARSE_GRID = auto()
+    WINDOW_DIFFUSION = auto()
+    WINDOW_TAIL = auto()
+    LONG_STEPS = auto()
+    OTHER_GAME = auto()
 
     # Schedules
 

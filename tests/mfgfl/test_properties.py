@@ -66,7 +66,8 @@ def outcome_of(game):
 def check_invariants(game, result):
     json.dumps(result.summary(), allow_nan=False)
     assert result.converged == (result.residual <= result.tolerance)
-    assert result.exploitability >= 0
+    # It is a difference of two costs, and a best response can lose only by rounding.
+    assert result.exploitability >= -1e-11 * max(np.abs(result.cost).max(), 1)
     rates = result.policy if result.engine == "grid" else result.schedule
     assert game.control.min <= rates.min() <= rates.max() <= game.control.max
     if result.engine == "grid":

@@ -74,14 +74,20 @@ def field_of(result: Equilibrium) -> Floats:
 
 
 def _solve(
-    grid: Discretisation, steps: int, may_add_steps: bool, may_widen: bool, guess: Floats | None, progress: Progress
+    grid: Discretisation,
+    steps: int,
+    may_add_steps: bool,
+    may_widen: bool,
+    guess: Floats | None,
+    progress: Progress,
+    refinement: float = 1.0,
 ) -> GridEquilibrium:
     types, losses, lattice, game = grid.types, grid.losses, grid.lattice, grid.types.game
     progress.label, progress.fraction = "Solving", None
     watch = partial(progress.follow_residuals, tolerance=game.solver.tolerance)
     solution = grid.run(lambda passes: grid.equilibrium(passes, game.solver, guess, watch), steps, may_add_steps)
     passes, fixed_point, steps = solution.passes, solution.fixed_point, solution.passes.problem.motion.steps
-    seen = observe(grid, passes, solution.policy, saved_time_count(types, lattice), may_widen, progress)
+    seen = observe(grid, passes, solution.policy, saved_time_count(types, lattice), may_widen, progress, refinement)
     clock, history, values, prices = seen.clock, seen.history, seen.least_values, None
     if isinstance(passes, PlannerPasses):
         values = passes.least_values(fixed_point.point, clock.steps(clock.saved, steps))
@@ -96,7 +102,7 @@ def _solve(
         engine="grid",
         converged=fixed_point.converged,
         tolerance=game.solver.tolerance,
-        exploitability=max(float(types.shares @ seen.regret), 0.0),
+        exploitability=float(types.shares @ seen.regret),
         seconds=0.0,
         steps=steps,
         time=clock.times(clock.saved),
@@ -121,12 +127,15 @@ def _refined(grid: Discretisation, steps: int) -> tuple[Lattice, int]:
 def _with_error_estimate(result: GridEquilibrium, grid: Discretisation, progress: Progress) -> GridEquilibrium:
     """Richardson's estimate. The scheme is second order in h, or first where the grid adds diffusion."""
     lattice, steps = _refined(grid, result.steps)
-    finer = _solve(Discretisation(grid.types, grid.losses, lattice), steps, True, False, field_of(result), progress)
+    factor = _REFINEMENT[len(lattice.shape)]
+    finer = _solve(
+        Discretisation(grid.types, grid.losses, lattice), steps, True, False, field_of(result), progress, factor
+    )
     if not finer.converged:
         warning = "There is no estimate of the discretisation error, because the finer solve did not converge."
         return dataclasses.replace(result, warnings=(*result.warnings, warning))
     order = 2 if result.window_density is None else 1
-    scale = 1 / (1 - _REFINEMENT[len(lattice.shape)] ** -order)
+    scale = 1 / (1 - factor**-order)
     return dataclasses.replace(
         result,
         cost_error=scale * np.abs(result.cost - finer.cost),

@@ -13,13 +13,18 @@ _MOST_BYTES, _MOST_SECONDS = 200e6, 5.0
 
 
 def tabulate_finely(
-    types: ClientTypes, losses: TypeLosses, grid: Lattice, motion: Motion, correlated: bool = False
+    types: ClientTypes,
+    losses: TypeLosses,
+    grid: Lattice,
+    motion: Motion,
+    correlated: bool = False,
+    refinement: float = 1.0,
 ) -> FineLossTables:
     """On the grid's box, as finely as is cheap. With `correlated`, the noise's whole covariance is kept."""
     weights, count = len(grid.shape), len(losses.losses)
     below_diagonal = np.tril_indices(weights if correlated else 0, -1)
     affordable = min(_MOST_BYTES / (8 * count * (3 * weights + 1)), _MOST_SECONDS / tabulation_seconds(losses, 1))
-    points = min(_POINTS[weights], int(affordable ** (1 / weights)))
+    points = int(refinement * (min(_POINTS[weights], affordable ** (1 / weights)) - 1)) + 1
     lattice = Lattice(grid.low, grid.high, tuple(max(points, own) for own in grid.shape))
     values, gradient = np.empty((count, lattice.size)), np.empty((count, weights, lattice.size))
     noise = np.empty((count, weights + below_diagonal[0].size, lattice.size))

@@ -59,8 +59,15 @@ def in_a_wide_enough_box(
 
 
 def observe(
-    grid: Discretisation, passes: Passes, policy: Policy, saved_times: int, may_widen: bool, progress: Progress
+    grid: Discretisation,
+    passes: Passes,
+    policy: Policy,
+    saved_times: int,
+    may_widen: bool,
+    progress: Progress,
+    refinement: float = 1.0,
 ) -> Observation:
+    """`refinement` divides the spacing of the windows, and of the loss tables that they read. It may be below 1."""
     types, problem, steps = grid.types, passes.problem, passes.problem.motion.steps
     progress.label, progress.fraction = "Measuring the result", None
     clock, in_rounds = clock_of(types.game, steps, saved_times), types.game.dynamics.aggregation == "rounds"
@@ -71,7 +78,7 @@ def observe(
     _require_clear_of_walls(edge_mass, may_widen)
     is_coarse = checks.is_too_coarse(resolution)
     if is_coarse or in_rounds:
-        history, quality = _in_windows(grid, FeedbackPolicy(passes, policy), clock, progress)
+        history, quality = _in_windows(grid, FeedbackPolicy(passes, policy), clock, refinement, progress)
         edge_mass = np.maximum(edge_mass, quality.outside_mass)
         _require_clear_of_walls(edge_mass, may_widen)
         if not np.isfinite(history.cost).all():
@@ -105,14 +112,20 @@ def _require_clear_of_walls(edge_mass: Floats, may_widen: bool) -> None:
 
 @np.errstate(all="ignore")  # SGD may diverge.
 def _in_windows(
-    grid: Discretisation, feedback: FeedbackPolicy, clock: Clock, progress: Progress
+    grid: Discretisation, feedback: FeedbackPolicy, clock: Clock, refinement: float, progress: Progress
 ) -> tuple[History, WindowQuality]:
     types, population = grid.types, grid.types.population
     progress.label = "Following the densities in moving windows"
-    require_affordable_windows(types, clock.simulated_steps)
+    require_affordable_windows(types, clock.simulated_steps, refinement)
     motion = types.motion(clock.simulated_steps)
-    fine_tables = tabulate_finely(types, grid.losses, grid.lattice, motion)
+    fine_tables = tabulate_finely(types, grid.losses, grid.lattice, motion, refinement=refinement)
     windows = Windows(
-        motion, fine_tables, types.costs, population.reference_rate, population.start_mean, population.start_std
+        motion,
+        fine_tables,
+        types.costs,
+        population.reference_rate,
+        population.start_mean,
+        population.start_std,
+        refinement,
     )
     return window_history(windows, feedback, clock, progress)

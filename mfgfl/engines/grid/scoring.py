@@ -42,7 +42,7 @@ def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Eva
             types=types.names,
             cost=seen.history.cost,
             best_response_cost=seen.history.cost - seen.regret,
-            exploitability=max(float(types.shares @ seen.regret), 0.0),
+            exploitability=float(types.shares @ seen.regret),
             final_server=server,
             final_risk=float(losses.risk(server[:, None])[0]),
             warnings=(*notes, *seen.warnings),

@@ -7,6 +7,7 @@ import numpy as np
 from mfgfl.engines.grid.history import History, WindowQuality
 from mfgfl.engines.grid.statistics import Resolution
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl.warnings import Code
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -19,7 +20,7 @@ _STRONG_CORRELATION = 0.8
 _STEP_GAP = 0.03
 # Beside the loss that is at stake, an effort this small leaves the rates at the ends of their box.
 _NEGLIGIBLE_EFFORT = 1e-3
-PILING_UP = (
+_PILING_UP = Code.PILING_UP(
     "cost.effort is 0, or negligible beside this loss, and there is no dynamics.noise. So clients stop dead and pile "
     "up in clouds of no width, which no density resolves. Means and costs hold, but not the spreads. Raise "
     "cost.effort, which is in the loss's units."
@@ -32,7 +33,7 @@ def is_too_coarse(resolution: Resolution) -> bool:
 
 def edge_warnings(types: ClientTypes, lattice: Lattice, edge_mass: Floats) -> Iterator[str]:
     for axis, side in np.argwhere(edge_mass > EDGE_MASS):
-        yield (
+        yield Code.MASS_AT_EDGE(
             f"Up to {edge_mass[axis, side]:.2%} of a type's mass reaches the box's edge at "
             f"{types.parameters[axis]} = {(lattice.low, lattice.high)[side][axis]:.4g}, beyond which nothing is "
             "solved. Set wider grid.bounds."
@@ -47,7 +48,7 @@ def coarseness_warning(types: ClientTypes, resolution: Resolution) -> str:
             f"its own numerical diffusion makes {share:.0%} of the variance of '{types.names[kind]}' "
             f"in {types.parameters[axis]}"
         )
-    return (
+    return Code.COARSE_GRID(
         f"The grid is coarse: {fault}. The densities were recomputed in moving windows, but the policy is only "
         "first-order accurate. Use more grid.points or tighter grid.bounds to check it."
     )
@@ -57,14 +58,14 @@ def window_warnings(types: ClientTypes, history: History, quality: WindowQuality
     cost, duration, choice = types.game.cost, types.game.duration, np.max(types.highest_rate - types.lowest_rate)
     at_stake = (cost.running * duration + cost.terminal) * np.ptp(history.running_loss)
     if choice and cost.effort * choice**2 * duration <= _NEGLIGIBLE_EFFORT * at_stake and not types.noise.all():
-        yield PILING_UP
+        yield _PILING_UP
     elif quality.grid_share > _WINDOW_GRID_SHARE:
-        yield (
+        yield Code.WINDOW_DIFFUSION(
             f"Even in its window, numerical diffusion makes up to {quality.grid_share:.0%} of a cloud's variance. "
             "Check the spreads with `compare`."
         )
     elif quality.cut_mass > _WINDOW_CUT_MASS:
-        yield (
+        yield Code.WINDOW_TAIL(
             f"A cloud has a long tail, and its window holds back a mass of {quality.cut_mass:.0e}. Its spread may be "
             "too small. Check it with `compare`."
         )
@@ -97,7 +98,7 @@ def step_warnings(types: ClientTypes, history: History, continuous_server: Float
     if np.any(types.lowest_rate < types.highest_rate) and np.any(
         gap > _STEP_GAP * covered + 1e-9 * np.abs(history.mean).max()
     ):
-        yield (
+        yield Code.LONG_STEPS(
             f"SGD's steps are too long or too few for a continuous-time policy: they take the server up to "
             f"{gap.max():.2g} from the grid's own. The costs and densities are SGD's, but the policy is best, and its "
             "exploitability holds, only in continuous time. Use more and smaller local steps, or "

@@ -17,6 +17,7 @@ from mfgfl.results.result import log_warnings
 from mfgfl.verbs.compare import simulations
 from mfgfl.verbs.compare.measuring import least_unit, run_check
 from mfgfl.verbs.compare.verdict import judge
+from mfgfl.warnings import Code
 
 NEEDS_A_GRID = (
     'compare checks a density, and a schedule has none. For up to three weights, set solver.engine = "grid". '
@@ -78,7 +79,11 @@ def compare(
         may_be_correlated = result.aggregation == "rounds" and types.game.data and len(types.parameters) > 1
         if on_fedavg and not on_fedavg.agrees and may_be_correlated:
             on_correlated = check_particles(correlated=True)
-    notes = () if is_same_game else ("The simulations follow a game that differs from the one that was solved.",)
+    notes = (
+        ()
+        if is_same_game
+        else (Code.OTHER_GAME("The simulations follow a game that differs from the one that was solved."),)
+    )
     log_warnings(notes)
     verdict = judge(result, on_particles, on_fedavg, on_correlated, is_same_game)
     return Comparison(

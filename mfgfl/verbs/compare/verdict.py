@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mfgfl.engines.grid.warnings import PILING_UP
 from mfgfl.results.comparison import Check
 from mfgfl.results.equilibrium import GridEquilibrium
 from mfgfl.verbs.compare.measuring import distance_between, least_unit
+from mfgfl.warnings import Code
 
 _ERRORS_BY_CHANCE = 3.0
 _PILES = "The likely cause is that clients pile up where their rate is 0, which no grid resolves: raise cost.effort."
@@ -34,7 +34,7 @@ def _on_particles(result: GridEquilibrium, particles: Check, is_same_game: bool)
     miss = f"The density does NOT match the particles: {_worst(particles)}"
     if not is_same_game:
         return Verdict(f"{miss} The particles follow another game than the one that was solved.", "model")
-    if PILING_UP in result.warnings:
+    if Code.PILING_UP in result.warning_codes:
         return Verdict(f"{miss} {_PILES}", "grid")
     if _may_be_chance(result, particles):
         return Verdict(f"{miss} The likely cause is the sample size: use more --particles.", "sample size")
@@ -62,7 +62,7 @@ def _on_fedavg(result: GridEquilibrium, particles: Check, fedavg: Check, correla
             f"with the full covariance come within {remaining:.2g} of FedAvg.",
             "correlated noise",
         )
-    if PILING_UP in result.warnings:
+    if Code.PILING_UP in result.warning_codes:
         return Verdict(f"{miss} " + (_PILES if particles.agrees else "The likely cause is the same."), "grid")
     if _may_be_chance(result, fedavg):
         return Verdict(f"{miss} The likely cause is the sample size: use more --replicas.", "sample size")

@@ -22,7 +22,7 @@ from mfgfl_solvers.runtime.simd.sums import dot
 from mfgfl_solvers.runtime.threads import Team
 
 # By the number of weights: nodes along an axis, and the fewest standard deviations from the middle to an edge.
-WINDOW_POINTS = {1: 513, 2: 65, 3: 33}
+_POINTS = {1: 513, 2: 65, 3: 33}
 _REACH = {1: 10.0, 2: 6.0, 3: 5.5}
 _SPACING_FLOOR = 1e-9
 # A window reaches further if it must, to hold each node with this much mass: a small, distant basin is no tail.
@@ -32,6 +32,11 @@ _LEAST_CELLS_A_STD, _HELD_VARIANCE_SHARE = 3.3, 2e-3
 # What a step leaves in `Windows.tallies`. The last two are the share of the variance that the window itself made,
 # and the mass that would have left it.
 RATE, RATE_VARIANCE, OFFSET_SQUARED, GRID_SHARE, CUT_MASS = range(5)
+
+
+def window_points(weights: int, refinement: float = 1.0) -> int:
+    """Along each axis of a window whose cells are `refinement` times smaller than usual."""
+    return 2 * math.ceil(_POINTS[weights] // 2 * refinement) + 1
 
 
 class _State(NamedTuple):
@@ -69,9 +74,10 @@ class Windows:
         reference_rate: Floats,
         start_mean: Floats,
         start_std: Floats,
+        refinement: float = 1.0,
     ) -> None:
         types, weights = motion.noise_variance.shape
-        points, lattice = WINDOW_POINTS[weights], fine_tables.lattice
+        points, lattice = window_points(weights, refinement), fine_tables.lattice
         half = np.full(weights, points // 2, dtype=float)
         self.motion, self.unit_window = motion, Lattice(-half, half, (points,) * weights)
         nodes = self.unit_window.size

@@ -8,7 +8,7 @@ from mfgfl_solvers.fixed_point import ANDERSON_DEPTH
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import segment_length
 from mfgfl_solvers.pde.tally import TALLIES
-from mfgfl_solvers.pde.windows import WINDOW_POINTS
+from mfgfl_solvers.pde.windows import window_points
 
 # Round figures for one core of a recent processor, on the slow side.
 _SECONDS_A_NODE_MOVE = 2e-9
@@ -32,9 +32,9 @@ def iteration_seconds(types: ClientTypes, lattice: Lattice, steps: float) -> flo
     return len(types.names) * steps * step_seconds + rounds * _SECONDS_A_ROUND
 
 
-def window_seconds(types: ClientTypes, steps: int) -> float:
+def window_seconds(types: ClientTypes, steps: int, refinement: float = 1.0) -> float:
     weights = len(types.parameters)
-    return len(types.names) * float(steps) * WINDOW_POINTS[weights] ** weights * _SECONDS_A_WINDOW_NODE
+    return len(types.names) * float(steps) * window_points(weights, refinement) ** weights * _SECONDS_A_WINDOW_NODE
 
 
 def tabulation_seconds(losses: TypeLosses, nodes: float) -> float:
@@ -73,15 +73,15 @@ def require_affordable(types: ClientTypes, losses: TypeLosses, lattice: Lattice,
     )
 
 
-def require_affordable_windows(types: ClientTypes, steps: int) -> None:
+def require_affordable_windows(types: ClientTypes, steps: int, refinement: float) -> None:
     require_feasible(
         f"Following {len(types.names)} densities in moving windows for {steps:.3g} steps",
         memory=0,
-        seconds=window_seconds(types, steps),
+        seconds=window_seconds(types, steps, refinement),
         remedy="Use a shorter horizon, fewer types, or enough dynamics.noise for the fixed grid to resolve them.",
     )
 
 
 def _snapshot_bytes(types: ClientTypes, lattice: Lattice) -> float:
     weights = len(lattice.shape)
-    return 8.0 * len(types.names) * (lattice.size * (2 + weights) + WINDOW_POINTS[weights] ** weights)
+    return 8.0 * len(types.names) * (lattice.size * (2 + weights) + window_points(weights) ** weights)

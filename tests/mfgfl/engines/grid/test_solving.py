@@ -3,6 +3,7 @@ import pytest
 
 import mfgfl
 from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.pde.passes import Passes
 from support import case, quadratic, solved
 
 
@@ -49,12 +50,21 @@ def test_a_coarse_grid_is_reported_and_its_spread_repaired():
 
 def test_exploitability_vanishes_at_the_equilibrium_only():
     game, result = case("smooth"), solved("smooth")
-    assert result.exploitability < 1e-6
+    assert -1e-11 < result.exploitability < 1e-6
     again = mfgfl.evaluate(game, result)
-    assert again.exploitability < 1e-6
+    assert -1e-11 < again.exploitability < 1e-6
     np.testing.assert_allclose(again.cost, result.cost, rtol=1e-12)
     assert mfgfl.evaluate(game, result.policy).exploitability < 1e-4
     assert mfgfl.evaluate(game, 0.5 * result.policy).exploitability > 0.03
+
+
+def test_a_best_response_that_loses_shows_as_a_negative_exploitability(monkeypatch):
+    least_values = Passes.least_values
+    monkeypatch.setattr(Passes, "least_values", lambda *arguments: least_values(*arguments) + 0.01)
+    game = case("smooth", grid__points=201, grid__steps=None)
+    result = mfgfl.solve(game)
+    assert result.exploitability == pytest.approx(-0.01, abs=1e-5)
+    assert mfgfl.evaluate(game, result).exploitability == pytest.approx(-0.01, abs=1e-5)
 
 
 def test_the_exploitability_of_doing_nothing_is_the_riccati_gap():
