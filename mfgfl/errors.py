@@ -27,3 +27,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
         return f"Did you mean '{by_folded[nearest[0]]}'?"
     names = list(by_folded.values())
     return f"The choices are: {', '.join(names[:20])}{', …' if len(names) > 20 else ''}."
+
+
+def missing_extra(module: str, library: str, extra: str) -> ImportError:
+    return ImportError(
+        f"{module} needs {library}, which is not installed. Install mfgfl with its extra, as in: "
+        f'pip install ".[{extra}]"'
+    )

@@ -1,5 +1,6 @@
 """Warnings as values: text for the reader, and a code for programs."""
 
+from collections.abc import Iterable
 from enum import StrEnum, auto
 from typing import Any, Self
 
@@ -12,6 +13,11 @@ class Code(StrEnum):
 
     # Settings
     DEFAULT_ENGINE = auto()
+    IGNORED_SETTING = auto()
+    ROUNDED_SETTING = auto()
+    SIZE_COUNTS_TWICE = auto()
+    LATE_FAULT = auto()
+    WRONG_GRADIENT = auto()
 
     # Tables
 
@@ -25,8 +31,23 @@ class Code(StrEnum):
     OTHER_GAME = auto()
 
     # Schedules
+    SAMPLED_TOLERANCE = auto()
+    LOCAL_OPTIMUM = auto()
+    PLANNED_FOR_ALL = auto()
+    STEP_ERROR = auto()
+    NO_ERROR_ESTIMATE = auto()
+    UNSETTLED_CLUSTERS = auto()
 
     # Training
+    LOW_PRECISION = auto()
+    NO_FINITE_OPTIMUM = auto()
+    RISK_ROSE = auto()
+    LAST_ITERATE = auto()
+    ADDED_RATE = auto()
+    OTHER_STEPS = auto()
+    OTHER_TABLE = auto()
+    UNCERTAIN_OPTIMUM = auto()
+    AT_THE_BOUND = auto()
 
     # Sweeps
     FAILED_RUNS = auto()
@@ -48,3 +69,8 @@ class CodedWarning(str):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.code, str(self))
+
+
+def distinct(warnings: Iterable[str]) -> tuple[str, ...]:
+    """A result and a run of its game often warn of the same."""
+    return tuple(dict.fromkeys(warnings))

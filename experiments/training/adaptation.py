@@ -5,7 +5,7 @@ import numpy as np
 from experiments.reporting import draw_band, mean_and_error, options, print_table, save, synthetic_game
 from mfgfl import Game
 from mfgfl.figures.style import new_figure
-from mfgfl.training.trainer import prepare
+from mfgfl.training.trainer import Trainer
 
 ROUNDS, EVERY = 1000, 25
 TRAINING = {"rounds": ROUNDS, "local_steps": 10, "batch": 40, "step": 0.01, "averaging": "uniform"}
@@ -29,7 +29,7 @@ TABLES = {"Synthetic(1, 1)": (synthetic_game, 0.01), "Clinics": (clinics_game, 0
 def mean_accuracy(seed: int, algorithm: dict, table: str) -> np.ndarray:
     """The clients' mean test accuracy in %, before and after their step, by scored round."""
     build, inner_step = TABLES[table]
-    trainer = prepare(build(seed, TRAINING | algorithm | {"inner_step": inner_step}))
+    trainer = Trainer(build(seed, TRAINING | algorithm | {"inner_step": inner_step}))
     models, scorer = trainer.run(seed).server[::EVERY], trainer.scorer
     accuracy = scorer.metrics.index("accuracy")
     return 100 * np.array(

@@ -4,7 +4,7 @@ import numpy as np
 
 from experiments.reporting import draw_band, mean_and_error, options, print_table, save, synthetic_game
 from mfgfl.figures.style import new_figure
-from mfgfl.training.trainer import prepare
+from mfgfl.training.trainer import Trainer
 
 POWERS = (0.0, 1.0, 2.0)
 ROUNDS, EVERY, LAST_SCORES = 2000, 50, 10
@@ -14,7 +14,7 @@ BY_SIZE = {"sampling": "size", "averaging": "uniform"}
 
 def accuracy_figures(seed: int, q: float) -> np.ndarray:
     """Test accuracy in %, by scored round: over all rows, its variance over clients, and their worst tenth."""
-    trainer = prepare(synthetic_game(seed, TRAINING | BY_SIZE | {"q": q}, clients=100))
+    trainer = Trainer(synthetic_game(seed, TRAINING | BY_SIZE | {"q": q}, clients=100))
     scorer = trainer.scorer
     _, scores = scorer.history(trainer.run(seed).server[EVERY::EVERY], lambda fraction: None)
     by_kind = np.stack([100 * scores.pooled, 100**2 * scores.variance, 100 * scores.worst_tenth])

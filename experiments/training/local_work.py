@@ -3,7 +3,6 @@
 import numpy as np
 
 from experiments.reporting import options, print_table, save, synthetic_game
-from mfgfl.data.loading import load_federation
 from mfgfl.figures.style import new_figure
 from mfgfl.training.trainer import Trainer
 
@@ -26,9 +25,8 @@ def measure(name: str, seeds: int) -> np.ndarray:
     """Rounds by (local steps, step, seed)."""
     rounds = np.empty((len(LOCAL_STEPS), len(STEPS), seeds))
     game = synthetic_game(0, {"rounds": ROUNDS}, iid="IID" in name)  # A target risk belongs to one table.
-    federation = load_federation(game.data)
     for index, local_steps in enumerate(LOCAL_STEPS):
-        trainer = Trainer(game.updated({"training.local_steps": local_steps}), federation)
+        trainer = Trainer(game.updated({"training.local_steps": local_steps}))
         for seed in range(seeds):
             rounds[index, :, seed] = [rounds_to_target(trainer, seed, step, TARGETS[name]) for step in STEPS]
     return rounds

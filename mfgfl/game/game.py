@@ -14,6 +14,7 @@ from mfgfl.game.overrides import apply_overrides
 from mfgfl.game.section import Positive, Section
 from mfgfl.game.settings import Client, Control, Cost, Dynamics, Fault, Grid, Solver, Start
 from mfgfl.game.training_settings import Training
+from mfgfl.warnings import Code, CodedWarning
 
 
 class Game(Section):
@@ -90,10 +91,10 @@ class Game(Section):
         """Of the [[client]] tables. One without a name goes by its position."""
         return tuple(client.name or str(position) for position, client in enumerate(self.client, 1))
 
-    def ignored_settings(self) -> list[str]:
+    def ignored_settings(self) -> list[CodedWarning]:
         """A warning for each key that was changed to no effect."""
         return [
-            f"{name}.{key} is ignored: {reason}."
+            Code.IGNORED_SETTING(f"{name}.{key} is ignored: {reason}.")
             for name, section in self
             if isinstance(section, Section)
             for key, reason in section.inapplicable().items()

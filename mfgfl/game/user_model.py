@@ -1,7 +1,22 @@
 """A model that a user brings in Python, in place of a built-in one."""
 
-from abc import ABC
-from typing import ClassVar
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from mfgfl_solvers.runtime.arrays import Floats
+
+if TYPE_CHECKING:
+    from mfgfl_solvers.models.predictor import Predictor
+
+
+class FittedModel(NamedTuple):
+    """A user's model that has been checked against a table."""
+
+    parameters: tuple[str, ...]
+    start: Floats
+    predictor: Callable[[str], "Predictor"]
+    """From `training.precision`."""
 
 
 class UserModel(ABC):
@@ -11,3 +26,7 @@ class UserModel(ABC):
     """What a stored game says in its place."""
     task: str | None = None
     """Either "classification", whose targets are class indices, or "regression", if the model can tell."""
+
+    @abstractmethod
+    def fit_to(self, inputs: Floats, targets: Floats, classes: int, l2: float) -> FittedModel:
+        """`inputs` are (row, …), and `classes` is 0 for a regression. Raises InputError if they do not suit it."""

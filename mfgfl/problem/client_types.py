@@ -10,6 +10,7 @@ from mfgfl.data.federation import Federation
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.problem.clustering import Clustering, cluster_clients
+from mfgfl.problem.participation import averaging_weights, sampler_of
 from mfgfl.problem.population import Population, first_step_from
 from mfgfl.problem.type_losses import FormulaLoss, RowsLoss, TypeLoss
 from mfgfl_solvers.models.row_losses import LINEAR, LOGISTIC
@@ -25,6 +26,8 @@ class ClientTypes:
         self.client_influence = client_influence(game, population)
         self.clustering = _grouping(game, population, self.client_influence)
         self.names, self.members = self.clustering.names, self.clustering.members
+        self.clients = np.concatenate(self.members)
+        """In order of type."""
         self.shares = np.array([population.shares[clients].sum() for clients in self.members])
         self.influence = np.array([self.client_influence[clients].sum() for clients in self.members])
         leaders = [clients[0] for clients in self.members]
@@ -52,6 +55,11 @@ class ClientTypes:
             influence=self.influence,
         )
 
+    def client_motion(self, steps: int) -> Motion:
+        """With a row for each of `clients`. Clustered clients then keep their own rows, and share only their rates."""
+        noise, influence = self.population.noise[self.clients], self.client_influence[self.clients]
+        return self.motion(steps)._replace(noise_variance=noise**2, influence=influence)
+
     @property
     def data_sha256(self) -> str:
         return self.population.federation.sha256 if self.population.federation else ""
@@ -67,10 +75,9 @@ class ClientTypes:
 
 def client_influence(game: Game, population: Population) -> Floats:
     """The weight that sampling and averaging together give each client in the server's model."""
-    power = (game.training.sampling == "size") + (game.training.averaging == "size")
-    weights = (population.sizes / population.sizes.max()) ** power
-    if population.federation:
-        weights = weights * (population.sizes > 0)
+    sampler, seats = sampler_of(game.training, population.sizes)
+    weights = averaging_weights(game.training, population.sizes) / population.sizes.max()
+    weights[population.candidates] *= sampler.expected_seats(seats)
     return weights / weights.sum()
 
 
@@ -78,7 +85,7 @@ def _grouping(game: Game, population: Population, influence: Floats) -> Clusteri
     federation = population.federation
     clients = np.flatnonzero(population.sizes > 0) if federation else np.arange(len(population.names))
     if federation and game.data and game.data.types and game.data.types < clients.size:
-        return cluster_clients(game.data, federation, game.data.types, population, influence)
+        return cluster_clients(game, game.data.types, population, influence)
     return Clustering(tuple(population.names[client] for client in clients), tuple(clients[:, None]))
 
 
@@ -149,7 +156,7 @@ def link_of(game: Game) -> int:
     assert game.data
     if game.data.model not in ("linear", "logistic"):
         raise InputError(
-            f'data.model: the grid engine takes "linear" and "logistic", not "{game.data.model}". '
+            f'data.model: the grid engine takes "linear" and "logistic", not "{game.data.model_kind}". '
             'Set solver.engine = "schedule".'
         )
     return LINEAR if game.data.model == "linear" else LOGISTIC

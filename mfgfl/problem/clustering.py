@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfgfl.data.federation import Federation
 from mfgfl.errors import InputError
-from mfgfl.game.data_settings import Data
-from mfgfl.problem.pooled_risk import PooledRisk
+from mfgfl.game.game import Game
+from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.problem.population import Population
+from mfgfl.warnings import Code, CodedWarning
+from mfgfl_solvers.models.model import exact_batch
+from mfgfl_solvers.models.optimum import find_optimum
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _RESTARTS, _MOST_PASSES = 5, 100
@@ -21,11 +23,10 @@ class Clustering:
     """Each type's clients."""
     error: float | None = None
     """The share of the variance of the clients' gradients that lies within types, and is therefore lost."""
+    warnings: tuple[CodedWarning, ...] = ()
 
 
-def cluster_clients(
-    data: Data, federation: Federation, types: int, population: Population, influence: Floats
-) -> Clustering:
+def cluster_clients(game: Game, types: int, population: Population, influence: Floats) -> Clustering:
     """A client with a fault or with settings of its own stays a type of its own."""
     clients = np.flatnonzero(population.sizes > 0)
     named = {*population.overridden, *(client for client, _ in population.faults)}
@@ -36,18 +37,26 @@ def cluster_clients(
             f"data.types: {is_alone.sum()} clients have a fault or settings of their own, and each stays a type. "
             f"Ask for at least {is_alone.sum() + 1}."
         )
-    signatures = _signatures(PooledRisk(data, federation), population.start_mean)[clients]
+    signatures, is_at_optimum = _signatures(ClientLosses(game, population), population.start_mean, clients)
     weights = influence[clients]
     labels, lost = _k_means(signatures[~is_alone], weights[~is_alone], count)
     groups = [clients[~is_alone][labels == label] for label in np.unique(labels)] + list(clients[is_alone, None])
     groups.sort(key=lambda group: -influence[group].sum())
     total = weights @ ((signatures - weights @ signatures) ** 2).sum(axis=1)
     names = (population.names[group[0]] + (f" and {group.size - 1} more" * (group.size > 1)) for group in groups)
-    return Clustering(tuple(names), tuple(groups), float(lost / total) if total > 0 else 0.0)
+    doubt = Code.UNSETTLED_CLUSTERS(
+        "The pooled optimum was not reached, so clients are grouped by their gradients at the start and near it."
+    )
+    return Clustering(
+        tuple(names), tuple(groups), float(lost / total) if total > 0 else 0.0, (doubt,) * (not is_at_optimum)
+    )
 
 
-def _signatures(risk: PooledRisk, start: Floats) -> Floats:
-    return np.hstack([risk.by_client(point)[1] for point in (start, risk.optimum(start))])
+def _signatures(losses: ClientLosses, start: Floats, clients: Integers) -> tuple[Floats, bool]:
+    rows, optimum = losses.clean_rows, find_optimum(losses.clients_risk, start)
+    assert rows
+    points = (np.tile(point, (clients.size, 1)) for point in (start, optimum.weights))
+    return np.hstack([rows.gradients(point, exact_batch(clients)) for point in points]), optimum.is_reached
 
 
 def _k_means(points: Floats, weights: Floats, count: int) -> tuple[Integers, float]:

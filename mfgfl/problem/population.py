@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from mfgfl.data.federation import Federation
+from mfgfl.data.loading import load_federation
 from mfgfl.errors import InputError, suggest
-from mfgfl.game.game import Game
+from mfgfl.game.game import Game, require_game
 from mfgfl.game.settings import Fault
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl.problem.weight_layout import WeightLayout, weight_layout
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,8 @@ class Population:
 
     names: tuple[str, ...]
     parameters: tuple[str, ...]
-    federation: Federation | None
+    layout: WeightLayout | None
+    """None for clients by formula."""
     shares: Floats
     """α: each client's share of the pooled risk L*."""
     sizes: Floats
@@ -32,13 +35,33 @@ class Population:
     reference_rate: Floats
     start_mean: Floats
     start_std: Floats
+    initial_deviations: Floats
+    """Of a network's random initialisation, which is drawn once for all clients."""
     faults: tuple[tuple[int, Fault], ...]
     """Each with its client's index, in order of time."""
     overridden: tuple[int, ...]
     """The clients that have a [[client]] table."""
 
+    @property
+    def federation(self) -> Federation | None:
+        return self.layout.federation if self.layout else None
 
-def build_population(game: Game, federation: Federation | None, parameters: tuple[str, ...]) -> Population:
+    @property
+    def candidates(self) -> Integers:
+        """The clients that can be in a cohort."""
+        return np.flatnonzero(self.sizes > 0)
+
+
+def load_population(game: Game) -> Population:
+    require_game(game)
+    return build_population(game, weight_layout(game.data, load_federation(game.data)) if game.data else None)
+
+
+def build_population(game: Game, layout: WeightLayout | None) -> Population:
+    parameters = layout.parameters() if layout else _formula_parameters(game)
+    federation, (initial_mean, initial_deviations) = (
+        (layout.federation, layout.initial_weights()) if layout else (None, np.zeros((2, len(parameters))))
+    )
     for key, length in game.lists_by_weight():
         if length != len(parameters):
             raise InputError(
@@ -81,14 +104,15 @@ def build_population(game: Game, federation: Federation | None, parameters: tupl
     return Population(
         names=names,
         parameters=parameters,
-        federation=federation,
+        layout=layout,
         shares=shares,
         sizes=sizes,
         noise=by_client("noise", game.dynamics.noise),
         lowest_rate=lowest,
         highest_rate=highest,
         reference_rate=by_weight(game.control.reference),
-        start_mean=by_weight(game.start.mean),
+        start_mean=initial_mean + by_weight(game.start.mean),
+        initial_deviations=initial_deviations,
         start_std=by_weight(game.start.std),
         overridden=overridden,
         faults=tuple(sorted(faults, key=lambda pair: pair[1].time)),
@@ -100,7 +124,7 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def formula_parameters(game: Game) -> tuple[str, ...]:
+def _formula_parameters(game: Game) -> tuple[str, ...]:
     """The weights of a game by formula: as many as most of its lists have entries."""
     count = statistics.mode([length for _, length in game.lists_by_weight()] or [1])
     return tuple(f"w{position}" for position in range(1, count + 1))

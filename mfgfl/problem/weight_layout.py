@@ -1,14 +1,16 @@
 """Where each weight of a table's model lies in the flat vector, what it is called, and how it starts."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from mfgfl.data.federation import Federation
 from mfgfl.game.data_settings import Data
+from mfgfl.game.user_model import FittedModel, UserModel
 from mfgfl.limits import require_feasible
-from mfgfl_solvers.models.model import Model
+from mfgfl_solvers.models.built_in import Architecture
+from mfgfl_solvers.models.predictor import BuiltInPredictor, Predictor
 from mfgfl_solvers.models.row_losses import LINEAR, LOGISTIC, SOFTMAX
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
@@ -16,8 +18,63 @@ _BYTES_PER_NAME = 300
 _ARRAYS_BY_CLIENT_AND_WEIGHT = 7
 
 
+class WeightLayout(Protocol):
+    @property
+    def federation(self) -> Federation: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def parameters(self) -> tuple[str, ...]: ...
+
+    def initial_weights(self) -> tuple[Floats, Floats]:
+        """The mean and the standard deviation of the model's own normal start."""
+
+    def coefficients(self, weights: Floats) -> tuple[tuple[str, ...], Floats]: ...
+
+    def predictor(self, precision: str) -> Predictor: ...
+
+
+def weight_layout(data: Data, federation: Federation) -> WeightLayout:
+    layout: WeightLayout = BuiltInLayout(data, federation)
+    if isinstance(data.model, UserModel):
+        inputs = federation.train.features.reshape(-1, *federation.input_shape)
+        fitted = data.model.fit_to(inputs, federation.train.targets, len(federation.classes), data.l2)
+        layout = _UserLayout(fitted, federation)
+    clients = len(federation.clients)
+    require_feasible(
+        f"A model of {layout.size:,} weights on {clients:,} clients",
+        memory=layout.size * (_BYTES_PER_NAME + 8.0 * _ARRAYS_BY_CLIENT_AND_WEIGHT * clients),
+        seconds=0.0,
+        remedy="Use fewer data.features, classes or data.hidden units.",
+    )
+    return layout
+
+
 @dataclass(frozen=True)
-class WeightLayout:
+class _UserLayout:
+    model: FittedModel
+    federation: Federation
+
+    @property
+    def size(self) -> int:
+        return self.model.start.size
+
+    def parameters(self) -> tuple[str, ...]:
+        return self.model.parameters
+
+    def initial_weights(self) -> tuple[Floats, Floats]:
+        return self.model.start, np.zeros(self.size)
+
+    def coefficients(self, weights: Floats) -> tuple[tuple[str, ...], Floats]:
+        return self.model.parameters, weights
+
+    def predictor(self, precision: str) -> Predictor:
+        return self.model.predictor(precision)
+
+
+@dataclass(frozen=True)
+class BuiltInLayout:
     """Each layer is an (input, output) matrix in C order whose first row, if it has one, holds the intercepts."""
 
     data: Data
@@ -39,21 +96,21 @@ class WeightLayout:
     def size(self) -> int:
         return sum(inputs * outputs for inputs, outputs in self.shapes)
 
-    def model(self, precision: Any = np.float64) -> Model:
+    def predictor(self, precision: str) -> Predictor:
         penalty = self.data.l2 * ~self._intercepts() if self.data.l2 else np.empty(0)
         layers = self._layers() if self.data.model in ("softmax", "mlp") else None
-        return Model(self.link, layers, penalty.astype(precision))
+        return BuiltInPredictor(Architecture(self.link, layers, penalty.astype(precision)), self.size)
 
     def parameters(self) -> tuple[str, ...]:
         """Such as "age" for one output, and "age→cat" or "age→h1.3" from an input to a class or hidden unit."""
         return self._names(self.federation.feature_names)
 
-    def initial_deviations(self) -> Floats:
-        """Of an MLP's normal start, by Glorot and Bengio's rule. Intercepts and all other models have 0."""
+    def initial_weights(self) -> tuple[Floats, Floats]:
+        """An MLP's deviations follow Glorot and Bengio's rule. Intercepts and all other models have none."""
         if len(self.shapes) == 1:
-            return np.zeros(self.size)
+            return np.zeros(self.size), np.zeros(self.size)
         by_layer = [np.full(inputs * outputs, np.sqrt(2 / (inputs + outputs))) for inputs, outputs in self.shapes]
-        return np.concatenate(by_layer) * ~self._intercepts()
+        return np.zeros(self.size), np.concatenate(by_layer) * ~self._intercepts()
 
     def coefficients(self, weights: Floats) -> tuple[tuple[str, ...], Floats]:
         """The names and weights of the same model on the table's own, unstandardised columns."""
@@ -88,13 +145,3 @@ class WeightLayout:
             inputs = (f"h{depth}.intercept", *units)
         outputs = self.federation.classes or ("output",)
         return (*names, *(f"{source}→{output}" for source in inputs for output in outputs))
-
-
-def require_feasible_layout(layout: WeightLayout) -> None:
-    clients = len(layout.federation.clients)
-    require_feasible(
-        f"A model of {layout.size:,} weights on {clients:,} clients",
-        memory=layout.size * (_BYTES_PER_NAME + 8.0 * _ARRAYS_BY_CLIENT_AND_WEIGHT * clients),
-        seconds=0.0,
-        remedy="Use fewer data.features, classes or data.hidden units.",
-    )

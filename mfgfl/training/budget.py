@@ -3,38 +3,41 @@
 import numpy as np
 
 from mfgfl.limits import require_feasible
-from mfgfl.training.plan import Plan
-from mfgfl_solvers.models.model import Model
+from mfgfl.training.setup import RunSetup
+from mfgfl_solvers.federated.compiled_rounds import has_compiled_rounds
+from mfgfl_solvers.federated.rules import StepForm
+from mfgfl_solvers.models.formula_model import table_part
 
 _METRICS_PER_ROUND = 60
-_PYTHON_SECONDS_PER_STEP = 2e-5
+_PYTHON_SECONDS_PER_STEP = 6e-5
 
 
-def seconds_per_round(plan: Plan, weights: int, model: Model | None, in_python: bool) -> float:
-    rule, sampling = plan.rule, plan.sampling
-    candidates = sampling.candidates
-    rows = np.diff(plan.table.starts)[candidates] if plan.table else np.zeros(candidates.size)
-    batch = np.minimum(rule.batch, rows) if rule.shuffles else rule.batch or rows
-    passes = 1 if not rule.inner_step else 2 if rule.first_order else 4
-    step = passes * (2e-8 + batch * _seconds_per_row(weights, model) + _PYTHON_SECONDS_PER_STEP * in_python)
-    by_client = plan.clients.full_steps[candidates] * (step + 1e-8 * plan.clients.noise.shape[1])
-    chances = np.diff(sampling.cumulative_sizes, prepend=0.0) if sampling.cumulative_sizes.size else None
-    working = sampling.seats - sampling.stragglers * (0.5 if sampling.keeps_partial_work else 1)
-    return working * float(np.average(by_client, weights=chances))
+def seconds_per_round(setup: RunSetup, weights: int) -> tuple[float, float]:
+    """What each replica takes, and what Python takes for any number of them."""
+    problem, participation = setup.problem, setup.participation
+    rows, candidates, form = table_part(problem.model), participation.candidates, problem.algorithm.client.step_form()
+    form = form or StepForm()
+    passes = 1 if not form.inner_step else 2 if form.first_order else 4
+    step = np.full(candidates.size, 2e-8 + 1e-8 * problem.fleet.noise.shape[1])
+    if rows:
+        sizes, size = np.diff(rows.table.starts)[candidates], rows.batching.size
+        step += (np.minimum(size, sizes) if rows.batching.by_epochs else size or sizes) * rows.predictor.seconds_a_row
+    steps, overhead = problem.fleet.full_steps[candidates], 0.0
+    if not has_compiled_rounds(problem):
+        step += 1e-8 * weights
+        overhead = steps.max() * passes * (_PYTHON_SECONDS_PER_STEP + (rows.predictor.seconds_a_call if rows else 0.0))
+    working = participation.seats - participation.stragglers * (0.5 if participation.keeps_partial_work else 1)
+    return working * passes * float(np.average(steps * step, weights=participation.sampler.odds)), float(overhead)
 
 
-def require_feasible_run(rounds: int, plan: Plan, weights: int, round_seconds: float) -> None:
+def require_feasible_run(rounds: int, setup: RunSetup, weights: int, seconds: float) -> None:
+    rows = table_part(setup.problem.model)
+    batches = (rows.batching.size if rows else 0) * (
+        1 if has_compiled_rounds(setup.problem) else setup.participation.seats
+    )
     require_feasible(
         f"Training for {rounds:,} rounds",
-        memory=8.0 * (rounds * (3 * weights + _METRICS_PER_ROUND) + 2 * plan.rule.batch),
-        seconds=rounds * round_seconds,
+        memory=8.0 * (rounds * (3 * weights + _METRICS_PER_ROUND) + 2 * batches),
+        seconds=seconds,
         remedy="Lower training.rounds, local_steps, epochs, batch or fraction.",
     )
-
-
-def seconds_per_scoring(rows: int, clients: int, weights: int, model: Model | None) -> float:
-    return 5e-8 * clients + 0.5 * rows * _seconds_per_row(weights, model)
-
-
-def _seconds_per_row(weights: int, model: Model | None) -> float:
-    return 1e-8 + weights * (4e-10 if model is None or model.layers is None else 8e-11)

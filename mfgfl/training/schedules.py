@@ -1,25 +1,49 @@
 """The forms in which the multiplier Λ can be given, and their one form as arrays."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mfgfl.errors import InputError, suggest
+from mfgfl.warnings import Code, CodedWarning
+from mfgfl_solvers.federated.rates import RateTable
+from mfgfl_solvers.federated.round import RateFunction
+from mfgfl_solvers.federated.rules import Algorithm
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 
-@dataclass(frozen=True)
-class Feedback:
-    """A rate that depends on the client's own weights."""
+class Schedule(NamedTuple):
+    """All that a run can be told apart from its game."""
 
-    rates: Callable[[int, Integers, Floats], Floats]
-    """From the global step, the clients (seat,) and their weights (seat, weight) before it, to Λ (seat, weight)."""
-    overrules_fixed_rates: bool = False
+    rates: RateTable | RateFunction
+    algorithm: Algorithm | None = None
+    """In place of the game's."""
+    leaves_at: Floats | None = None
+    """(client,): the round from which the server leaves one out."""
+    warnings: tuple[str, ...] = ()
 
 
-def tabulate_schedule(schedule: Any, rounds: int, names: Sequence[str], weights: int) -> tuple[Floats, Integers]:
+def rate_table(values: Floats, columns: Integers) -> RateTable:
+    return RateTable(np.require(values, float, ["C", "W"]), columns)
+
+
+def user_schedule(schedule: Any, rounds: int, names: Sequence[str], fixed: Floats) -> Schedule:
+    """`fixed` (client, weight) overrules it where it is not NaN."""
+    values, columns = _tabulate(1.0 if schedule is None else schedule, rounds, names, fixed.shape[1])
+    warnings: list[CodedWarning] = []
+    if not np.isnan(fixed).all():
+        # Clients that are alike in both keep one column.
+        kinds, columns = np.unique(np.column_stack([columns, np.nan_to_num(fixed, nan=np.inf)]), False, True, axis=0)
+        given, own = values[:, kinds[:, 0].astype(int)], kinds[:, 1:]
+        values = np.where(np.isinf(own), given, own)
+        if schedule is not None and not np.allclose(values, given):
+            message = "The schedule is ignored where min = max fixes the rate. Widen [control] to follow it."
+            warnings.append(Code.IGNORED_SETTING(message))
+    return Schedule(rate_table(values, columns.reshape(-1)), warnings=tuple(warnings))
+
+
+def _tabulate(schedule: Any, rounds: int, names: Sequence[str], weights: int) -> tuple[Floats, Integers]:
     """Λ as (round, column, weight), where an axis of length 1 stands for all, and each client's column."""
     if isinstance(schedule, Mapping):
         return _by_name(schedule, rounds, names, weights)

@@ -10,13 +10,11 @@ import numpy as np
 
 from mfgfl.game.game import Game
 from mfgfl.limits import require_feasible
+from mfgfl.problem.client_losses import ClientLosses, client_table
 from mfgfl.problem.population import Population
-from mfgfl.training.budget import seconds_per_scoring
-from mfgfl.training.plan import as_table
-from mfgfl_solvers.federated.scores import client_totals, penalties
-from mfgfl_solvers.federated.setup import Table
-from mfgfl_solvers.models.model import Model, new_scratch
-from mfgfl_solvers.models.row_losses import LINEAR
+from mfgfl_solvers.models.batches import ClientTable
+from mfgfl_solvers.models.predictor import LOSS, penalties
+from mfgfl_solvers.models.risk import every_client
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.threads import Team
 
@@ -36,34 +34,35 @@ class Spread:
 class Scorer:
     """A `path` is (model, weight)."""
 
-    def __init__(self, game: Game, population: Population, model: Model | None, table: Table | None) -> None:
-        self._game, self._population, self._model = game, population, model
-        self._splits: dict[str, tuple[Table, float]] = {}
+    def __init__(self, game: Game, population: Population, losses: ClientLosses) -> None:
+        self._game, self._population, self._losses, self._rows = game, population, losses, losses.clean_rows
+        self._splits: dict[str, tuple[ClientTable, float]] = {}
         self.metrics: tuple[str, ...] = ()
         federation, training = population.federation, game.training
-        if federation and model and table:
-            tables = {"train": table._replace(starts=np.require(federation.train.starts, np.int64, ["C", "W"]))}
+        if federation and self._rows:
+            tables = {"train": self._rows.table}
             if federation.test:
-                tables["test"] = as_table(federation.test, training.precision)
+                tables["test"] = client_table(federation.test, training.precision)
             self._splits = {name: (rows, 0.0) for name, rows in tables.items()}
             if training.algorithm == "perfedavg":
                 self._splits |= {f"adapted_{name}": (rows, training.inner_step) for name, rows in tables.items()}
-            self.metrics = ("mae", "mape", "mse", "rmse") if model.link == LINEAR else ("accuracy", "log_loss")
+            self.metrics = (
+                ("accuracy", "log_loss") if self._rows.predictor.classifies else ("mae", "mape", "mse", "rmse")
+            )
         self.splits = tuple(self._splits)
 
+    @np.errstate(all="ignore")
     def risk(self, path: Floats) -> Floats:
         """L* of each model."""
-        return self._pooled_risk(path, self.client_risk(path))
+        return self._losses.risk.values(path)
 
+    @np.errstate(all="ignore")
     def client_risk(self, path: Floats, totals: Floats | None = None) -> Floats:
         """(model, client): L_k, which is NaN for a client with no training rows."""
-        with np.errstate(all="ignore"):
-            if self._model is None:
-                return np.column_stack([client.loss.value_at(path) for client in self._game.client if client.loss])
-            penalty = np.empty(len(path))
-            penalties(self._model.penalty, self._rounded(path), penalty)
-            totals = self._totals(path, *self._splits["train"]) if totals is None else totals
-            return totals[0] / self._population.sizes + penalty[:, None]
+        if self._rows is None:
+            return np.column_stack([formula.value_at(path) for formula in self._losses.formulas])
+        totals = self._totals(path, *self._splits["train"]) if totals is None else totals
+        return totals[LOSS] / self._population.sizes + penalties(self._rows.predictor, path)[:, None]
 
     def client_scores(self, weights: Floats, split: str, inner_step: float | None = None) -> Floats:
         """(metric, client), after one step of `inner_step` on each client's training rows if that is given."""
@@ -74,7 +73,8 @@ class Scorer:
     def history(self, path: Floats, report: Callable[[float], None]) -> tuple[Spread, Spread]:
         """The risk by (round,) and the scores by (round, split, metric). Nothing is kept by round and client."""
         risk, scores = np.empty((3, len(path))), np.empty((3, len(path), len(self.splits), len(self.metrics)))
-        clients = len(self._population.names)
+        adapts = any(step for _, step in self._splits.values())
+        clients = len(self._population.names) * (1 + adapts * path.shape[1] // 16)
         block = max(1, min(_BLOCK_ENTRIES // clients, int(_BLOCK_SECONDS / self.seconds_per_model())))
 
         blocks, done = -(-len(path) // block), itertools.count(1)
@@ -85,7 +85,7 @@ class Scorer:
             report(next(done) / blocks)
 
         # A user's callables need not be safe in threads.
-        Team(blocks, self._model is not None and not self._game.cost.target).map(fill)
+        Team(blocks, bool(self._rows and self._rows.predictor.is_thread_safe and not self._game.cost.target)).map(fill)
         return Spread(*risk), Spread(*scores)
 
     def require_feasible_history(self, rounds: int) -> None:
@@ -95,12 +95,14 @@ class Scorer:
     def seconds_per_model(self) -> float:
         training_rows = self._population.sizes.sum()
         rows = sum(table.every_row.size + 2 * training_rows * (step > 0) for table, step in self._splits.values())
-        return seconds_per_scoring(rows, len(self._population.names), len(self._population.parameters), self._model)
+        return 5e-8 * len(self._population.names) + (
+            0.5 * rows * self._rows.predictor.seconds_a_row if self._rows else 0
+        )
 
     def _fill(self, path: Floats, risk: Floats, scores: Floats) -> None:
         totals = [self._totals(path, *split) for split in self._splits.values()]
         client_risk = self.client_risk(path, *totals[:1])
-        risk[0] = self._pooled_risk(path, client_risk)
+        risk[0] = self.risk(path) if self._game.cost.target else self._pooled(client_risk)
         risk[1:] = _spread(client_risk[:, self._population.sizes > 0])
         signs = np.array([-1.0 if metric == "accuracy" else 1.0 for metric in self.metrics])[:, None]
         for index, (table, _) in enumerate(self._splits.values()):
@@ -110,35 +112,31 @@ class Scorer:
             variance, worst = _spread(signs[..., None] * self._from_totals(totals[index], sizes)[..., sizes > 0])
             scores[:, :, index] = pooled.T, variance.T, (signs * worst).T
 
-    def _pooled_risk(self, path: Floats, client_risk: Floats) -> Floats:
-        shares, target = self._population.shares, self._game.cost.target
-        with np.errstate(all="ignore"):
-            # A matrix product's rounding would depend on the number of BLAS's threads.
-            return target.value_at(path) if target else (np.where(shares > 0, client_risk, 0.0) * shares).sum(axis=1)
+    @np.errstate(all="ignore")
+    def _pooled(self, client_risk: Floats) -> Floats:
+        shares = self._population.shares
+        return (np.where(shares > 0, client_risk, 0.0) * shares).sum(axis=1)
 
-    def _rounded(self, path: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            return np.require(path, self._game.training.precision, ["C", "W"])
-
-    def _totals(self, path: Floats, table: Table, inner_step: float) -> Floats:
-        assert self._model is not None
-        path, totals = self._rounded(path), np.empty((3, len(path), len(self._population.names)))
-        adapting_on, vectors = (
-            self._splits["train"][0] if inner_step else None,
-            np.empty((2, path.shape[1]), path.dtype),
-        )
-        client_totals(self._model, table, path, adapting_on, inner_step, totals, vectors, new_scratch(self._model))
-        return totals
+    @np.errstate(all="ignore")
+    def _totals(self, path: Floats, table: ClientTable, inner_step: float) -> Floats:
+        """(total, model, client), after each client's one full-batch step on its training rows."""
+        assert self._rows
+        predictor, training_rows, models = self._rows.predictor, self._rows.table, path
+        if inner_step:
+            gradients = predictor.gradients(training_rows, every_client(training_rows, len(path)), path)
+            models = np.tile(path, (len(self._population.names), 1)) - inner_step * gradients
+        totals = predictor.totals(table, every_client(table, len(path)), models)
+        return totals.reshape(len(totals), -1, len(path)).swapaxes(1, 2)
 
     def _from_totals(self, totals: Floats, sizes: Any) -> Floats:
         with np.errstate(all="ignore"):
-            loss, error, relative_error = totals / sizes
+            _, misfit, error, relative_error = totals / sizes
             if "accuracy" in self.metrics:
-                return np.stack([1 - error, loss])
+                return np.stack([1 - error, misfit])
             percentage = np.where(
                 np.isfinite(relative_error), 100 * relative_error, np.nan
             )  # Undefined at a target of 0.
-            return np.stack([error, percentage, 2 * loss, np.sqrt(2 * loss)])
+            return np.stack([error, percentage, misfit, np.sqrt(misfit)])
 
 
 def _spread(by_client: Floats) -> tuple[Floats, Floats]:

@@ -1,31 +1,32 @@
-"""Preparing a game for training once, and then running it with any seed and schedule."""
+"""Preparing a game for training once, and then running it with any seeds and schedule."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mfgfl.data.federation import Federation
-from mfgfl.game.game import Game, require_game
-from mfgfl.problem.population import build_population, formula_parameters
-from mfgfl.problem.weight_layout import WeightLayout, require_feasible_layout
+from mfgfl.errors import InputError
+from mfgfl.game.game import Game
+from mfgfl.problem.client_losses import ClientLosses
+from mfgfl.problem.population import Population, load_population
 from mfgfl.training.budget import require_feasible_run, seconds_per_round
-from mfgfl.training.plan import build_plan
-from mfgfl.training.schedules import Feedback, tabulate_schedule
+from mfgfl.training.schedules import Schedule, user_schedule
 from mfgfl.training.scoring import Scorer
-from mfgfl.training.stepwise import StepwiseRounds
-from mfgfl_solvers.federated.cohorts import draw_cohorts
-from mfgfl_solvers.federated.rounds import run_rounds
-from mfgfl_solvers.federated.setup import Cohorts, Rates
+from mfgfl.training.setup import run_setup
+from mfgfl_solvers.federated.algorithms.qfedavg import NegativeLoss
+from mfgfl_solvers.federated.cohorts import Cohorts
+from mfgfl_solvers.federated.compiled_rounds import has_compiled_rounds, run_compiled_rounds
+from mfgfl_solvers.federated.rates import RateTable
+from mfgfl_solvers.federated.round import FederatedProblem, RunState, run_round
+from mfgfl_solvers.federated.rules import RoundWork
 from mfgfl_solvers.runtime.arrays import Floats, Integers
-from mfgfl_solvers.runtime.threads import thread_count
 
-_SEATS_DRAWN_AT_ONCE = 2**19
-# Less work than this does not repay starting threads, and a shorter round does not repay sharing it.
-_THREADS_FROM_SECONDS = 5e-3
-_SHARED_ROUND_FROM_SECONDS = 1e-5
+_SEATS_DRAWN_AT_ONCE = 2**18
+_WEIGHTS_AT_ONCE = 2**20
+
+Seeds = Sequence[int] | Integers
 
 
 @dataclass(frozen=True)
@@ -37,46 +38,44 @@ class Trajectory:
 
 
 class Trainer:
-    """Holds no state of a run, so several threads may call `run` at once."""
+    """Holds no state of a run."""
 
-    def __init__(self, game: Game, federation: Federation | None) -> None:
-        self.game = game
-        self.layout = WeightLayout(game.data, federation) if game.data and federation else None
-        if self.layout:
-            require_feasible_layout(self.layout)
-        parameters = self.layout.parameters() if self.layout else formula_parameters(game)
-        self.population = build_population(game, federation, parameters)
-        self.plan = build_plan(game, self.population)
-        self.model = self.layout.model(game.training.precision) if self.layout else None
-        self.needs_python = self.layout is None or any(fault.loss for _, _, fault in self.plan.faults)
-        self._round_seconds = seconds_per_round(self.plan, len(parameters), self.model, self.needs_python)
-        require_feasible_run(game.round_count, self.plan, len(parameters), self._round_seconds)
-        initial = self.layout.initial_deviations() if self.layout else 0.0
-        self._start_deviations = np.hypot(self.population.start_std, initial)
+    def __init__(self, game: Game, population: Population | None = None) -> None:
+        self.game, self.population = game, population or load_population(game)
+        self.losses = ClientLosses(game, self.population, game.training.precision)
+        self.setup = run_setup(game, self.population, self.losses)
+        self._round_seconds, self._python_seconds = seconds_per_round(self.setup, len(self.population.parameters))
+        require_feasible_run(game.round_count, self.setup, len(self.population.parameters), self.seconds(1))
+        self.start_deviations = np.hypot(self.population.start_std, self.population.initial_deviations)
 
     @functools.cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.game, self.population, self.model, self.plan.table)
+        return Scorer(self.game, self.population, self.losses)
 
-    @property
-    def run_seconds(self) -> float:
+    def seconds(self, runs: int) -> float:
         """A rough estimate, for one thread."""
-        return self.game.round_count * self._round_seconds
+        return self.game.round_count * (runs * self._round_seconds + self._python_seconds)
 
     def start(self, seed: int) -> Floats:
-        if not self._start_deviations.any():
+        if not self.start_deviations.any():
             return self.population.start_mean
-        return np.random.default_rng(seed).normal(self.population.start_mean, self._start_deviations)
+        return np.random.default_rng(seed).normal(self.population.start_mean, self.start_deviations)
 
-    def cohorts(self, seed: int, first_round: int, rounds: int) -> Cohorts:
-        return draw_cohorts(self.plan.sampling, self.plan.clients.full_steps, seed, first_round, rounds)
+    def seeds(self, purpose: int, count: int) -> Integers:
+        """Derived from `training.seed`, and different for each purpose."""
+        return np.random.default_rng([self.game.training.seed, purpose]).integers(2**53, size=count)
 
-    def rates(self, schedule: Any) -> Rates:
-        constant = schedule is None or isinstance(schedule, Feedback)
-        values, columns = tabulate_schedule(
-            1.0 if constant else schedule, self.game.round_count, self.plan.names, len(self.population.parameters)
-        )
-        return Rates(np.require(values, requirements=["C", "W"]), columns, self.plan.fixed_rates)
+    def cohorts(self, seeds: Seeds, first_round: int, rounds: int) -> Cohorts:
+        return self.setup.participation.draw(self.setup.problem.fleet.full_steps, np.array(seeds), first_round, rounds)
+
+    def schedule(self, given: Any) -> Schedule:
+        """From any form of Λ that `train` takes, but a result."""
+        if isinstance(given, Schedule):
+            return given
+        return user_schedule(given, self.game.round_count, self.setup.names, self.setup.fixed_rates)
+
+    def problem_under(self, schedule: Schedule) -> FederatedProblem:
+        return self.setup.problem._replace(algorithm=schedule.algorithm or self.setup.problem.algorithm)
 
     def run(
         self,
@@ -84,55 +83,104 @@ class Trainer:
         schedule: Any = None,
         *,
         rounds: int | None = None,
-        threads: int | None = None,
-        server_step: float | None = None,
-        leaves_at: Floats | None = None,
-        report: Callable[[float], None] = lambda fraction: None,
+        report: Callable[[float], None] | None = None,
     ) -> Trajectory:
-        """Train without scoring, for the first `rounds` of the game's. `schedule` may also be `Feedback` or `Rates`.
-
-        `server_step` replaces the game's. `leaves_at` (client,) is the round from which the server leaves one out.
-        """
+        """Train without scoring, for the first `rounds` of the game's."""
         rounds = self.game.round_count if rounds is None else min(rounds, self.game.round_count)
-        rates = schedule if isinstance(schedule, Rates) else self.rates(schedule)
-        feedback = schedule if isinstance(schedule, Feedback) else None
-        plan, model = self.plan, self.model
-        if server_step is not None:
-            plan = replace(plan, rule=plan.rule._replace(server_step=server_step))
-        path = np.empty((rounds + 1, len(self.population.parameters)), self.game.training.precision)
-        steps, done = np.zeros(rounds + 1, np.int64), 0
-        with np.errstate(over="ignore"):
-            path[0] = self.start(seed)
+        path, steps = self._run_block([seed], self.schedule(schedule), rounds, report or _ignore, None)
+        last = min(np.flatnonzero(~np.isfinite(path[:, 0]).all(axis=1)), default=rounds)
+        return Trajectory(path[: last + 1, 0].astype(float, copy=False), steps[: last + 1].cumsum())
 
-        def report_rounds(more: int) -> None:
-            report((done + more) / max(rounds, 1))
+    def run_many(
+        self,
+        seeds: Seeds,
+        schedule: Any = None,
+        *,
+        report: Callable[[float], None] | None = None,
+        observe: Callable[[RoundWork], None] | None = None,
+    ) -> Floats:
+        """The server (seed, round, weight) of what `run` gives for each seed. It is not finite from an overflow on."""
+        rounds, weights, schedule = self.game.round_count, len(self.population.parameters), self.schedule(schedule)
+        has_state = self.problem_under(schedule).first_state(np.zeros((1, 1))).of_client_rule is not None
+        rows = len(self.setup.names) if has_state else self.setup.participation.seats
+        length, paths = max(1, _WEIGHTS_AT_ONCE // (rows * weights)), np.empty((len(seeds), rounds + 1, weights))
+        for first in range(0, len(seeds), length):
+            block = seeds[first : first + length]
 
+            def report_block(share: float, first: int = first, count: int = len(block)) -> None:
+                (report or _ignore)((first + share * count) / len(seeds))
+
+            paths[first : first + length] = self._run_block(block, schedule, rounds, report_block, observe)[0].swapaxes(
+                0, 1
+            )
+        return paths
+
+    @np.errstate(all="ignore")  # An overflow is reported as divergence.
+    def _run_block(
+        self,
+        seeds: Seeds,
+        schedule: Schedule,
+        rounds: int,
+        report: Callable[[float], None],
+        observe: Callable[[RoundWork], None] | None,
+    ) -> tuple[Floats, Integers]:
+        """The server (round, replica, weight), and each round's local steps."""
+        path = np.full((rounds + 1, len(seeds), len(self.population.parameters)), np.nan, self.game.training.precision)
+        path[0] = [self.start(seed) for seed in seeds] if self.start_deviations.any() else self.population.start_mean
+        problem, steps, done = self.problem_under(schedule), np.zeros(rounds + 1, np.int64), 0
+        state, at_once = (
+            problem.first_state(path[0].copy()),
+            _SEATS_DRAWN_AT_ONCE // (len(seeds) * self.setup.participation.seats),
+        )
         while True:
-            count = min(rounds - done, max(1, _SEATS_DRAWN_AT_ONCE // plan.sampling.seats))
-            cohorts, ahead = self.cohorts(seed, done, count), path[done : done + count + 1]
-            if leaves_at is not None:
-                cohorts.steps[np.arange(done, done + count)[:, None] >= leaves_at[cohorts.members]] = 0
-            if model is None or plan.table is None or self.needs_python or feedback:
-                count = StepwiseRounds(self.game, plan, model, rates, feedback).run(cohorts, ahead, report_rounds)
-            else:
-                sharing = self._threads(count) if threads is None else threads
-                count = run_rounds(
-                    model, plan.table, plan.clients, plan.rule, rates, cohorts, ahead, sharing, report_rounds
-                )
-            steps[done + 1 : done + count + 1] = cohorts.steps[:count].sum(axis=1)
+            count = min(rounds - done, max(1, at_once))
+            cohorts = self.cohorts(seeds, done, count)
+            if schedule.leaves_at is not None:
+                cohorts.steps[np.arange(done, done + count)[:, None, None] >= schedule.leaves_at[cohorts.members]] = 0
+
+            def report_rounds(more: int, done: int = done) -> None:
+                report((done + more) / max(rounds, 1))
+
+            try:
+                state, count = self._run_rounds(problem, state, cohorts, schedule, path[done:], report_rounds, observe)
+            except NegativeLoss as error:
+                client, loss, round_index = error.args
+                raise InputError(
+                    f"training.q: q-FFL raises each loss to the power q, but that of {self.setup.names[client]!r} is "
+                    f"negative ({loss:.3g}) in round {round_index + 1}."
+                ) from None
+            steps[done + 1 : done + count + 1] = cohorts.steps[:count].sum(axis=(1, 2))
             done += count
-            if done == rounds or not np.isfinite(path[done]).all():
-                return Trajectory(path[: done + 1].astype(float, copy=False), steps[: done + 1].cumsum())
-            report_rounds(0)
+            if done == rounds or not np.isfinite(path[done]).all(axis=1).any():
+                return path, steps
+            report_rounds(count)
 
-    def _threads(self, rounds: int) -> int:
-        if rounds * self._round_seconds < _THREADS_FROM_SECONDS:
-            return 0
-        return min(thread_count(), self.plan.sampling.seats) if self._round_seconds > _SHARED_ROUND_FROM_SECONDS else 1
+    def _run_rounds(
+        self,
+        problem: FederatedProblem,
+        state: RunState,
+        cohorts: Cohorts,
+        schedule: Schedule,
+        path: Floats,
+        report: Callable[[int], None],
+        observe: Callable[[RoundWork], None] | None,
+    ) -> tuple[RunState, int]:
+        rates = schedule.rates
+        if isinstance(rates, RateTable) and has_compiled_rounds(problem):
+            seconds = self._round_seconds * len(state.server)
+            return run_compiled_rounds(problem, state, cohorts, rates, path, seconds, report, observe)
+        for index in range(len(cohorts.members)):
+            cohort = cohorts.at(index)
+            rate_function = rates.in_round(cohort.round_index) if isinstance(rates, RateTable) else rates
+            state, work = run_round(problem, state, cohort, rate_function)
+            path[index + 1] = state.server
+            if observe:
+                observe(work)
+            if not np.isfinite(state.server).all(axis=1).any():
+                return state, index + 1
+            report(index + 1)
+        return state, len(cohorts.members)
 
 
-def prepare(game: Game) -> Trainer:
-    from mfgfl.data.loading import load_federation
-
-    require_game(game)
-    return Trainer(game, load_federation(game.data) if game.data else None)
+def _ignore(share: float) -> None:
+    """Reports no progress."""

@@ -7,16 +7,16 @@ import numpy as np
 
 from mfgfl.errors import NotConverged
 from mfgfl.game.game import Game
+from mfgfl.problem.separation import no_optimum_warning, separation_warnings
 from mfgfl.progress import showing_progress
-from mfgfl.results.result import Origin, Result, log_warnings
+from mfgfl.replay.fitting import schedule_for
+from mfgfl.results.result import Origin, log_warnings
 from mfgfl.results.training_run import TrainingRun
 from mfgfl.training.divergence import diverged_round, risk_limit
-from mfgfl.training.replay import replay_of
-from mfgfl.training.schedules import Feedback
 from mfgfl.training.scoring import Spread
-from mfgfl.training.solved_rates import equilibrium_of
-from mfgfl.training.trainer import Trainer, prepare
-from mfgfl_solvers.federated.setup import Rates
+from mfgfl.training.trainer import Trainer
+from mfgfl.training.warnings import run_warnings
+from mfgfl.warnings import Code, distinct
 from mfgfl_solvers.runtime.arrays import Floats
 
 
@@ -33,11 +33,10 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
     True
     """
     with showing_progress("Preparing to train") as progress:
-        trainer, seed = prepare(game), game.training.seed
+        trainer, seed = Trainer(game), game.training.seed
         scorer, population = trainer.scorer, trainer.population
         scorer.require_feasible_history(game.round_count)
-        replay = replay_of(equilibrium_of(schedule, "schedule"), trainer) if isinstance(schedule, Result) else None
-        rates = replay.schedule if replay else schedule if isinstance(schedule, Feedback) else trainer.rates(schedule)
+        rates = schedule_for(trainer, schedule)
         trainer.run(seed, rates, rounds=0)  # Compiles, so that `seconds` is training alone.
         progress.label, started = "Training", time.perf_counter()
         trajectory = trainer.run(seed, rates, report=progress.advance_to)
@@ -48,17 +47,18 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
         kept = slice(None if failed is None else failed + 1)
         final = trajectory.server[kept][-1]
         with np.errstate(all="ignore"):
-            names, values = trainer.layout.coefficients(final) if trainer.layout else (population.parameters, final)
+            names, values = (
+                population.layout.coefficients(final) if population.layout else (population.parameters, final)
+            )
         federation = population.federation
         run = TrainingRun(
             origin=Origin.of(game, federation.sha256 if federation else ""),
-            warnings=(
-                *game.ignored_settings(),
-                *(federation.warnings if federation else ()),
-                *trainer.plan.warnings,
-                *(replay.warnings if replay else ()),
-                *(_overruled(rates) if schedule is not None and isinstance(rates, Rates) else ()),
-                *(_risen(risk.pooled) if failed is None and not _better_adapted(trainer, scores) else ()),
+            warnings=distinct(
+                [
+                    *run_warnings(trainer),
+                    *rates.warnings,
+                    *(_outcome_warnings(trainer, risk.pooled, scores) if failed is None else ()),
+                ]
             ),
             algorithm=game.training.algorithm,
             diverged=failed is not None,
@@ -100,14 +100,21 @@ def _score_fields(trainer: Trainer, scores: Spread, kept: slice, final: Floats) 
     }
 
 
-def _overruled(rates: Rates) -> list[str]:
-    if not rates.fixed.size:
-        return []
-    lowest, highest = rates.values.min(axis=0)[rates.columns], rates.values.max(axis=0)[rates.columns]
-    differs = ~np.isnan(rates.fixed) & ~(np.isclose(lowest, rates.fixed) & np.isclose(highest, rates.fixed))
-    return ["The schedule is ignored where min = max fixes the rate. Widen [control] to follow it."] * bool(
-        differs.any()
-    )
+def _outcome_warnings(trainer: Trainer, risk: Floats, scores: Spread) -> list[str]:
+    found: list[str] = []
+    if risk[-1] - risk[0] > 0.01 * abs(risk[0]) and not _better_adapted(trainer, scores):
+        found.append(
+            Code.RISK_ROSE(
+                f"The risk rose, from {risk[0]:.4g} to {risk[-1]:.4g}. "
+                "Unless noise or a fault explains that, training.step is too large."
+            )
+        )
+    data, federation = trainer.game.data, trainer.population.federation
+    is_unpenalised = data and data.model in ("logistic", "softmax") and not data.l2
+    # A model with no mistakes proves it, in tables too large to test beforehand.
+    if is_unpenalised and scores.pooled[-1, 0, 0] == 1 and not separation_warnings(trainer.game, federation):
+        found.append(no_optimum_warning("the classes"))
+    return found
 
 
 def _better_adapted(trainer: Trainer, scores: Spread) -> bool:
@@ -117,11 +124,3 @@ def _better_adapted(trainer: Trainer, scores: Spread) -> bool:
         return False
     losses = scores.pooled[:, splits.index("adapted_train"), -1]
     return bool(losses[-1] < losses[0])
-
-
-def _risen(risk: Floats) -> list[str]:
-    message = (
-        f"The risk rose, from {risk[0]:.4g} to {risk[-1]:.4g}. "
-        "Unless noise or a fault explains that, training.step is too large."
-    )
-    return [message] * bool(risk[-1] - risk[0] > 0.01 * abs(risk[0]))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import mfgfl
-from mfgfl.data.loading import load_federation
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.sizing.automatic import choose_lattice
 from mfgfl.engines.grid.solved_policy import solved_feedback
@@ -68,4 +67,4 @@ def with_types(game: mfgfl.Game, count: int) -> mfgfl.Game:
 def softmax_trainer(rounds: int, precision: str) -> Trainer:
     training = {"rounds": rounds, "local_steps": LOCAL_STEPS, "batch": BATCH, "step": STEP, "fraction": SEATS / 30}
     game = mfgfl.load_game("synthetic", {"data.test": None, "training": training | {"precision": precision}})
-    return Trainer(game, load_federation(game.data))
+    return Trainer(game)

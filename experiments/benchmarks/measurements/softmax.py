@@ -26,7 +26,7 @@ def _compare(precision: str, options: Options) -> Iterator[Row]:
     trainer = softmax_trainer(rounds, precision)
     rows = trainer.population.federation.train
     runs = [
-        lambda: trainer.run(0, threads=0).server[-1],
+        lambda: trainer.run(0).server[-1],
         *flower_runs(rows, rounds, precision),
         *jax_runs(rows, rounds, precision),
     ]

@@ -14,6 +14,7 @@ from mfgfl.errors import InputError
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
+from mfgfl.warnings import Code
 from mfgfl_solvers.planning.exploitability import held_out_seeds, mean_and_error
 from mfgfl_solvers.planning.objectives import ScheduleGame
 from mfgfl_solvers.planning.search import Search, SearchResult, find_schedule, stable_schedule
@@ -82,7 +83,7 @@ def _result(types: ClientTypes, game: ScheduleGame, found: SearchResult, seed: i
         engine="schedule",
         converged=bool(found.residuals[-1] <= found.tolerance),
         tolerance=found.tolerance,
-        exploitability=max(exploitability, 0.0),
+        exploitability=exploitability,
         exploitability_error=error if simulator.paths else None,
         seconds=0.0,
         steps=motion.steps,
@@ -104,16 +105,25 @@ def _result(types: ClientTypes, game: ScheduleGame, found: SearchResult, seed: i
 def _warnings(types: ClientTypes, found: SearchResult, certain_regret: float, cost: Floats) -> Iterator[str]:
     game, converged = types.game, found.residuals[-1] <= found.tolerance
     if converged and found.residuals[-1] > game.solver.tolerance:
-        yield (
+        yield Code.SAMPLED_TOLERANCE(
             f"Sampling this game is costly, so the search stopped at a residual of {found.residuals[-1]:.1e}, not at "
             "solver.tolerance. To go on, solve again with this result as the guess and another training.seed."
         )
     elif converged and game.solver.objective == "nash" and certain_regret > _SIGNIFICANT_REGRET * np.abs(cost).max():
-        yield "The rates are only locally best: a very different schedule would serve some type better."
+        yield Code.LOCAL_OPTIMUM(
+            "The rates are only locally best: a very different schedule would serve some type better."
+        )
     if game.training.fraction < 1 and game.solver.objective == "server":
-        yield "The plan assumes that every client trains in every round. `baselines` tests it at training.fraction."
+        yield Code.PLANNED_FOR_ALL(
+            "The plan assumes that every client trains in every round. `baselines` tests it at training.fraction."
+        )
+    if game.dynamics.aggregation == "continuous" and game.grid.steps and game.grid.steps % len(found.schedule):
+        yield Code.ROUNDED_SETTING(
+            f"grid.steps = {game.grid.steps} is raised to the next multiple of control.intervals, "
+            f"{len(found.schedule)}."
+        )
     if game.grid.bounds or game.grid.points:
-        yield "grid.bounds and grid.points are ignored: the schedule engine has no grid."
+        yield Code.IGNORED_SETTING("grid.bounds and grid.points are ignored: the schedule engine has no grid.")
 
 
 def _with_step_error(
@@ -127,11 +137,17 @@ def _with_step_error(
     warnings = list(result.warnings)
     if not np.all(error <= _LARGE_STEP_ERROR * np.abs(costs).max() + chance):
         warnings.append(
-            f"The time step is too long: the costs may be off by {error.max():.2g}. "
-            f"Raise grid.steps from {result.steps}."
+            Code.STEP_ERROR(
+                f"The time step is too long: the costs may be off by {error.max():.2g}. "
+                f"Raise grid.steps from {result.steps}."
+            )
         )
     if keep and result.paths:
-        warnings.append("There is no estimate of the discretisation error, because sampling noise would hide it.")
+        warnings.append(
+            Code.NO_ERROR_ESTIMATE(
+                "There is no estimate of the discretisation error, because sampling noise would hide it."
+            )
+        )
     result = dataclasses.replace(result, warnings=tuple(warnings))
     if result.paths or not keep:
         return result

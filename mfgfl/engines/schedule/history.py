@@ -44,7 +44,7 @@ def describe_clients(game: ScheduleGame, schedule: Floats, saved: Integers, seed
 
 
 def _one_draw(game: ScheduleGame, schedule: Floats, saved: Integers, seed: int) -> list[Floats]:
-    """A statistics's fields over all stages, and then the mean field."""
+    """The fields of `ClientStatistics` over all stages, and then the mean field."""
     length, start, fields, statistics_by_stage = game.simulator.setting.motion.round_steps, None, [], []
     for stage, part in enumerate(game.stages_of(schedule)):
         run = game.run_stage(stage, start, part, "nash", seed)

@@ -39,7 +39,7 @@ def evaluate_among_schedules(types: ClientTypes, policy: Any, progress: Progress
         types=types.names,
         cost=regret.cost.mean(axis=0),
         best_response_cost=(regret.cost - regret.gain).mean(axis=0),
-        exploitability=max(exploitability, 0.0),
+        exploitability=exploitability,
         exploitability_error=error,
         final_server=server[0],
         final_risk=float(game.simulator.risk(server)[0]),

@@ -4,16 +4,14 @@ import math
 
 import numpy as np
 
-from mfgfl.engines.schedule.oracle import GameOracle
-from mfgfl.engines.schedule.quadratics import is_quadratic, quadratic_losses
-from mfgfl.engines.schedule.roster import Roster
+from mfgfl.engines.schedule.quadratics import game_formulas, is_quadratic, quadratic_losses, trained_losses
 from mfgfl.errors import InputError
 from mfgfl.limits import require_feasible
+from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.problem.client_types import ClientTypes
-from mfgfl.problem.weight_layout import WeightLayout
 from mfgfl_solvers.planning.moments import Moments, moment_seconds
 from mfgfl_solvers.planning.objectives import ScheduleGame
-from mfgfl_solvers.planning.paths import Paths, RiskUse
+from mfgfl_solvers.planning.paths import Paths, RiskUse, SampledLosses
 from mfgfl_solvers.planning.simulator import TAPE_BYTES, Aim, ScheduleProblem, Simulator
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -29,7 +27,7 @@ _SECONDS_A_PYTHON_STEP, _SECONDS_A_FORMULA_STEP = 8e-5, 4e-5
 
 def schedule_game(types: ClientTypes, aim: Aim, intervals: int | None = None, refinement: int = 1) -> ScheduleGame:
     """`refinement` multiplies the time steps under `continuous`."""
-    roster, game = Roster(types), types.game
+    game = types.game
     lowest, highest = types.lowest_rate, types.highest_rate
     if game.control.shape == "scalar":
         lowest, highest = lowest.max(axis=1, keepdims=True), highest.min(axis=1, keepdims=True)
@@ -37,79 +35,96 @@ def schedule_game(types: ClientTypes, aim: Aim, intervals: int | None = None, re
             raise InputError('control.shape: "scalar" needs one rate that lies between min and max for every weight.')
     in_rounds = game.dynamics.aggregation == "rounds"
     intervals = game.round_count if in_rounds else intervals or game.control.intervals
-    _require_feasible(roster, intervals, memory=500.0 * intervals * lowest.size, pass_seconds=0.0)
-    simulator = _exact(roster, aim, intervals, refinement) or _sampled(roster, aim, intervals, refinement)
+    _require_feasible(types, intervals, memory=500.0 * intervals * lowest.size, pass_seconds=0.0)
+    simulator = _exact(types, aim, intervals, refinement) or _sampled(types, aim, intervals, refinement)
     return ScheduleGame(
-        simulator, types.type_of_client[roster.clients], lowest, highest, types.population.reference_rate
+        simulator, types.type_of_client[types.clients], lowest, highest, types.population.reference_rate
     )
 
 
-def _exact(roster: Roster, aim: Aim, intervals: int, refinement: int) -> Simulator | None:
+def _exact(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> Simulator | None:
     clients, weights, motion = (
-        roster.clients.size,
-        len(roster.types.parameters),
-        roster.types.motion(roster.types.game.sgd_steps),
+        types.clients.size,
+        len(types.parameters),
+        types.motion(types.game.sgd_steps),
     )
     # Finitely many clients that answer a random mean field would need their joint covariance.
-    is_entangled = aim == "server" and (motion.coupling or motion.consensus) and roster.is_noisy
-    if not is_quadratic(roster) or is_entangled or weights > _MOST_EXACT_WEIGHTS:
+    is_entangled = aim == "server" and (motion.coupling or motion.consensus) and _is_noisy(types)
+    if not is_quadratic(types) or is_entangled or weights > _MOST_EXACT_WEIGHTS:
         return None
     wanted = np.clip(_EXACT_PASS_SECONDS / moment_seconds(clients, weights, 1), _SAMPLED_STEPS, _EXACT_STEPS)
-    steps = _steps(roster, intervals, wanted)
+    steps = _steps(types, intervals, wanted)
     if moment_seconds(clients, weights, steps) > _MOST_EXACT_SECONDS and weights > 4:
         return None
     steps *= refinement
-    stage_steps = roster.types.motion(steps).round_steps
+    stage_steps = types.motion(steps).round_steps
     memory = 8.0 * clients * (6 * stage_steps * (weights + 1) ** 2 + 3 * (weights + 1) ** 4 + 2 * steps)
-    _require_feasible(roster, steps, memory, moment_seconds(clients, weights, steps))
-    setting = _setting(roster, intervals, steps)
-    return Moments(setting, quadratic_losses(roster, setting.motion))
+    _require_feasible(types, steps, memory, moment_seconds(clients, weights, steps))
+    setting = _setting(types, intervals, steps)
+    return Moments(setting, quadratic_losses(types, setting.motion))
 
 
-def _sampled(roster: Roster, aim: Aim, intervals: int, refinement: int) -> Simulator:
-    game, population = roster.types.game, roster.types.population
-    clients, weights = roster.clients.size, len(population.parameters)
-    steps = _steps(roster, intervals, _SAMPLED_STEPS) * refinement
-    motion, rows = roster.motion(steps), population.sizes.sum() if game.data else 0
+def _sampled(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> Simulator:
+    game, population = types.game, types.population
+    clients, weights = types.clients.size, len(population.parameters)
+    steps = _steps(types, intervals, _SAMPLED_STEPS) * refinement
+    motion, rows = types.client_motion(steps), population.sizes.sum() if game.data else 0
     batch = game.training.batch_rows
     own_rows = clients * batch + rows * (motion.dt != game.training.step) if batch and game.data else rows
     own_rows += rows * (bool(motion.coupling) + bool(game.cost.personal))
     risk_rows = (
-        (_RISK_ROWS if roster.is_noisy else rows) * (1 if aim == "server" else clients) * bool(game.cost.running)
+        (_RISK_ROWS if _is_noisy(types) else rows) * (1 if aim == "server" else clients) * bool(game.cost.running)
     )
     # A network's rows go in matrix products, but its many weights make tapes that outgrow the cache.
     a_row, a_step = (5e-10, 1.2e-8) if game.data and game.data.model in ("softmax", "mlp") else (1e-9, 4e-9)
     row_seconds, step_seconds = 2e-8 + weights * a_row, 1e-7 + weights * a_step
+    losses, overhead = ClientLosses(game, population), _SECONDS_A_PYTHON_STEP
+    if game.data and game.data.has_user_model and losses.clean_rows:
+        predictor = losses.clean_rows.predictor
+        row_seconds, overhead = 3 * predictor.seconds_a_row, overhead + 3 * predictor.seconds_a_call
     path_seconds = steps * ((own_rows + bool(game.data) * risk_rows) * row_seconds + clients * step_seconds)
     path_bytes = 32.0 * (motion.round_steps + 1) * clients * weights
     # Few paths overfit, so up to a modest number they may take longer.
     by_time = np.clip(_MODEST_PATHS, _SAMPLED_PASS_SECONDS / path_seconds, _MODEST_PASS_SECONDS / path_seconds)
     affordable = min(by_time, TAPE_BYTES / path_bytes)
-    paths = 2 * int(np.clip(affordable, _LEAST_PATHS, _MOST_PATHS) / 2) if roster.is_noisy else 0
+    paths = 2 * int(np.clip(affordable, _LEAST_PATHS, _MOST_PATHS) / 2) if _is_noisy(types) else 0
     seconds = max(paths, 1) * path_seconds + steps * (
-        _SECONDS_A_PYTHON_STEP + len(roster.formulas) * _SECONDS_A_FORMULA_STEP
+        overhead + len(game_formulas(types.game)) * _SECONDS_A_FORMULA_STEP
     )
-    _require_feasible(roster, steps, TAPE_BYTES + 2 * max(paths, 1) * path_bytes + 16.0 * steps * clients, seconds)
-    oracle = GameOracle(roster, motion, _risk_rows(rows, paths, motion.round_steps), row_seconds)
-    return Paths(_setting(roster, intervals, steps), oracle, paths, seconds)
+    _require_feasible(types, steps, TAPE_BYTES + 2 * max(paths, 1) * path_bytes + 16.0 * steps * clients, seconds)
+    sampled = SampledLosses(
+        losses.model(motion.dt, steps), types.clients, losses.risk, _risk_rows(rows, paths, motion.round_steps)
+    )
+    return Paths(_setting(types, intervals, steps), sampled, paths, seconds)
+
+
+def _is_noisy(types: ClientTypes) -> bool:
+    game, population = types.game, types.population
+    return bool(
+        population.noise.any()
+        or population.start_std.any()
+        or (game.data and game.training.batch_rows)
+        or any(np.any(client.gradient_noise) for client in game.client)
+        or any(getattr(formula, "noise", None) for formula in game_formulas(game))
+    )
 
 
 def _risk_rows(rows: int, paths: int, round_steps: int) -> dict[RiskUse, int]:
     """How many rows each path's estimate of the risk takes, or 0 where the whole table is no dearer."""
     terminal = _RISK_ROWS * min(round_steps, 16)
-    # A statistics needs only the mean over paths, which together cover the table a few times.
+    # The reported running loss needs only the mean over paths, which together cover the table a few times.
     statistics = int(np.clip(4 * rows / max(paths, 1), _RISK_ROWS, terminal))
     counts: dict[RiskUse, int] = {"running": _RISK_ROWS, "terminal": terminal, "statistics": statistics}
     return {use: count if count < rows else 0 for use, count in counts.items()}
 
 
-def _setting(roster: Roster, intervals: int, steps: int) -> ScheduleProblem:
-    types, population = roster.types, roster.types.population
+def _setting(types: ClientTypes, intervals: int, steps: int) -> ScheduleProblem:
+    population = types.population
     return ScheduleProblem(
-        roster.motion(steps),
+        types.client_motion(steps),
         types.costs,
         types.game.cost.personal,
-        population.shares[roster.clients],
+        population.shares[types.clients],
         _first_model(types),
         population.start_std,
         steps // intervals,
@@ -119,42 +134,36 @@ def _setting(roster: Roster, intervals: int, steps: int) -> ScheduleProblem:
 def _first_model(types: ClientTypes) -> Floats:
     """A network starts from the initialisation that `train` draws for `training.seed`."""
     game, population = types.game, types.population
-    if not (game.data and population.federation):
-        return population.start_mean
-    deviations = WeightLayout(game.data, population.federation).initial_deviations()
-    return np.random.default_rng(game.training.seed).normal(population.start_mean, deviations)
+    return np.random.default_rng(game.training.seed).normal(population.start_mean, population.initial_deviations)
 
 
-def _steps(roster: Roster, intervals: int, wanted: float) -> int:
-    game = roster.types.game
+def _steps(types: ClientTypes, intervals: int, wanted: float) -> int:
+    game = types.game
     if game.dynamics.aggregation == "rounds":
         return game.sgd_steps
-    fastest = np.abs([roster.types.lowest_rate, roster.types.highest_rate]).max() + game.dynamics.coupling
-    for_stability = game.duration * (fastest * _curvature(roster) + game.dynamics.consensus) / _LONGEST_STEP
+    fastest = np.abs([types.lowest_rate, types.highest_rate]).max() + game.dynamics.coupling
+    for_stability = game.duration * (fastest * _curvature(types) + game.dynamics.consensus) / _LONGEST_STEP
     return intervals * math.ceil((game.grid.steps or min(max(wanted, for_stability), 1e18)) / intervals)
 
 
-def _curvature(roster: Roster) -> float:
+def _curvature(types: ClientTypes) -> float:
     """The largest, roughly: of the clients' rows, and of the formulas near the start."""
-    population = roster.types.population
+    population = types.population
     curvatures = [0.0]
-    if (data := roster.types.game.data) and (federation := population.federation):
+    if (data := types.game.data) and (federation := population.federation):
         squares = np.vecdot(federation.train.features, federation.train.features)
         curvatures.append(squares.mean() * (0.25 if federation.classes else 1.0) + data.l2)
     width = 2 * population.start_std + 1e-3 * (np.abs(population.start_mean) + 1e-3)
     points = population.start_mean + np.linspace(-1, 1, 9)[:, None] * width
-    for spell in roster.spells:
-        if spell.formula:
-            curvatures.append(
-                np.nanmax(np.abs(np.diff(spell.formula.gradient_at(points), axis=0)) / (width / 4), initial=0)
-            )
+    for formula in trained_losses(types.game):
+        if formula:
+            curvatures.append(np.nanmax(np.abs(np.diff(formula.gradient_at(points), axis=0)) / (width / 4), initial=0))
     return float(max(curvatures))
 
 
-def _require_feasible(roster: Roster, steps: int, memory: float, pass_seconds: float) -> None:
+def _require_feasible(types: ClientTypes, steps: int, memory: float, pass_seconds: float) -> None:
     require_feasible(
-        f"A schedule for {roster.clients.size:,} clients, {len(roster.types.parameters):,} weights "
-        f"and {steps:.3g} steps",
+        f"A schedule for {types.clients.size:,} clients, {len(types.parameters):,} weights and {steps:.3g} steps",
         memory=memory,
         seconds=pass_seconds * _TYPICAL_PASSES,
         remedy='Use fewer rounds, local steps or control.intervals, a smaller model, or control.shape = "scalar".',

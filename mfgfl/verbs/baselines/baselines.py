@@ -1,9 +1,8 @@
 """The verb `baselines`."""
 
 import functools
-from collections.abc import Callable
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,27 +11,26 @@ from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.limits import require_feasible
 from mfgfl.progress import showing_progress
+from mfgfl.replay.fitting import replay_of
+from mfgfl.replay.solved_rates import equilibrium_of
 from mfgfl.results.baselines import Baselines
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.result import Origin, log_warnings
 from mfgfl.training.divergence import risk_limit
-from mfgfl.training.replay import replay_of
-from mfgfl.training.schedules import Feedback
-from mfgfl.training.solved_rates import equilibrium_of
-from mfgfl.training.trainer import Trainer, prepare
-from mfgfl.verbs.baselines.contenders import BaselineFamily, Run, baseline_families
+from mfgfl.training.trainer import Trainer
+from mfgfl.training.warnings import run_warnings
+from mfgfl.verbs.baselines.contenders import BaselineFamily, baseline_families
 from mfgfl.verbs.baselines.least_risk import least_risk
 from mfgfl.verbs.baselines.tuning import MOST_TRIALS, tune
-from mfgfl_solvers.runtime.arrays import Floats
-from mfgfl_solvers.runtime.threads import Team
+from mfgfl.warnings import Code, distinct
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _TUNING_SECONDS = 6.0
 _TUNING_SEEDS = (2, 32)
-_SECONDS_A_CALL = 2e-4
-_THREADS_FROM_SECONDS = 2e-3
+_SECONDS_A_CALL = 5e-5
 _TUNING, _SCORING = range(2)
-_AT_THE_BOUND = (
+_AT_THE_BOUND = Code.AT_THE_BOUND(
     "The best constant rate is the highest allowed. Raise control.max or training.step, and solve again: the bound "
     "holds back every contender but the server step."
 )
@@ -56,24 +54,18 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
     if not isinstance(seeds, Integral) or seeds < 2:
         raise InputError(f"seeds should be a whole number, at least 2 for an error bar, not {seeds!r}.")
     with showing_progress("Preparing the baselines") as progress, np.errstate(all="ignore"):
-        trainer = (
-            Trainer(solved.game, solved_types(solved, None).population.federation) if game is None else prepare(game)
-        )
+        trainer = Trainer(solved.game, solved_types(solved, None).population) if game is None else Trainer(game)
         replay, families = replay_of(solved, trainer), baseline_families(solved, trainer)
-        tuning_seeds = _seeds(trainer, _TUNING, _affordable_tuning_seeds(trainer, len(families), int(seeds)))
-        runs: dict[str, Run] = {"schedule": functools.partial(trainer.run, schedule=replay.schedule, threads=0)}
-        settings: dict[str, dict[str, float]] = {"schedule": {}}
+        tuning_seeds = trainer.seeds(_TUNING, _affordable_tuning_seeds(trainer, len(families), int(seeds)))
+        schedules, settings = {"schedule": replay}, {"schedule": dict[str, float]()}
         for done, (name, family) in enumerate(families.items()):
             progress.label, progress.fraction = f"Tuning the baseline '{name}'", done / len(families)
             settings[name] = tune(family.ranges, functools.partial(_mean_risk, trainer, family, tuning_seeds))
-            runs[name] = family.build(**settings[name])
+            schedules[name] = family.build(**settings[name])
         progress.label, progress.fraction = "Running fresh seeds", None
-        fresh = _seeds(trainer, _SCORING, int(seeds))
+        fresh = trainer.seeds(_SCORING, int(seeds))
         limit = risk_limit(trainer, trainer.start(fresh[0]))
-        in_turn = isinstance(replay.schedule, Feedback)
-        scored = [
-            _each(trainer, functools.partial(_score, trainer, run, limit), fresh, in_turn) for run in runs.values()
-        ]
+        scored = [[_score(trainer, path, limit) for path in trainer.run_many(fresh, own)] for own in schedules.values()]
         floor, doubts = least_risk(trainer, min((one for row in scored for one in row), key=_final_risk).model)
     scorer, federation = trainer.scorer, trainer.population.federation
     setting_names = tuple(dict.fromkeys(key for own in settings.values() for key in own))
@@ -81,10 +73,10 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
     is_at_the_bound = least_rate < 0.99 * greatest_rate < settings["constant"]["rate"]
     report = Baselines(
         origin=Origin.of(trainer.game, federation.sha256 if federation else ""),
-        warnings=(*trainer.plan.warnings, *replay.warnings, *doubts, *[_AT_THE_BOUND] * is_at_the_bound),
+        warnings=distinct([*run_warnings(trainer), *replay.warnings, *doubts, *[_AT_THE_BOUND] * is_at_the_bound]),
         objective=solved.objective,
         least_risk=floor,
-        contenders=tuple(runs),
+        contenders=tuple(schedules),
         seeds=np.array(fresh),
         tuning_seeds=np.array(tuning_seeds),
         setting_names=setting_names,
@@ -102,14 +94,10 @@ def _final_risk(scored: _Scored) -> float:
     return float(scored.risk[-1])
 
 
-def _seeds(trainer: Trainer, purpose: int, count: int) -> list[int]:
-    return np.random.default_rng([trainer.game.training.seed, purpose]).integers(2**53, size=count).tolist()
-
-
 def _affordable_tuning_seeds(trainer: Trainer, families: int, seeds: int) -> int:
     """By estimated work and not by the clock, so that the report can be reproduced."""
     rounds, scoring = trainer.game.round_count, trainer.scorer.seconds_per_model()
-    run = trainer.run_seconds + _SECONDS_A_CALL
+    run = trainer.seconds(8) / 8 + _SECONDS_A_CALL
     tuning = families * MOST_TRIALS * (run + scoring)
     count = int(np.clip(_TUNING_SECONDS / tuning, *_TUNING_SEEDS))
     runs = (families + 1) * seeds
@@ -122,20 +110,13 @@ def _affordable_tuning_seeds(trainer: Trainer, families: int, seeds: int) -> int
     return count
 
 
-def _each(trainer: Trainer, work: Callable[[int], Any], seeds: list[int], in_turn: bool = False) -> list[Any]:
-    # A user's callables need not be safe in threads.
-    alone = in_turn or trainer.needs_python or trainer.game.cost.target or trainer.run_seconds < _THREADS_FROM_SECONDS
-    return Team(len(seeds), not alone).map(lambda index: work(seeds[index]))
-
-
-def _mean_risk(trainer: Trainer, family: BaselineFamily, seeds: list[int], settings: dict[str, float]) -> float:
-    run = family.build(**settings)
-    finals = np.array(_each(trainer, lambda seed: run(seed).server[-1], seeds))
+def _mean_risk(trainer: Trainer, family: BaselineFamily, seeds: Integers, settings: dict[str, float]) -> float:
+    finals = trainer.run_many(seeds, family.build(**settings))[:, -1]
     return float(trainer.scorer.risk(finals).mean()) if np.isfinite(finals).all() else np.inf
 
 
-def _score(trainer: Trainer, run: Run, limit: float, seed: int) -> _Scored:
-    path, risk = run(seed).server, np.full(trainer.game.round_count + 1, np.inf)
+def _score(trainer: Trainer, path: Floats, limit: float) -> _Scored:
+    risk = np.full(len(path), np.inf)
     finite = path[np.isfinite(path).all(axis=1)]
     values = trainer.scorer.risk(finite)
     risk[: len(finite)] = np.where(np.isfinite(values), values, np.inf)

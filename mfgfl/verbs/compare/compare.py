@@ -73,7 +73,7 @@ def compare(
         on_fedavg = on_correlated = None
         if replicas:
             progress.label = f"Running FedAvg on {replicas:,} copies of each client"
-            simulation = simulations.fedavg(types, losses, feedback.lattice, replicas, seed)
+            simulation = simulations.fedavg(types, feedback, replicas, seed)
             on_fedavg = run_check(result, simulation, feedback, float(fedavg_tolerance), progress)
         on_particles = check_particles(correlated=False)
         may_be_correlated = result.aggregation == "rounds" and types.game.data and len(types.parameters) > 1

@@ -11,6 +11,7 @@ from mfgfl.results.comparison import Check
 from mfgfl.results.equilibrium import GridEquilibrium
 from mfgfl.verbs.compare.simulations import Simulation
 from mfgfl_solvers.motion import SERVER
+from mfgfl_solvers.particles.copied_run import CopiedRun
 from mfgfl_solvers.particles.distance import Distribution, of_cells, of_samples, sampling_floor, wasserstein
 from mfgfl_solvers.pde.cloud import follow
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
@@ -48,7 +49,7 @@ def run_check(
     picks = np.array([_evenly_by_share(own, kept) + end - len(own) for own, end in zip(shares, ends, strict=True)])
     marginals, samples, server = [], [], []
     with np.errstate(all="ignore"):
-        for step in follow(cloud, feedback):
+        for step in cloud.steps() if isinstance(cloud, CopiedRun) else follow(cloud, feedback):
             progress.advance_to(step / motion.steps)
             if repeats := np.count_nonzero(server_steps == step):
                 server += [cloud.field()[SERVER]] * repeats

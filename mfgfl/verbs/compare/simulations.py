@@ -1,4 +1,4 @@
-"""ScheduleProblem up the particles and FedAvg, and choosing their sizes."""
+"""Setting up the particles and FedAvg, and choosing their sizes."""
 
 import math
 from dataclasses import dataclass
@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from mfgfl.engines.grid.fine_tables import tabulate_finely
-from mfgfl.errors import InputError
 from mfgfl.limits import require_feasible
-from mfgfl.problem.client_types import ClientTypes, TypeLosses, link_of, penalty_of
-from mfgfl.problem.population import first_step_from
+from mfgfl.problem.client_losses import ClientLosses
+from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl.replay.feedback import feedback_rates
+from mfgfl_solvers.federated.continuum import CopiedClients
 from mfgfl_solvers.motion import Motion
+from mfgfl_solvers.particles.copied_run import CopiedRun
 from mfgfl_solvers.particles.particles import Particles
-from mfgfl_solvers.particles.replicas import Replicas, Shards
+from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -26,7 +28,7 @@ _PARTICLE_STREAM, _FEDAVG_STREAM = range(2)
 class Simulation:
     """A cloud whose columns are `count` copies of each member of each type, in order."""
 
-    cloud: Particles | Replicas
+    cloud: Particles | CopiedRun
     count: int
     member_shares: tuple[Floats, ...]
     """For each type, its members' shares of it."""
@@ -71,7 +73,7 @@ def particles(
 def fedavg_motion(types: ClientTypes) -> Motion:
     """SGD's clock. Under `continuous`, the last round is cut short if it would pass the horizon."""
     training = types.game.training
-    return types.motion(types.game.sgd_steps)._replace(
+    return types.client_motion(types.game.sgd_steps)._replace(
         dt=training.step,
         steps=max(1, round(types.game.duration / training.step)),
         round_steps=training.steps_per_round,
@@ -81,36 +83,16 @@ def fedavg_motion(types: ClientTypes) -> Motion:
     )
 
 
-def fedavg(types: ClientTypes, losses: TypeLosses, box: Lattice, count: int, seed: int) -> Simulation:
+def fedavg(types: ClientTypes, feedback: FeedbackPolicy, count: int, seed: int) -> Simulation:
     """Equation (35) moves a client by its own gradient at the rate Λ and by the mean at β, so FedAvg gets Λ + β."""
-    game, federation, motion = types.game, types.population.federation, fedavg_motion(types)
-    clients = np.concatenate(types.members)
-    start, stream = _start(types, clients.size, count, seed, _FEDAVG_STREAM)
-    extra_rate = game.dynamics.coupling if game.dynamics.aggregation == "continuous" else 0.0
-    if not federation:
-        # SGD on a formula has normal noise, so it is the particles' own step.
-        cloud = Particles(motion, tabulate_finely(types, losses, box, motion), start, stream, extra_rate)
-        return Simulation(cloud, count, (np.ones(1),) * clients.size)
-    flipped_from = np.full(len(federation.clients), motion.steps)
-    for client, fault in reversed(types.population.faults):
-        if fault.loss:
-            raise InputError("fault.loss: FedAvg on a table can only flip labels. Use --replicas 0 to leave it out.")
-        flipped_from[client] = min(first_step_from(fault.time, motion.dt), motion.steps)
-    train, influence = federation.train, types.client_influence
-    shards = Shards(
-        link_of(game),
-        game.training.batch_rows or 0,
-        train.features,
-        np.array([train.targets, federation.flipped_targets()]),
-        penalty_of(game, federation),
-        train.starts[clients],
-        train.sizes[clients],
-        flipped_from[clients],
-        types.type_of_client[clients],
-        influence[clients],
-    )
-    shares = tuple(influence[members] / influence[members].sum() for members in types.members)
-    return Simulation(Replicas(motion, shards, start, stream, extra_rate), count, shares)
+    game, motion, influence = types.game, fedavg_motion(types), types.client_influence
+    model = ClientLosses(game, types.population).model(motion.dt, motion.steps)
+    added = game.dynamics.coupling if game.dynamics.aggregation == "continuous" else 0.0
+    rates = feedback_rates(feedback, types.type_of_client, motion.dt, added)
+    start, stream = _start(types, types.clients.size, count, seed, _FEDAVG_STREAM)
+    run = CopiedRun(CopiedClients(model, motion, types.clients, count), start, rates, stream)
+    shares = tuple(np.ones(1) if own.size == 1 else influence[own] / influence[own].sum() for own in types.members)
+    return Simulation(run, count, shares)
 
 
 def _start(types: ClientTypes, groups: int, count: int, seed: int, purpose: int) -> tuple[Floats, int]:

@@ -10,10 +10,10 @@ from typing import Any
 from mfgfl.errors import InputError
 from mfgfl.limits import require_feasible
 from mfgfl.output import replacing
+from mfgfl.replay.solved_rates import equilibrium_of, rates_by_round, replay_warnings, type_by_client
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.results.result import log_warnings
-from mfgfl.training.solved_rates import equilibrium_of, rates_by_round, replay_warnings, type_by_client
 from mfgfl.verbs.export.spreadsheets import as_text_cell
 
 _BYTES_A_RATE, _SECONDS_A_RATE = 250, 3e-6

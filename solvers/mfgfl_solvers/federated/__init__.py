@@ -1,1 +1,1 @@
-"""Federated training: cohorts, local steps, aggregation and scores."""
+"""Federated training: cohorts, the algorithms, and the round that runs them."""

@@ -1,64 +1,68 @@
-"""Sampling each round's clients, and its stragglers."""
+"""Each round's clients, and how many steps each of them takes."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from mfgfl_solvers.federated.setup import Cohorts
-from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.federated.samplers import Sampler
+from mfgfl_solvers.runtime.arrays import Integers
+from mfgfl_solvers.runtime.copies import Copies
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.streams import COHORT, STRAGGLING, below, draw, seat_stream, uniform
+from mfgfl_solvers.runtime.streams import STRAGGLING, below, draw, draw_each
 
 
-class Sampling(NamedTuple):
+class Cohort(NamedTuple):
+    """Who trains in one round of each replica. A seat is a place in the cohort, and arrays are (replica, seat)."""
+
+    round_index: int
+    members: Integers
+    steps: Integers
+    """0 for a client that is dropped."""
+    streams: Integers
+    """Of each seat's batches and noise."""
+    copies: Copies | None = None
+
+
+class Cohorts(NamedTuple):
+    """Those of consecutive rounds, with arrays (round, replica, seat)."""
+
+    first_round: int
+    members: Integers
+    steps: Integers
+    streams: Integers
+
+    def at(self, index: int) -> Cohort:
+        return Cohort(self.first_round + index, self.members[index], self.steps[index], self.streams[index])
+
+
+@dataclass(frozen=True)
+class Participation:
+    sampler: Sampler
     candidates: Integers
-    cumulative_sizes: Floats
-    """Of the candidates, to sample by size with replacement. Empty to sample uniformly without."""
+    """The clients that can train."""
     seats: int
-    stragglers: int
-    keeps_partial_work: bool
+    stragglers: int = 0
+    keeps_partial_work: bool = False
 
-
-def draw_cohorts(sampling: Sampling, full_steps: Integers, seed: int, first_round: int, rounds: int) -> Cohorts:
-    members, steps = np.empty((2, rounds, sampling.seats), np.int64)
-    cohorts = Cohorts(seed, first_round, members, steps)
-    _fill(sampling, sampling.candidates.copy(), full_steps, cohorts)
-    return cohorts
+    def draw(self, full_steps: Integers, seeds: Integers, first_round: int, rounds: int) -> Cohorts:
+        """For a replica a seed. `full_steps` (client,) are the local steps of a whole round."""
+        by_round = draw_each(seeds, np.arange(first_round, first_round + rounds)[:, None])
+        chosen = np.empty((*by_round.shape, self.seats), np.int64)
+        self.sampler.fill(by_round.reshape(-1), chosen.reshape(-1, self.seats))
+        members, streams = self.candidates[chosen], draw_each(by_round[..., None], np.arange(self.seats))
+        steps = full_steps[members]
+        if self.keeps_partial_work:
+            _stop_early(streams.reshape(-1, self.seats), self.stragglers, steps.reshape(-1, self.seats))
+        else:
+            steps[..., : self.stragglers] = 0
+        return Cohorts(first_round, members, steps, streams)
 
 
 @kernel()
-def _fill(sampling: Sampling, pool: Integers, full_steps: Integers, cohorts: Cohorts) -> None:
-    sizes, seats = sampling.cumulative_sizes, sampling.seats
-    shuffles = sizes.size == 0 and (seats < pool.size or sampling.stragglers > 0)
-    for index in range(len(cohorts.members)):
-        members, steps, round_index = cohorts.members[index], cohorts.steps[index], cohorts.first_round + index
-        for seat in range(seats):
-            stream = seat_stream(cohorts.seed, round_index, seat)
-            place = seat
-            if sizes.size:
-                place = _first_above(sizes, uniform(draw(stream, COHORT), 0) * sizes[-1])
-            elif shuffles:
-                place += below(draw(stream, COHORT), 0, pool.size - seat)
-            members[seat], steps[seat] = pool[place], place
-            if shuffles:
-                pool[place] = pool[seat]
-        for seat in range(seats):
-            # Mending only the places that changed keeps a round's cost in proportion to its cohort.
-            pool[steps[seat]] = sampling.candidates[steps[seat]]
-            steps[seat] = full_steps[members[seat]]
-            if seat >= sampling.stragglers:
-                continue
-            if sampling.keeps_partial_work and steps[seat] > 1:
-                stream = seat_stream(cohorts.seed, round_index, seat)
-                steps[seat] = 1 + below(draw(stream, STRAGGLING), 0, steps[seat] - 1)
-            else:
-                steps[seat] = 0
-
-
-@kernel(inline=True)
-def _first_above(increasing: Floats, level: float) -> int:
-    low, high = 0, increasing.size - 1
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if increasing[middle] > level else (middle + 1, high)
-    return low
+def _stop_early(streams: Integers, stragglers: int, steps: Integers) -> None:
+    """A straggler takes at least one step and not all. With only one to take, it is dropped."""
+    for cohort in range(len(steps)):
+        for seat in range(stragglers):
+            full = steps[cohort, seat]
+            steps[cohort, seat] = 1 + below(draw(streams[cohort, seat], STRAGGLING), 0, full - 1) if full > 1 else 0

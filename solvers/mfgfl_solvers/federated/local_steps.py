@@ -1,18 +1,18 @@
-"""One client's work in a round."""
+"""One client's local steps in compiled code, for the built-in models."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mfgfl_solvers.federated.batches import place_batch, row_buffer_size, span_of
-from mfgfl_solvers.federated.setup import Clients, Rates, Rule, Table
-from mfgfl_solvers.models.model import Model, gradient, hessian_product, new_scratch, value
+from mfgfl_solvers.federated.round import Fleet
+from mfgfl_solvers.federated.rules import StepForm
+from mfgfl_solvers.models.batches import Batching, ClientTable, own_rows, place_batch, row_buffer_size
+from mfgfl_solvers.models.built_in import Architecture, gradient, hessian_product, new_scratch
 from mfgfl_solvers.runtime.arrays import Floats, Integers
-from mfgfl_solvers.runtime.atomics import read
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.packs import aligned_zeros
 from mfgfl_solvers.runtime.simd.registers import use_widest_registers
+from mfgfl_solvers.runtime.stages import is_stopped
 from mfgfl_solvers.runtime.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, add_noise
 
 
@@ -26,45 +26,45 @@ class Workspace(NamedTuple):
     """None unless the rule needs one, which spares compiling it."""
 
 
-def new_workspace(model: Model, table: Table, rule: Rule, weight_count: int) -> Workspace:
-    vectors = aligned_zeros((4, -(-weight_count // 16) * 16), table.features.dtype)
-    room = aligned_zeros((weight_count,), vectors.dtype) if rule.inner_step and not rule.first_order else None
-    return Workspace(vectors, aligned_zeros((row_buffer_size(table, rule),), np.int64), new_scratch(model), room)
+def new_workspace(model: Architecture, table: ClientTable, batching: Batching, form: StepForm, size: int) -> Workspace:
+    vectors = aligned_zeros((4, -(-size // 16) * 16), table.features.dtype)
+    room = aligned_zeros((size,), vectors.dtype) if form.inner_step and not form.first_order else None
+    return Workspace(vectors, aligned_zeros((row_buffer_size(table, batching),), np.int64), new_scratch(model), room)
 
 
 @kernel()
-def fill_rates(rates: Rates, round_index: int, client: int, step: float, out: Floats) -> None:
-    """`step` times Λ."""
-    own = rates.values[min(round_index, len(rates.values) - 1), rates.columns[client]]
-    if own.size == 1:
-        rate = step * own[0]
+def _fill_rates(multipliers: Floats, step: float, out: Floats) -> None:
+    if multipliers.size == 1:
+        rate = step * multipliers[0]
         for index in range(out.size):
             out[index] = rate
     else:
         for index in range(out.size):
-            out[index] = step * own[index]
-    for index in range(rates.fixed.shape[1]):
-        if not math.isnan(rates.fixed[client, index]):
-            out[index] = step * rates.fixed[client, index]
+            out[index] = step * multipliers[index]
 
 
 @kernel()
-def subtract_multiple(start: Floats, factor: float, direction: Floats, out: Floats) -> None:
+def _subtract_multiple(start: Floats, factor: float, direction: Floats, out: Floats) -> None:
     rounded = out.dtype.type(factor)
     for index in range(out.size):
         out[index] = start[index] - rounded * direction[index]
 
 
 @kernel()
-def _descend(weights: Floats, rates: Floats, slope: Floats, proximal: float, anchor: Floats) -> None:
+def _descend(
+    weights: Floats, rates: Floats, slope: Floats, correction: Floats, proximal: float, anchor: Floats
+) -> None:
     use_widest_registers()
     pull = weights.dtype.type(proximal)
-    if pull == 0:
+    if pull != 0:
         for index in range(weights.size):
-            weights[index] -= rates[index] * slope[index]
+            slope[index] += pull * (weights[index] - anchor[index])
+    if correction.size:
+        for index in range(weights.size):
+            weights[index] -= rates[index] * (slope[index] + correction[index])
     else:
         for index in range(weights.size):
-            weights[index] -= rates[index] * (slope[index] + pull * (weights[index] - anchor[index]))
+            weights[index] -= rates[index] * slope[index]
 
 
 @kernel()
@@ -75,7 +75,7 @@ def _copy(source: Floats, out: Floats) -> None:
 
 @kernel()
 def _subtract_hessian_term(
-    model: Model,
+    model: Architecture,
     features: Floats,
     targets: Floats,
     rows: Integers,
@@ -87,51 +87,38 @@ def _subtract_hessian_term(
 ) -> None:
     if room is not None:
         hessian_product(model, features, targets, rows, weights, slope, room, scratch)
-        subtract_multiple(slope, inner_step, room, slope)
+        _subtract_multiple(slope, inner_step, room, slope)
 
 
 @kernel(paste=True)
 def train_client(
-    model: Model,
-    table: Table,
-    clients: Clients,
-    rule: Rule,
-    rates: Rates,
-    round_index: int,
-    client: int,
-    steps: int,
-    stream: int,
-    server: Floats,
-    out: Floats,
-    workspace: Workspace,
-    stop: Integers,
-) -> float:
-    """Take `steps` from `server` into `out`. Returns the loss before them, if q-FFL needs it."""
+    model: Architecture, table: ClientTable, batching: Batching, form: StepForm, fleet: Fleet, round_index: int,
+    client: int, steps: int, stream: int, multipliers: Floats, correction: Floats, server: Floats, out: Floats,
+    workspace: Workspace, counters: Integers,
+) -> None:  # fmt: skip
+    """Take `steps` from `server` into `out`. An empty `correction` adds nothing."""
     size, vectors, buffer, scratch = server.size, workspace.vectors, workspace.rows, workspace.scratch
     weights, rate, slope, adapted = vectors[0, :size], vectors[1, :size], vectors[2, :size], vectors[3, :size]
-    features, own, noise = table.features, table.every_row[span_of(table, client)], clients.noise[client]
-    # Epochs give each client its own number of steps, which share the round's time evenly.
-    flips_at = (clients.flips_at[client] - round_index * rule.clock_steps) * clients.full_steps[client]
-    loss = value(model, features, table.targets[int(flips_at <= 0)], own, server, scratch) if rule.q > 0 else 0.0
+    features, own, noise = table.features, own_rows(table, client), fleet.noise[client]
+    flips_at = (table.flips_at[client] - round_index * fleet.clock_steps) * fleet.full_steps[client]
     _copy(server, weights)
-    fill_rates(rates, round_index, client, rule.step, rate)
+    _fill_rates(multipliers, fleet.step, rate)
     for step in range(steps):
-        if read(stop, 0):
+        if is_stopped(counters):
             break
-        targets, point = table.targets[int(flips_at <= step * rule.clock_steps)], weights
-        if rule.inner_step > 0:
-            first, last = place_batch(own, rule, stream, ADAPTATION_BATCH, step, False, buffer)
+        targets, point = table.targets[int(flips_at <= step * fleet.clock_steps)], weights
+        if form.inner_step > 0:
+            first, last = place_batch(own, batching, stream, ADAPTATION_BATCH, step, False, buffer)
             gradient(model, features, targets, buffer[first:last], weights, slope, scratch)
-            subtract_multiple(weights, rule.inner_step, slope, adapted)
+            _subtract_multiple(weights, form.inner_step, slope, adapted)
             point = adapted
-        first, last = place_batch(own, rule, stream, BATCH, step, False, buffer)
+        first, last = place_batch(own, batching, stream, BATCH, step, False, buffer)
         gradient(model, features, targets, buffer[first:last], point, slope, scratch)
-        if rule.inner_step > 0 and not rule.first_order:
-            first, last = place_batch(own, rule, stream, HESSIAN_BATCH, step, False, buffer)
+        if form.inner_step > 0 and not form.first_order:
+            first, last = place_batch(own, batching, stream, HESSIAN_BATCH, step, False, buffer)
             rows, room = buffer[first:last], workspace.hessian_product
-            _subtract_hessian_term(model, features, targets, rows, weights, rule.inner_step, slope, room, scratch)
-        _descend(weights, rate, slope, rule.proximal, server)
+            _subtract_hessian_term(model, features, targets, rows, weights, form.inner_step, slope, room, scratch)
+        _descend(weights, rate, slope, correction, form.proximal, server)
         if noise.size:
-            add_noise(stream, step, noise, weights)
+            add_noise(stream, step, 1.0, noise, weights)
     _copy(weights, out)
-    return loss

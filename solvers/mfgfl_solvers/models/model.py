@@ -1,123 +1,55 @@
-"""Any model's loss over chosen rows: their mean, plus the penalty.
+"""What training, planning and forecasting ask of the clients' losses."""
 
-`rows` indexes `features` and `targets`, may repeat, and is not empty. All real arrays are contiguous and of one
-precision. The weights are one flat vector, and each thread needs a `new_scratch` of its own.
-"""
+from typing import NamedTuple, Protocol, Self
 
-from typing import Any, NamedTuple
+import numpy as np
 
-from mfgfl_solvers.models.network import (
-    network_gradient,
-    network_hessian_product,
-    network_scratch_shape,
-    network_totals,
-)
-from mfgfl_solvers.models.single_output import (
-    SINGLE_OUTPUT_SCRATCH_SHAPE,
-    single_output_gradient,
-    single_output_hessian_product,
-    single_output_totals,
-)
 from mfgfl_solvers.runtime.arrays import Floats, Integers
-from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.packs import aligned_zeros
+from mfgfl_solvers.runtime.copies import Copies
+from mfgfl_solvers.runtime.streams import BATCH
 
 
-class Model(NamedTuple):
-    link: int
-    """Of the output: LINEAR, LOGISTIC or SOFTMAX."""
-    layers: Any
-    """As in network.py, or None for linear and logistic regression. Numba compiles only the branch in use."""
-    penalty: Floats
-    """(weight,): l2, or 0 for an intercept. Empty without a penalty."""
+class Batch(NamedTuple):
+    """For each of some points, whose loss is meant and on which random rows. Arrays are (point,)."""
+
+    clients: Integers
+    clock: Integers
+    """The step of the game's clock, which says whether a fault has begun."""
+    streams: Integers | None = None
+    """They fix the rows and the noise. None asks for the exact loss, on all rows."""
+    step: int = 0
+    """The local step, counted from the round's start."""
+    purpose: int = BATCH
+    """Tells apart the batches of one step."""
+    copies: Copies | None = None
+
+    def part(self, points: slice | Integers) -> Self:
+        return self._replace(
+            clients=self.clients[points],
+            clock=self.clock[points],
+            streams=None if self.streams is None else self.streams[points],
+            copies=self.copies and self.copies._replace(index=self.copies.index[points]),
+        )
+
+    def exact(self) -> Self:
+        return self._replace(streams=None)
 
 
-def new_scratch(model: Model) -> Floats:
-    shape = SINGLE_OUTPUT_SCRATCH_SHAPE if model.layers is None else network_scratch_shape(model.layers)
-    return aligned_zeros(shape, model.penalty.dtype)
+def exact_batch(clients: Integers, clock: int = -1) -> Batch:
+    """By default before any fault."""
+    return Batch(clients, np.full(clients.size, clock))
 
 
-@kernel(inline=True)
-def row_totals(
-    link: int, layers: Any, features: Floats, targets: Floats, rows: Integers, weights: Floats, scratch: Floats
-) -> tuple[float, float, float]:
-    """Sums over the rows: of the loss, of |error| or the wrong classes, and of |error / target|."""
-    if layers is None:
-        return single_output_totals(link, features, targets, rows, weights, scratch)
-    return network_totals(link, layers, features, targets, rows, weights, scratch)
+class Model(Protocol):
+    """The clients' losses. `weights` and `directions` are (point, weight)."""
 
+    def losses(self, weights: Floats, batch: Batch) -> Floats:
+        """(point,), always exact."""
 
-@kernel(reorder=True)
-def penalty_value(penalty: Floats, weights: Floats) -> float:
-    total = 0.0
-    for index in range(penalty.size):
-        total += 0.5 * penalty[index] * weights[index] * weights[index]
-    return total
+    def gradients(self, weights: Floats, batch: Batch) -> Floats: ...
 
+    def hessian_products(self, weights: Floats, directions: Floats, batch: Batch) -> Floats:
+        """The gradient of `gradients` · `directions`, with the rows and the noise held fixed."""
 
-@kernel(paste=True)
-def value(model: Model, features: Floats, targets: Floats, rows: Integers, weights: Floats, scratch: Floats) -> float:
-    loss = row_totals(model.link, model.layers, features, targets, rows, weights, scratch)[0]
-    return loss / rows.size + penalty_value(model.penalty, weights)
-
-
-@kernel(paste=True)
-def gradient(
-    model: Model, features: Floats, targets: Floats, rows: Integers, weights: Floats, out: Floats, scratch: Floats
-) -> None:
-    _gradient(model.link, model.layers, model.penalty, features, targets, rows, weights, out, scratch)
-
-
-@kernel(paste=True)
-def hessian_product(
-    model: Model,
-    features: Floats,
-    targets: Floats,
-    rows: Integers,
-    weights: Floats,
-    direction: Floats,
-    out: Floats,
-    scratch: Floats,
-) -> None:
-    _hessian_product(model.link, model.layers, model.penalty, features, targets, rows, weights, direction, out, scratch)
-
-
-@kernel()
-def _gradient(
-    link: int,
-    layers: Any,
-    penalty: Floats,
-    features: Floats,
-    targets: Floats,
-    rows: Integers,
-    weights: Floats,
-    out: Floats,
-    scratch: Floats,
-) -> None:
-    if layers is None:
-        single_output_gradient(link, features, targets, rows, weights, out, scratch)
-    else:
-        network_gradient(link, layers, features, targets, rows, weights, out, scratch)
-    for index in range(penalty.size):
-        out[index] += penalty[index] * weights[index]
-
-
-@kernel()
-def _hessian_product(
-    link: int,
-    layers: Any,
-    penalty: Floats,
-    features: Floats,
-    targets: Floats,
-    rows: Integers,
-    weights: Floats,
-    direction: Floats,
-    out: Floats,
-    scratch: Floats,
-) -> None:
-    if layers is None:
-        single_output_hessian_product(link, features, rows, weights, direction, out, scratch)
-    else:
-        network_hessian_product(link, layers, features, targets, rows, weights, direction, out, scratch)
-    for index in range(penalty.size):
-        out[index] += penalty[index] * direction[index]
+    def gradient_covariances(self, weights: Floats, batch: Batch) -> Floats:
+        """(point, weight, weight): of `gradients`, over all streams."""

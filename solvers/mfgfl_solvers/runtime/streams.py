@@ -1,11 +1,11 @@
 """Random numbers by counter (SplitMix64): a draw depends on what it is for, not on what was drawn before."""
 
 import math
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 
 # Purposes. As plain integers, each would make Numba compile the callee again.
@@ -27,6 +27,21 @@ def seat_stream(seed: int, round_index: int, seat: int) -> int:
     return draw(draw(seed, round_index), seat)
 
 
+def draw_each(streams: Any, positions: Any) -> Integers:
+    """`draw` over two arrays that broadcast."""
+    out = np.empty(np.broadcast_shapes(np.shape(streams), np.shape(positions)), np.int64)
+    out[...], places = streams, np.empty_like(out)
+    places[...] = positions
+    _draw_each(out.reshape(-1), places.reshape(-1))
+    return out
+
+
+@kernel()
+def _draw_each(streams: Integers, positions: Integers) -> None:
+    for index in range(streams.size):
+        streams[index] = draw(streams[index], positions[index])
+
+
 @kernel(inline=True)
 def uniform(stream: int, position: int) -> float:
     """In [0, 1)."""
@@ -39,11 +54,11 @@ def below(stream: int, position: int, limit: int) -> int:
 
 
 @kernel()
-def add_noise(stream: int, step: int, deviations: Floats, weights: Floats) -> None:
+def add_noise(stream: int, step: int, scale: float, deviations: Floats, weights: Floats) -> None:
     """Box and Muller's normal draws, two at a time."""
     noise = draw(draw(stream, NOISE), step)
     for index in range(0, deviations.size, 2):
-        radius = math.sqrt(-2.0 * math.log(1.0 - uniform(noise, index)))
+        radius = scale * math.sqrt(-2.0 * math.log(1.0 - uniform(noise, index)))
         angle = 2.0 * math.pi * uniform(noise, index + 1)
         weights[index] += deviations[index] * radius * math.cos(angle)
         if index + 1 < deviations.size:

@@ -21,6 +21,9 @@ class StubModel(UserModel):
     def __init__(self, task=None):
         self.task = task
 
+    def fit_to(self, inputs, targets, classes, l2):
+        raise AssertionError("reading a table does not run the model")
+
 
 class Tensor:
     """As much of a tensor as NumPy asks for."""

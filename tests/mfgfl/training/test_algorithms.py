@@ -8,9 +8,9 @@ import pytest
 from scipy.special import expit, softmax
 
 from mfgfl import train
-from mfgfl.training.schedules import Feedback
-from mfgfl.training.trainer import prepare
-from mfgfl_solvers.federated.batches import place_batch
+from mfgfl.training.schedules import Schedule
+from mfgfl.training.trainer import Trainer
+from mfgfl_solvers.models.batches import place_batch
 from mfgfl_solvers.runtime.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, seat_stream
 
 L2 = 0.1
@@ -21,14 +21,16 @@ class Device:
 
     def __init__(self, trainer, round_index, seat, client, steps):
         self.settings, self.model, self.steps = trainer.game.training, trainer.game.data.model, steps
-        self.rule = trainer.plan.rule
+        self.batching = trainer.setup.problem.model.batching
         rows = trainer.population.federation.train
         self.x, self.y = rows.features[rows.of(client)], rows.targets[rows.of(client)]
         self.size, self.stream = self.y.size, seat_stream(self.settings.seed, round_index, seat)
 
     def batch(self, step, purpose=BATCH):
         buffer = np.zeros(100, np.int64)
-        return buffer[slice(*place_batch(np.arange(self.size), self.rule, self.stream, purpose, step, True, buffer))]
+        return buffer[
+            slice(*place_batch(np.arange(self.size), self.batching, self.stream, purpose, step, True, buffer))
+        ]
 
     def loss(self, w):
         w = w.reshape(3, -1)
@@ -101,9 +103,9 @@ def perfedavg(start, devices, settings):
 
 
 def cohorts_of(game):
-    trainer = prepare(game)
-    cohorts = trainer.cohorts(game.training.seed, 0, game.round_count)
-    for index, (members, steps) in enumerate(zip(cohorts.members, cohorts.steps, strict=True)):
+    trainer = Trainer(game)
+    cohorts = trainer.cohorts([game.training.seed], 0, game.round_count)
+    for index, (members, steps) in enumerate(zip(cohorts.members[:, 0], cohorts.steps[:, 0], strict=True)):
         yield [Device(trainer, index, seat, members[seat], steps[seat]) for seat in np.flatnonzero(steps)]
 
 
@@ -138,7 +140,7 @@ def test_stepping_from_python_equals_the_compiled_rounds(small_game, algorithm, 
     others = {"dynamics": {"noise": 0.1}, "fault": [{"client": "c3", "time": 0.13, "labels": "flipped"}]}
     game = small_game("logistic", game=others, algorithm=algorithm.__name__, fraction=0.67, **settings)
     rates = np.random.default_rng(0).uniform(0.5, 1.5, (6, 6, 3))
-    policy = Feedback(lambda step, clients, weights: rates[step // game.training.steps_per_round, clients])
+    policy = Schedule(lambda batch, weights: rates[batch.clock // game.training.steps_per_round, batch.clients])
     np.testing.assert_allclose(train(game, policy).server, train(game, rates).server, rtol=0, atol=1e-13)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mfgfl import Game, InputError, Loss, NotConverged, train
-from mfgfl.training.trainer import prepare
+from mfgfl.training.trainer import Trainer
 
 
 def quadratic(center, curvature=1.0, **keys):
@@ -30,7 +30,7 @@ def test_a_step_adds_the_variance_of_the_game():
         start={"mean": [0.0] * 2000},
         training={"rounds": 20, "local_steps": 3, "step": 0.04},
     )
-    moves = np.diff(prepare(game).run(0, 2.0).server, axis=0)
+    moves = np.diff(Trainer(game).run(0, 2.0).server, axis=0)
     assert moves.var() == pytest.approx(3 * 0.04 * (0.7**2 + 2**2 * (0.3**2 + 0.4**2)), rel=0.025)
 
 

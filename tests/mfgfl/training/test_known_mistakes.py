@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mfgfl import Game, InputError, NotConverged, train
-from mfgfl.training.trainer import prepare
+from mfgfl.training.trainer import Trainer
 
 
 def means_game(targets, data=None, game=None, **training):
@@ -78,7 +78,7 @@ def test_the_seed_changes_the_cohort():
 def test_a_schedule_does_not_slip_when_a_client_skips_rounds():
     game = means_game({"a": [1.0], "b": [-3.0], "c": [8.0]}, algorithm="fedsgd", fraction=0.3, rounds=30)
     rates, expected = np.random.default_rng(0).random((30, 3)), [0.0]
-    for index, (client,) in enumerate(prepare(game).cohorts(0, 0, 30).members):
+    for index, (client,) in enumerate(Trainer(game).cohorts([0], 0, 30).members[:, 0]):
         expected.append(expected[-1] + 0.5 * rates[index, client] * ([1, -3, 8][client] - expected[-1]))
     np.testing.assert_allclose(train(game, rates).server[:, 0], expected, atol=1e-14)
 

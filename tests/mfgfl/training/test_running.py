@@ -7,20 +7,33 @@ import pytest
 
 from mfgfl import load_game, train
 from mfgfl.training import trainer as trainer_module
-from mfgfl.training.trainer import prepare
+from mfgfl.training.trainer import Trainer
+from mfgfl_solvers.runtime import threads
 
 
-@pytest.mark.parametrize("algorithm", ["fedavg", "qfedavg", "perfedavg"])
-def test_any_number_of_threads_gives_identical_numbers(small_game, algorithm):
+@pytest.mark.parametrize("algorithm", ["fedavg", "qfedavg", "perfedavg", "fedavgm", "fedyogi", "scaffold"])
+def test_any_number_of_threads_gives_identical_numbers(small_game, algorithm, monkeypatch):
     settings = {"algorithm": algorithm, "q": 1.0, "epochs": 2, "batch": 4, "rounds": 200, "fraction": 0.8}
-    trainer = prepare(small_game("mlp", sizes=range(3, 100), game={"dynamics": {"noise": 0.01}}, **settings))
-    alone = trainer.run(5, rounds=15, threads=0).server
-    for threads in (1, 2, 5):
-        np.testing.assert_array_equal(trainer.run(5, rounds=15, threads=threads).server, alone)
+    trainer = Trainer(small_game("mlp", sizes=range(3, 100), game={"dynamics": {"noise": 0.01}}, **settings))
+    runs = []
+    for count in (1, 2, 5):
+        monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
+        runs.append(trainer.run(5, rounds=15).server)
+    np.testing.assert_array_equal(runs[1:], [runs[0]] * 2)
+
+
+@pytest.mark.parametrize("algorithm", ["fedavg", "fedavgm", "fedadam", "scaffold", "qfedavg"])
+def test_many_runs_at_once_are_the_runs_of_their_seeds(small_game, algorithm, monkeypatch):
+    others = {"dynamics": {"noise": 0.1}, "start": {"std": 0.3}}
+    trainer = Trainer(small_game("logistic", game=others, algorithm=algorithm, q=1.0, fraction=0.5))
+    alone = [trainer.run(seed).server for seed in range(5)]
+    monkeypatch.setattr(trainer_module, "_WEIGHTS_AT_ONCE", 40)
+    monkeypatch.setattr(trainer_module, "_SEATS_DRAWN_AT_ONCE", 30)
+    np.testing.assert_array_equal(trainer.run_many(range(5)), alone)
 
 
 def test_drawing_cohorts_in_blocks_changes_nothing(small_game, monkeypatch):
-    trainer, schedule = prepare(small_game(fraction=0.5, rounds=20)), np.linspace(1, 0, 20)
+    trainer, schedule = Trainer(small_game(fraction=0.5, rounds=20)), np.linspace(1, 0, 20)
     whole = trainer.run(0, schedule)
     monkeypatch.setattr(trainer_module, "_SEATS_DRAWN_AT_ONCE", 10)
     np.testing.assert_array_equal(trainer.run(0, schedule).server, whole.server)
@@ -28,7 +41,7 @@ def test_drawing_cohorts_in_blocks_changes_nothing(small_game, monkeypatch):
 
 
 def test_a_prepared_game_replays_what_train_does(small_game):
-    trainer, run = prepare(small_game()), train(small_game(seed=9), 0.5)
+    trainer, run = Trainer(small_game()), train(small_game(seed=9), 0.5)
     np.testing.assert_array_equal(trainer.scorer.risk(trainer.run(9, 0.5).server), run.risk)
 
 
@@ -38,7 +51,7 @@ def test_ctrl_c_ends_a_run_in_the_middle_of_a_round(small_game):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        prepare(small_game(local_steps=10**9, rounds=1)).run(0, report=interrupt)
+        Trainer(small_game(local_steps=10**9, rounds=1)).run(0, report=interrupt)
 
 
 @pytest.mark.slow

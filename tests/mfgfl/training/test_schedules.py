@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mfgfl import Game, InputError, train
-from mfgfl.training.schedules import Feedback
+from mfgfl.training.schedules import Schedule
 
 BY_ROUND = np.linspace(1.5, 0.25, 6)
 
@@ -37,7 +37,7 @@ def test_equal_bounds_fix_the_rate_and_say_when_they_overrule_a_schedule(small_g
 def test_feedback_sees_each_clients_own_weights_before_each_step():
     clients = [{"loss": {"kind": "linear", "slope": slope}} for slope in (-1.0, -2.0)]
     game = Game(client=clients, start={"mean": 1.0}, training={"rounds": 1, "local_steps": 3, "step": 1.0})
-    run = train(game, Feedback(lambda step, clients, weights: weights))
+    run = train(game, Schedule(lambda batch, weights: weights))
     assert run.final_server.item() == (2**3 + 3**3) / 2
 
 

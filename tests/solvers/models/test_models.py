@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from mfgfl_solvers.models.model import Model, gradient, hessian_product, new_scratch, value
+from mfgfl_solvers.models.built_in import Architecture, gradient, hessian_product, new_scratch, value
 from mfgfl_solvers.models.products import multiply
 from mfgfl_solvers.models.row_losses import LINEAR, LOGISTIC, SOFTMAX
 from mfgfl_solvers.runtime.jit import kernel
@@ -33,7 +33,7 @@ class Problem:
         sizes = np.prod(self.shapes, axis=1)
         self.starts = sizes.cumsum() - sizes
         self.weights, self.direction = random.normal(0, 0.4, (2, sizes.sum()))
-        self.model = Model(
+        self.model = Architecture(
             self.link, widths and np.column_stack([self.starts, self.shapes]), random.random(sizes.sum())
         )
         self.features = random.normal(size=(50, FEATURES))

@@ -61,11 +61,11 @@ def test_a_generic_cache_is_not_used_with_registers_of_another_width(two_files):
 
 
 def test_kernels_count_no_references():
-    """Numba's private option `_nrt` switches off the runtime that counts them, and that allocates."""
+    """Numba's private option `_nrt` switches off the runtime that counts them, and that owns new arrays."""
 
-    def first_sum(matrix):
-        return np.zeros(1)[0] + matrix[0, 0]
+    def first_row(matrix):
+        return matrix[0]
 
-    assert numba.njit(first_sum)(np.ones((2, 2))) == 1
-    with pytest.raises(Exception, match="NRT"):
-        kernel()(first_sum)(np.ones((2, 2)))
+    assert numba.njit(first_row)(np.ones((2, 2))).shape == (2,)
+    with pytest.raises(Exception, match="Only accept returning of array passed"):
+        kernel()(first_row)(np.ones((2, 2)))

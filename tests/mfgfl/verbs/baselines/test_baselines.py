@@ -7,7 +7,7 @@ from scipy.stats import ttest_rel
 
 import mfgfl
 from mfgfl.data.loading import load_federation
-from mfgfl.training.trainer import prepare
+from mfgfl.training.trainer import Trainer
 from mfgfl.verbs.baselines.contenders import baseline_families
 from mfgfl.verbs.baselines.tuning import tune
 from support import SHARED, needs_public_data
@@ -49,7 +49,8 @@ def test_a_diverging_schedule_loses(plan):
 def test_a_dropped_client_leaves_the_average(bowl):
     fault = {"client": "b", "time": 0.3, "loss": {"kind": "quadratic", "center": [-5.0]}}
     game = bowl("ab", dynamics=ROUNDS, fault=[fault])
-    run = baseline_families(mfgfl.solve(game), prepare(game))["drop faulty"].build(first=2.0, last=0.5)(0)
+    trainer = Trainer(game)
+    run = trainer.run(0, baseline_families(mfgfl.solve(game), trainer)["drop faulty"].build(first=2.0, last=0.5))
     assert 1 - run.server[1:, 0] == pytest.approx(np.cumprod(np.array([0.8, 0.9, 0.95]) ** 2))
 
 

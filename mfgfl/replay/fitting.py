@@ -2,34 +2,42 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from mfgfl.engines.grid.solved_policy import solved_feedback
 from mfgfl.engines.solved_game import solved_types
 from mfgfl.errors import InputError
+from mfgfl.replay.feedback import feedback_rates
+from mfgfl.replay.solved_rates import (
+    added_rate,
+    composed,
+    equilibrium_of,
+    rates_by_round,
+    replay_warnings,
+    type_by_client,
+)
 from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium, ScheduleEquilibrium
+from mfgfl.results.result import Result
 from mfgfl.results.tables import printable
-from mfgfl.training.schedules import Feedback
-from mfgfl.training.solved_rates import added_rate, composed, rates_by_round, replay_warnings, type_by_client
+from mfgfl.training.schedules import Schedule, rate_table
 from mfgfl.training.trainer import Trainer
-from mfgfl_solvers.federated.setup import Rates
-from mfgfl_solvers.pde.interpolation import interpolate, new_cells
-from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl.warnings import Code
+from mfgfl_solvers.runtime.arrays import Integers
 
 _MISFIT = "The result does not fit this game:"
 _MOST_NAMES = 5
 
 
-@dataclass(frozen=True)
-class Replay:
-    schedule: Rates | Feedback
-    """A feedback policy serves one run at a time."""
-    warnings: tuple[str, ...]
+def schedule_for(trainer: Trainer, given: Any) -> Schedule:
+    """From any `schedule` that `train` takes."""
+    return (
+        replay_of(equilibrium_of(given, "schedule"), trainer) if isinstance(given, Result) else trainer.schedule(given)
+    )
 
 
-def replay_of(result: Equilibrium, trainer: Trainer) -> Replay:
+def replay_of(result: Equilibrium, trainer: Trainer) -> Schedule:
     game, solved = trainer.game, result.game
     if game.training.algorithm == "centralized":
         raise InputError(f'{_MISFIT} it has rates by client, and "centralized" training has no clients.')
@@ -44,20 +52,20 @@ def replay_of(result: Equilibrium, trainer: Trainer) -> Replay:
     warnings, federation = replay_warnings(result), trainer.population.federation
     if result.rounds and not math.isclose(solved.round_length, game.round_length):
         warnings.append(
-            f"The result was solved for {solved.training.steps_per_round} local steps of {solved.training.step:g}. "
-            f"Its Λ now multiplies training.step = {game.training.step:g}, for {game.training.steps_per_round} steps."
+            Code.OTHER_STEPS(
+                f"The result was solved for {solved.training.steps_per_round} local steps of {solved.training.step:g}. "
+                f"Its Λ now multiplies training.step = {game.training.step:g}, "
+                f"for {game.training.steps_per_round} steps."
+            )
         )
     if federation and federation.sha256 != result.origin.data_sha256:
-        warnings.append("The table differs from the one that the result was solved on.")
+        warnings.append(Code.OTHER_TABLE("The table differs from the one that the result was solved on."))
     if isinstance(result, GridEquilibrium):
-        return Replay(_feedback(result, trainer, kinds), tuple(warnings))
+        policy = solved_feedback(result, solved_types(result, game))
+        step_length = solved.round_length / game.training.steps_per_round if result.rounds else game.training.step
+        return Schedule(feedback_rates(policy, kinds, step_length, added_rate(result)), warnings=tuple(warnings))
     assert isinstance(result, ScheduleEquilibrium)
-    return Replay(unbounded_rates(rates_by_round(result, game), kinds), tuple(warnings))
-
-
-def unbounded_rates(values: Floats, columns: Integers) -> Rates:
-    """Rates that min = max does not overrule."""
-    return Rates(np.require(values, float, ["C", "W"]), columns, np.empty((columns.size, 0)))
+    return Schedule(rate_table(rates_by_round(result, game), kinds), warnings=tuple(warnings))
 
 
 def _types_of_clients(result: Equilibrium, trainer: Trainer) -> Integers:
@@ -78,21 +86,3 @@ def _require_same_names(what: str, solved: Sequence[str], given: Sequence[str]) 
 
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(f"'{printable(name)}'" for name in names[:_MOST_NAMES]) + ", …" * (len(names) > _MOST_NAMES)
-
-
-def _feedback(result: GridEquilibrium, trainer: Trainer, kinds: Integers) -> Feedback:
-    policy, training = solved_feedback(result, solved_types(result, trainer.game)), trainer.game.training
-    step_length = result.game.round_length / training.steps_per_round if result.rounds else training.step
-    cells, added = new_cells(len(result.parameters)), added_rate(result)
-
-    def rates(step: int, clients: Integers, weights: Floats) -> Floats:
-        tables, out = policy.at(step * step_length), np.empty(weights.shape)
-        for kind in np.unique(kinds[clients]):
-            seats = kinds[clients] == kind
-            points = np.ascontiguousarray(np.nan_to_num(weights[seats].T))
-            values = np.empty(points.shape)
-            interpolate(policy.lattice.frame, tables[kind], points, cells, values)
-            out[seats] = values.T
-        return out + added
-
-    return Feedback(rates, overrules_fixed_rates=True)

@@ -9,6 +9,7 @@ from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
+from mfgfl.warnings import Code
 from mfgfl_solvers.runtime.arrays import Floats
 
 
@@ -47,11 +48,16 @@ def rates_by_round(result: ScheduleEquilibrium, game: Game) -> Floats:
 
 
 def replay_warnings(result: Equilibrium) -> list[str]:
-    found = ["The result did not converge, so these rates are only its last iterate."] * (not result.converged)
+    """The result's own, which hold for its rates wherever they go, and those of running them."""
+    found = list(result.warnings)
+    if not result.converged:
+        found.append(Code.LAST_ITERATE("The result did not converge, so these rates are only its last iterate."))
     if result.aggregation == "continuous":
         averaged = ", averaged over each round" * isinstance(result, ScheduleEquilibrium)
         found.append(
-            f'The result was solved under aggregation = "continuous", so FedAvg runs at Λ + β, with '
-            f"β = {added_rate(result):g}{averaged}."
+            Code.ADDED_RATE(
+                f'The result was solved under aggregation = "continuous", so FedAvg runs at Λ + β, with '
+                f"β = {added_rate(result):g}{averaged}."
+            )
         )
     return found

@@ -1,0 +1,66 @@
+"""Who takes part in a round, and with what weight in the average."""
+
+import math
+
+import numpy as np
+
+from mfgfl.errors import InputError
+from mfgfl.game.training_settings import ALGORITHMS, Training
+from mfgfl.warnings import Code, CodedWarning
+from mfgfl_solvers.federated.cohorts import Participation
+from mfgfl_solvers.federated.samplers import BySize, BySizeWithoutReplacement, Sampler, Uniform
+from mfgfl_solvers.runtime.arrays import Floats
+
+# A share of clients must come to a whole number of them. It may change by this much without a warning.
+_HARMLESS_ROUNDING = 0.05
+
+
+def nearest_count(share: float, total: int) -> int:
+    """Halves round up. In binary 0.29 × 100 is 28.999…, and 0.145 × 100 is 14.499…."""
+    return math.floor(share * total + 0.5 + 1e-9)
+
+
+def averaging_weights(training: Training, sizes: Floats) -> Floats:
+    return sizes if training.averaging == "size" else (sizes > 0).astype(float)
+
+
+def sampler_of(training: Training, sizes: Floats) -> tuple[Sampler, int]:
+    """Among the clients whose size is not 0, with the seats of a cohort."""
+    odds = sizes[sizes > 0]
+    seats = max(1, nearest_count(training.fraction, odds.size))
+    if training.sampling == "uniform":
+        return Uniform(odds.size, shuffles_all=nearest_count(training.stragglers, seats) > 0), seats
+    return (BySize if training.sampling == "size" else BySizeWithoutReplacement)(odds), seats
+
+
+def participation_of(training: Training, sizes: Floats, can_stop_early: bool) -> Participation:
+    sampler, seats = sampler_of(training, sizes)
+    stragglers = nearest_count(training.stragglers, seats)
+    keeps_partial_work = ALGORITHMS[training.algorithm].keeps_partial_work and can_stop_early
+    if stragglers == seats and not keeps_partial_work:
+        raise InputError(
+            f"training.stragglers: {training.stragglers:g} of a cohort of {seats} is all of it, so the model would "
+            "never move. Lower it, or use fedprox with several local steps, which keeps partial work."
+        )
+    return Participation(sampler, np.flatnonzero(sizes > 0), seats, stragglers, keeps_partial_work)
+
+
+def participation_warnings(training: Training, participation: Participation) -> list[CodedWarning]:
+    clients, seats, found = participation.candidates.size, participation.seats, []
+    if training.averaging == "size" and np.ptp(participation.sampler.expected_seats(seats)) > 0:
+        found.append(
+            Code.SIZE_COUNTS_TWICE(
+                "training.sampling and training.averaging both go by size, so a client counts by about the square of "
+                'its size. Set one of them to "uniform" to count it once.'
+            )
+        )
+    for key, count, total, whole in (
+        ("fraction", seats, clients, "clients"),
+        ("stragglers", participation.stragglers, seats, "clients of a cohort"),
+    ):
+        if not math.isclose(count / total, share := getattr(training, key), rel_tol=_HARMLESS_ROUNDING):
+            message = (
+                f"training.{key} = {share:g} is rounded to {count} of the {total} {whole}, or {count / total:.3g}."
+            )
+            found.append(Code.ROUNDED_SETTING(message))
+    return found

@@ -1,0 +1,1 @@
+"""A solved game's rates, in the terms of a real run."""

@@ -1,0 +1,106 @@
+"""What a table's model computes on sets of rows, and the built-in models' way of doing it."""
+
+import threading
+from typing import Any, Protocol
+
+import numpy as np
+
+from mfgfl_solvers.models.batches import ClientTable, RowSets
+from mfgfl_solvers.models.built_in import Architecture, gradient, hessian_product, new_scratch, row_totals
+from mfgfl_solvers.models.row_losses import LINEAR
+from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.jit import kernel
+
+LOSS, MISFIT, ERROR, RELATIVE_ERROR = range(4)
+"""The rows of `totals`. The misfit is the squared error or the cross-entropy, and a class's error is 0 or 1."""
+
+
+class Predictor(Protocol):
+    """Set i is evaluated at `weights[i % len(weights)]`, in the table's precision. An empty set gives zeros."""
+
+    penalty: Floats
+    """(weight,): l2, or 0 for an intercept. Empty without a penalty."""
+    classifies: bool
+    is_thread_safe: bool
+    seconds_a_row: float
+    seconds_a_call: float
+    """Rough estimates for a gradient."""
+
+    def totals(self, table: ClientTable, sets: RowSets, weights: Floats) -> Floats:
+        """(total, set): sums over the rows, without the penalty."""
+
+    def gradients(self, table: ClientTable, sets: RowSets, weights: Floats, along: Floats | None = None) -> Floats:
+        """(set, weight): of the mean loss and the penalty. With `along`, the Hessians' products with that."""
+
+
+def penalties(predictor: Predictor, weights: Floats) -> Floats:
+    if not predictor.penalty.size:
+        return np.zeros(len(weights))
+    return 0.5 * np.einsum("nw,nw,w->n", weights, weights, predictor.penalty, dtype=float)
+
+
+def mean_losses(predictor: Predictor, table: ClientTable, sets: RowSets, weights: Floats) -> Floats:
+    """(set,), with the penalty."""
+    means = predictor.totals(table, sets, weights)[LOSS] / np.maximum(sets.last - sets.first, 1)
+    return (means.reshape(-1, len(weights)) + penalties(predictor, weights)).reshape(-1)
+
+
+class BuiltInPredictor:
+    is_thread_safe, seconds_a_call = True, 2e-5
+
+    def __init__(self, architecture: Architecture, weights: int) -> None:
+        self.architecture, self.penalty = architecture, architecture.penalty
+        self.classifies = architecture.link != LINEAR
+        self.seconds_a_row = 1e-8 + weights * (4e-10 if architecture.layers is None else 8e-11)
+        self._local = threading.local()
+
+    def totals(self, table: ClientTable, sets: RowSets, weights: Floats) -> Floats:
+        out = np.empty((4, sets.first.size))
+        _totals(self.architecture, table.features, table.targets, sets, self._rounded(weights), out, self._scratch())
+        out[MISFIT] = out[LOSS] * (1 if self.classifies else 2)
+        return out
+
+    def gradients(self, table: ClientTable, sets: RowSets, weights: Floats, along: Floats | None = None) -> Floats:
+        out = np.empty((sets.first.size, weights.shape[1]), self.penalty.dtype)
+        _gradients(
+            self.architecture, table.features, table.targets, sets, self._rounded(weights),
+            None if along is None else self._rounded(along), out, self._scratch(),
+        )  # fmt: skip
+        return out
+
+    def _rounded(self, values: Floats) -> Floats:
+        is_ready = values.dtype == self.penalty.dtype and values.flags.carray
+        return values if is_ready else np.array(values, self.penalty.dtype, order="C")
+
+    def _scratch(self) -> Floats:
+        if not hasattr(self._local, "scratch"):
+            self._local.scratch = new_scratch(self.architecture)
+        return self._local.scratch
+
+
+@kernel()
+def _totals(
+    model: Architecture, features: Floats, targets: Floats, sets: RowSets, weights: Floats, out: Floats, scratch: Floats
+) -> None:
+    for index in range(sets.first.size):
+        rows, labels = sets.rows[sets.first[index] : sets.last[index]], targets[sets.flipped[index]]
+        totals = row_totals(model.link, model.layers, features, labels, rows, weights[index % len(weights)], scratch)
+        out[LOSS, index], out[ERROR, index], out[RELATIVE_ERROR, index] = totals
+
+
+@kernel()
+def _gradients(
+    model: Architecture, features: Floats, targets: Floats, sets: RowSets, weights: Floats, along: Any, out: Floats,
+    scratch: Floats,
+) -> None:  # fmt: skip
+    point = 0
+    for index in range(sets.first.size):
+        rows, labels = sets.rows[sets.first[index] : sets.last[index]], targets[sets.flipped[index]]
+        if rows.size == 0:
+            for weight in range(out.shape[1]):
+                out[index, weight] = 0
+        elif along is None:
+            gradient(model, features, labels, rows, weights[point], out[index], scratch)
+        else:
+            hessian_product(model, features, labels, rows, weights[point], along[point], out[index], scratch)
+        point = point + 1 if point + 1 < len(weights) else 0
