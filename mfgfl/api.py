@@ -19,3 +19,5 @@ from mfgfl.verbs.export.export import export
 from mfgfl.verbs.solve import solve
 from mfgfl.verbs.sweep.sweep import sweep
 from mfgfl.verbs.train import train
+from mfgfl.results.forecast import Forecast
+from mfgfl.verbs.forecast.forecast import forecast

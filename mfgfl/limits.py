@@ -14,7 +14,7 @@ _MEMORY_BYTES = psutil.virtual_memory().total
 
 def require_feasible(work: str, *, memory: float, seconds: float, remedy: str) -> None:
     """Raise unless an estimate of bytes and seconds is within this computer's means."""
-    usable = _limit("MFGFL_MAX_GB", _USABLE_SHARE_OF_MEMORY * _MEMORY_BYTES / 1e9) * 1e9
+    usable = _usable_bytes()
     if not memory <= usable:
         raise InputError(
             f"{work} needs about {memory / 1e9:.3g} GB of memory, and the limit is {usable / 1e9:.3g} GB "
@@ -26,6 +26,14 @@ def require_feasible(work: str, *, memory: float, seconds: float, remedy: str) -
             f"{work} would take about {seconds / 3600:.3g} hours, and the limit is {hours:g} "
             f"(MFGFL_MAX_HOURS). {remedy}"
         )
+
+
+def is_feasible(*, memory: float) -> bool:
+    return memory <= _usable_bytes()
+
+
+def _usable_bytes() -> float:
+    return _limit("MFGFL_MAX_GB", _USABLE_SHARE_OF_MEMORY * _MEMORY_BYTES / 1e9) * 1e9
 
 
 def _limit(variable: str, default: float) -> float:

@@ -49,6 +49,10 @@ class Code(StrEnum):
     UNCERTAIN_OPTIMUM = auto()
     AT_THE_BOUND = auto()
 
+    # Forecasts
+    FORECAST_BY_RUNS = auto()
+    DIVERGES = auto()
+
     # Sweeps
     FAILED_RUNS = auto()
     MORE_WARNINGS = auto()

@@ -15,7 +15,7 @@ from mfgfl.version import __version__
 FORMAT_VERSION = 1
 # HDF5 1.10 checksums its own metadata, attributes and chunk indices included.
 _HDF5_LAYOUT = ("v110", "v110")
-_GROUPS = {"equilibrium", "particles", "fedavg", "comparison", "training", "baselines", "sweep"}
+_GROUPS = {"equilibrium", "particles", "fedavg", "comparison", "training", "baselines", "sweep", "forecast"}
 
 
 @contextmanager

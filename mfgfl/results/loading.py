@@ -8,17 +8,18 @@ from mfgfl.errors import InputError
 from mfgfl.results.baselines import Baselines
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.forecast import Forecast
 from mfgfl.results.hdf5 import reading_result
 from mfgfl.results.result import Origin, Result
 from mfgfl.results.sweep import Sweep
 from mfgfl.results.training_run import TrainingRun
 
 # A comparison's file holds an equilibrium too, so it comes first.
-_KINDS: tuple[type[Result], ...] = (Comparison, Equilibrium, TrainingRun, Baselines, Sweep)
+_KINDS: tuple[type[Result], ...] = (Comparison, Equilibrium, TrainingRun, Baselines, Sweep, Forecast)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The result that was saved at `path`: an Equilibrium, a Comparison, a TrainingRun, Baselines or a Sweep.
+    """The result that was saved at `path`: an Equilibrium, Comparison, TrainingRun, Forecast, Baselines or Sweep.
 
     Every number and text is checked against its checksum, and a damaged file raises InputError.
     """

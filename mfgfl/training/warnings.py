@@ -11,6 +11,7 @@ from mfgfl.problem.participation import participation_warnings
 from mfgfl.problem.separation import separation_warnings
 from mfgfl.training.trainer import Trainer
 from mfgfl.warnings import Code
+from mfgfl_solvers.runtime.arrays import Floats
 
 # Of a column's standard deviation.
 _COARSEST_RESOLUTION = 0.01
@@ -39,6 +40,14 @@ def run_warnings(trainer: Trainer) -> Iterator[str]:
     for fault in game.fault:
         if fault.time / game.training.step - 1e-9 > game.sgd_steps - 1:
             yield Code.LATE_FAULT(f"The fault of {fault.client!r} at time {fault.time:g} comes after the last step.")
+
+
+def rising_risk_warnings(risk: Floats) -> list[str]:
+    warning = Code.RISK_ROSE(
+        f"The risk rose, from {risk[0]:.4g} to {risk[-1]:.4g}. "
+        "Unless noise or a fault explains that, training.step is too large."
+    )
+    return [warning] * bool(risk[-1] - risk[0] > 0.01 * abs(risk[0]))
 
 
 def _precision_warnings(game: Game, federation: Federation) -> Iterator[str]:

@@ -15,7 +15,7 @@ from mfgfl.results.training_run import TrainingRun
 from mfgfl.training.divergence import diverged_round, risk_limit
 from mfgfl.training.scoring import Spread
 from mfgfl.training.trainer import Trainer
-from mfgfl.training.warnings import run_warnings
+from mfgfl.training.warnings import rising_risk_warnings, run_warnings
 from mfgfl.warnings import Code, distinct
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -101,14 +101,7 @@ def _score_fields(trainer: Trainer, scores: Spread, kept: slice, final: Floats) 
 
 
 def _outcome_warnings(trainer: Trainer, risk: Floats, scores: Spread) -> list[str]:
-    found: list[str] = []
-    if risk[-1] - risk[0] > 0.01 * abs(risk[0]) and not _better_adapted(trainer, scores):
-        found.append(
-            Code.RISK_ROSE(
-                f"The risk rose, from {risk[0]:.4g} to {risk[-1]:.4g}. "
-                "Unless noise or a fault explains that, training.step is too large."
-            )
-        )
+    found = [] if _better_adapted(trainer, scores) else rising_risk_warnings(risk)
     data, federation = trainer.game.data, trainer.population.federation
     is_unpenalised = data and data.model in ("logistic", "softmax") and not data.l2
     # A model with no mistakes proves it, in tables too large to test beforehand.

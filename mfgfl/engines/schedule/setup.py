@@ -4,18 +4,21 @@ import math
 
 import numpy as np
 
-from mfgfl.engines.schedule.quadratics import game_formulas, is_quadratic, quadratic_losses, trained_losses
+from mfgfl.game.game import Game
+from mfgfl.game.losses import Formula
+from mfgfl_solvers.moments.normal_risk import NormalRisk
+from mfgfl_solvers.moments.scope import MOST_TABULATED_WEIGHTS, tabulated_seconds
 from mfgfl.errors import InputError
 from mfgfl.limits import require_feasible
 from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.problem.client_types import ClientTypes
-from mfgfl_solvers.planning.moments import Moments, moment_seconds
+from mfgfl_solvers.planning.closure import Moments
 from mfgfl_solvers.planning.objectives import ScheduleGame
 from mfgfl_solvers.planning.paths import Paths, RiskUse, SampledLosses
 from mfgfl_solvers.planning.simulator import TAPE_BYTES, Aim, ScheduleProblem, Simulator
 from mfgfl_solvers.runtime.arrays import Floats
 
-_MOST_EXACT_WEIGHTS, _MOST_EXACT_SECONDS = 24, 2.0
+_MOST_EXACT_WEIGHTS, _MOST_EXACT_SECONDS = MOST_TABULATED_WEIGHTS, 2.0
 # Under `continuous`: the time steps wanted, by simulator, and the most that one may be of the fastest time scale.
 _EXACT_STEPS, _SAMPLED_STEPS, _LONGEST_STEP = 5000, 300, 0.2
 _EXACT_PASS_SECONDS, _SAMPLED_PASS_SECONDS, _MODEST_PASS_SECONDS = 0.1, 0.05, 0.3
@@ -50,18 +53,32 @@ def _exact(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> Sim
     )
     # Finitely many clients that answer a random mean field would need their joint covariance.
     is_entangled = aim == "server" and (motion.coupling or motion.consensus) and _is_noisy(types)
-    if not is_quadratic(types) or is_entangled or weights > _MOST_EXACT_WEIGHTS:
+    if not _is_quadratic(types.game) or is_entangled or weights > _MOST_EXACT_WEIGHTS:
         return None
-    wanted = np.clip(_EXACT_PASS_SECONDS / moment_seconds(clients, weights, 1), _SAMPLED_STEPS, _EXACT_STEPS)
+    wanted = np.clip(_EXACT_PASS_SECONDS / tabulated_seconds(clients, weights, 1), _SAMPLED_STEPS, _EXACT_STEPS)
     steps = _steps(types, intervals, wanted)
-    if moment_seconds(clients, weights, steps) > _MOST_EXACT_SECONDS and weights > 4:
+    if tabulated_seconds(clients, weights, steps) > _MOST_EXACT_SECONDS and weights > 4:
         return None
     steps *= refinement
     stage_steps = types.motion(steps).round_steps
     memory = 8.0 * clients * (6 * stage_steps * (weights + 1) ** 2 + 3 * (weights + 1) ** 4 + 2 * steps)
-    _require_feasible(types, steps, memory, moment_seconds(clients, weights, steps))
-    setting = _setting(types, intervals, steps)
-    return Moments(setting, quadratic_losses(types, setting.motion))
+    _require_feasible(types, steps, memory, tabulated_seconds(clients, weights, steps))
+    setting, losses = _setting(types, intervals, steps), ClientLosses(types.game, types.population)
+    risk_form = NormalRisk(losses.risk, setting.start_mean).form
+    return Moments(setting, losses.model(setting.motion.dt, steps), types.clients, risk_form)
+
+
+def _trained_losses(game: Game) -> list[Formula | None]:
+    return [*(client.loss for client in game.client), *(fault.loss for fault in game.fault)]
+
+
+def _formulas(game: Game) -> list[Formula]:
+    return [loss for loss in (game.cost.target, *_trained_losses(game)) if loss]
+
+
+def _is_quadratic(game: Game) -> bool:
+    is_linear_model = game.data is None or game.data.model == "linear"
+    return is_linear_model and all(formula.curvature_by_weight() is not None for formula in _formulas(game))
 
 
 def _sampled(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> Simulator:
@@ -89,7 +106,7 @@ def _sampled(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> S
     affordable = min(by_time, TAPE_BYTES / path_bytes)
     paths = 2 * int(np.clip(affordable, _LEAST_PATHS, _MOST_PATHS) / 2) if _is_noisy(types) else 0
     seconds = max(paths, 1) * path_seconds + steps * (
-        overhead + len(game_formulas(types.game)) * _SECONDS_A_FORMULA_STEP
+        overhead + len(_formulas(types.game)) * _SECONDS_A_FORMULA_STEP
     )
     _require_feasible(types, steps, TAPE_BYTES + 2 * max(paths, 1) * path_bytes + 16.0 * steps * clients, seconds)
     sampled = SampledLosses(
@@ -105,7 +122,7 @@ def _is_noisy(types: ClientTypes) -> bool:
         or population.start_std.any()
         or (game.data and game.training.batch_rows)
         or any(np.any(client.gradient_noise) for client in game.client)
-        or any(getattr(formula, "noise", None) for formula in game_formulas(game))
+        or any(getattr(formula, "noise", None) for formula in _formulas(game))
     )
 
 
@@ -155,7 +172,7 @@ def _curvature(types: ClientTypes) -> float:
         curvatures.append(squares.mean() * (0.25 if federation.classes else 1.0) + data.l2)
     width = 2 * population.start_std + 1e-3 * (np.abs(population.start_mean) + 1e-3)
     points = population.start_mean + np.linspace(-1, 1, 9)[:, None] * width
-    for formula in trained_losses(types.game):
+    for formula in _trained_losses(types.game):
         if formula:
             curvatures.append(np.nanmax(np.abs(np.diff(formula.gradient_at(points), axis=0)) / (width / 4), initial=0))
     return float(max(curvatures))

@@ -65,13 +65,13 @@ class FormulaModel:
         return found
 
     def losses(self, weights: Floats, batch: Batch) -> Floats:
-        out = self.rows.losses(weights, batch) if self.rows else np.empty(len(weights))
+        out = rows.losses(weights, batch) if (rows := self._rows_for(batch)) else np.empty(len(weights))
         for _, formula, own in self._groups(batch):
             out[own] = formula.value_at(weights[own].astype(float))
         return out
 
     def gradients(self, weights: Floats, batch: Batch) -> Floats:
-        out = self.rows.gradients(weights, batch) if self.rows else np.empty_like(weights)
+        out = rows.gradients(weights, batch) if (rows := self._rows_for(batch)) else np.empty_like(weights)
         deviations = np.zeros(weights.shape)
         for change, formula, own in self._groups(batch):
             points = weights[own].astype(float)
@@ -82,7 +82,7 @@ class FormulaModel:
         return out
 
     def hessian_products(self, weights: Floats, directions: Floats, batch: Batch) -> Floats:
-        out = self.rows.hessian_products(weights, directions, batch) if self.rows else np.empty_like(weights)
+        out = rows.hessian_products(weights, directions, batch) if (rows := self._rows_for(batch)) else np.empty_like(weights)
         for change, formula, own in self._groups(batch):
             points = weights[own].astype(float)
             out[own] = central_difference(formula.gradient_at, points, directions[own])
@@ -95,11 +95,15 @@ class FormulaModel:
         return out
 
     def gradient_covariances(self, weights: Floats, batch: Batch) -> Floats:
-        size = weights.shape[1]
-        out = self.rows.gradient_covariances(weights, batch) if self.rows else np.empty((len(weights), size, size))
+        size, rows = weights.shape[1], self._rows_for(batch)
+        out = rows.gradient_covariances(weights, batch) if rows else np.empty((len(weights), size, size))
         for change, _, own in self._groups(batch):
             out[own] = (self._noise_scale * change.noise_at(weights[own]))[..., None] ** 2 * np.eye(size)
         return out
+
+    def _rows_for(self, batch: Batch) -> TableModel | None:
+        in_force = np.unique(self.change_in_force(batch)) if self.rows else ()
+        return self.rows if any(index < 0 or not self.changes[index].formula for index in in_force) else None
 
     def _add_errors(self, deviations: Floats, batch: Batch, out: Floats) -> None:
         if batch.streams is not None and deviations.any():

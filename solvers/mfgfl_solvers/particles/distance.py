@@ -59,3 +59,10 @@ def sampling_floor(masses: Floats, cell_widths: Floats, sizes: Floats) -> float:
         return float(np.max(np.abs(gaps).sum(axis=-1) * cell_widths))
 
     return float(np.mean([largest_distance() for _ in range(int(np.clip(_MOST_BINOMIAL_DRAWS / masses.size, 1, 32)))]))
+
+
+def normal_cells() -> tuple[float, float, Floats]:
+    """A standard normal as `of_cells` takes it: the first cell's centre, the spacing and the masses."""
+    centres = np.linspace(-5, 5, 201)
+    heights = np.exp(-0.5 * centres**2)
+    return centres[0], centres[1] - centres[0], heights / heights.sum()

@@ -9,7 +9,7 @@ import mfgfl
 from mfgfl.engines.schedule import setup
 from mfgfl.engines.schedule.history import describe_clients
 from mfgfl.problem.game_scope import client_types
-from mfgfl_solvers.planning import moments
+from mfgfl_solvers.moments import clients
 from support import quadratic
 
 ROUNDS = {
@@ -116,7 +116,8 @@ def test_exact_moments_are_the_mean_of_sampled_paths(kind, aggregation, aim, mon
 def test_clients_in_blocks_give_what_they_give_all_together(aim, monkeypatch):
     settings, outcomes = {"data.generator.clients": 70, "cost.spread": 0}, []
     for block_bytes in (1, 1e12):
-        monkeypatch.setattr(moments, "_BLOCK_BYTES", block_bytes)
+        monkeypatch.setattr(clients, "_BLOCK_BYTES", block_bytes)
+        monkeypatch.setattr(clients, "_BLOCK_SECONDS", block_bytes)
         game, schedule, direction = schedule_game("linear", ROUNDS, aim, **settings)
         cost, gradient = game.planned_cost_and_gradient(schedule, aim, 0)
         slope = central_difference(partial(game.planned_cost, aim=aim, seed=0), schedule, direction)

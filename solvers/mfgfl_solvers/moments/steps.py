@@ -1,17 +1,18 @@
-"""The exact second moments of SGD on quadratic losses, step by step, and their adjoint.
+"""The second moments of SGD, step by step, and their adjoint.
 
 Write z = (w, 1), and z₀ for its value at the start of the stage, with S₀ = E z₀ z₀ᵀ. Then z = T z₀ + noise of
 covariance N, and S = E z zᵀ = T S₀ Tᵀ + N holds everything that a cost needs: its last column is the mean. A step is
 
     T ← B T + dt Λ μ,    N ← B N Bᵀ + dt (σ² + Λ Q(S) Λ),    B = 1 − dt (Λ (A + μ) + κ − push),
 
-where ∇L = A z, and Q, the covariance of the gradient noise, is linear in S. All matrices are square, of the size of z.
+where A z is the best linear fit to ∇L, and Q is the covariance of the gradient noise. For a quadratic loss, A is
+constant and Q is linear in S. All matrices are square, of the size of z.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Motion
-from mfgfl_solvers.planning.batched import (
+from mfgfl_solvers.moments.batched import (
     FIRST_TRANSPOSED,
     PLAIN,
     SECOND_TRANSPOSED,
@@ -20,25 +21,31 @@ from mfgfl_solvers.planning.batched import (
     add_times,
     fill,
 )
+from mfgfl_solvers.moments.row_fits import ClientRows, fit_rows, undo_row_fits
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
+from mfgfl_solvers.models.products import matrix
+from mfgfl_solvers.runtime.simd.lanes import lane_count, load, store
 from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 from mfgfl_solvers.runtime.simd.sums import dot
 
 # Rows of a scratch array.
 _START, _HALF, _MOMENT, _STEP, _NOISE, _PRODUCT, _STEP_ADJOINT, _MOMENT_ADJOINT, _NOISE_ADJOINT = range(9)
-SCRATCH_MATRICES = 9
+_GRADIENT, _FIT, _FIT_MOMENT, _FIT_ADJOINT = range(9, 13)
+SCRATCH_MATRICES = 13
 
 
-class Quadratics(NamedTuple):
+class StepTables(NamedTuple):
     """The first three are by phase, which changes at a fault. Symmetric pairs (i, j ≤ i) are numbered by rows."""
 
     gradient: Floats
-    """(phase, row, column, client): A"""
+    """(phase, row, column, client): A, but for what the clients' rows add."""
     loss: Floats
     """The same shape: F = ½ zᵀ loss z."""
     noise: Floats
-    """(phase, pair of Q, pair of S, client)"""
+    """(phase, pair of Q, term, client)"""
+    noise_terms: Integers
+    """(term, 2): the entries of S on which Q depends."""
     noise_variance: Floats
     """(weight, client): σ²"""
     phase_of: Integers
@@ -49,22 +56,40 @@ class Quadratics(NamedTuple):
 
 
 @kernel()
-def _prepare_time(game: Quadratics, time: int, transfer: Floats, spread: Floats, scratch: Floats) -> None:
-    """T S₀, S and Q."""
+def _prepare_time(game: StepTables, rows: Any, time: int, transfer: Floats, spread: Floats, scratch: Floats) -> None:
+    """T S₀, S, A and Q, from T and N."""
     use_widest_registers()
-    size, moment, noise = transfer.shape[1], scratch[_MOMENT], game.noise[game.phase_of[time]]
-    add_product(scratch[_HALF], transfer[time], scratch[_START], PLAIN, 1.0, 0.0)
-    add_product(moment, scratch[_HALF], transfer[time], SECOND_TRANSPOSED, 1.0, 0.0)
-    for row in range(size):
-        for column in range(size):
-            add_scaled(moment[row, column], 1.0, spread[time, row, column])
-    for row in range(size - 1):
+    size, moment, phase, noise = len(transfer), scratch[_MOMENT], game.phase_of[time], scratch[_NOISE]
+    add_product(scratch[_HALF], transfer, scratch[_START], PLAIN, 1.0, 0.0)
+    _set_sum(moment, spread, 0.0, spread)
+    add_product(moment, scratch[_HALF], transfer, SECOND_TRANSPOSED, 1.0, 1.0)
+    if rows is None:
+        _set_sum(scratch[_GRADIENT], game.gradient[phase], 0.0, game.gradient[phase])
+        _clear(noise)
+    else:
+        fit_rows(rows, phase, moment, scratch[_FIT], noise)
+        _set_sum(scratch[_GRADIENT], game.gradient[phase], 1.0, scratch[_FIT])
+        add_product(scratch[_FIT_MOMENT], scratch[_FIT], moment, PLAIN, 1.0, 0.0)
+        add_product(noise, scratch[_FIT_MOMENT], scratch[_FIT], SECOND_TRANSPOSED, -1.0, 1.0)
+        _set_sum(noise, noise, rows.noise_scale - 1.0, noise)
+    for row in range(size - 1 if len(game.noise_terms) else 0):
         for column in range(row + 1):
-            entry, coefficients = scratch[_NOISE, row, column], noise[row * (row + 1) // 2 + column]
-            fill(entry, 0.0)
-            for first in range(size):
-                for second in range(first + 1):
-                    add_times(entry, 1.0, coefficients[first * (first + 1) // 2 + second], moment[first, second])
+            entry, coefficients = noise[row, column], game.noise[phase, row * (row + 1) // 2 + column]
+            for term in range(len(game.noise_terms)):
+                add_times(entry, 1.0, coefficients[term], moment[game.noise_terms[term, 0], game.noise_terms[term, 1]])
+
+
+@kernel()
+def _set_sum(out: Floats, first: Floats, scale: float, second: Floats) -> None:
+    use_widest_registers()
+    flat, left, right = matrix(out, 0, 1, out.size, 0), matrix(first, 0, 1, out.size, 0), matrix(second, 0, 1, out.size, 0)
+    for index in range(0, out.size, lane_count(out)):
+        store(flat, 0, index, load(left, 0, index, 0.0) + scale * load(right, 0, index, 0.0))
+
+
+@kernel()
+def _clear(out: Floats) -> None:
+    fill(matrix(out, 0, 1, out.size, 0)[0], 0.0)
 
 
 @kernel()
@@ -88,18 +113,20 @@ def _prepare_step(motion: Motion, gradient: Floats, rates: Floats, field: Floats
 
 @kernel()
 def run_forward(
-    motion: Motion, game: Quadratics, rates: Floats, answered: Floats, field: Floats, transfer: Floats,
-    spread: Floats, cost: Floats, scratch: Floats,
+    motion: Motion, game: StepTables, rows: Any, first_time: int, last_time: int, rates: Floats, answered: Floats,
+    field: Floats, transfer: Floats, spread: Floats, cost: Floats, scratch: Floats,
 ) -> None:  # fmt: skip
-    """Fill `transfer` and `spread` (T and N by time) from their first entries, with `field` and each client's cost.
+    """Take the steps from each of these times, and fill `field` and each client's `cost` at them.
 
-    Clients answer the field `answered`, which may be `field` itself. `scratch[0]` holds S₀.
+    `transfer` and `spread` are T and N by time, and are gone through in a ring if they are short. Clients answer the
+    field `answered`, which may be `field` itself. `scratch[0]` holds S₀, and `rows` are ClientRows or None.
     """
     use_widest_registers()
     last, moment, step, product = transfer.shape[1] - 1, scratch[_MOMENT], scratch[_STEP], scratch[_PRODUCT]
-    for time in range(motion.round_steps + 1):
-        _prepare_time(game, time, transfer, spread, scratch)
-        gradient, loss = game.gradient[game.phase_of[time]], game.loss[game.phase_of[time]]
+    for time in range(first_time, last_time + 1):
+        this, following = time % len(transfer), (time + 1) % len(transfer)
+        _prepare_time(game, rows, time, transfer[this], spread[this], scratch)
+        gradient, loss = scratch[_GRADIENT], game.loss[game.phase_of[time]]
         for row in range(last + 1):
             fill(product[0, 0], 0.0)
             for column in range(last + 1):
@@ -112,19 +139,19 @@ def run_forward(
             return
         now = rates[time // game.interval_steps]
         _prepare_step(motion, gradient, now, answered[time], step)
-        add_product(transfer[time + 1], step, transfer[time], PLAIN, 1.0, 0.0)
-        add_product(product, step, spread[time], PLAIN, 1.0, 0.0)
-        add_product(spread[time + 1], product, step, SECOND_TRANSPOSED, 1.0, 0.0)
+        add_product(transfer[following], step, transfer[this], PLAIN, 1.0, 0.0)
+        add_product(product, step, spread[this], PLAIN, 1.0, 0.0)
+        add_product(spread[following], product, step, SECOND_TRANSPOSED, 1.0, 0.0)
         for row in range(last):
             server, square, mean = answered[time, SERVER, row], moment[row, row], moment[row, last]
             for k in range(cost.size):
                 cost[k] += 0.5 * game.spread_weight * (square[k] - server * (2 * mean[k] - server))
-            add_scaled(transfer[time + 1, row, row], motion.dt * motion.proximal, now[row])
-            add_scaled(spread[time + 1, row, row], motion.dt, game.noise_variance[row])
+            add_scaled(transfer[following, row, row], motion.dt * motion.proximal, now[row])
+            add_scaled(spread[following, row, row], motion.dt, game.noise_variance[row])
             for column in range(row + 1):
                 entry, mirror, noise = (
-                    spread[time + 1, row, column],
-                    spread[time + 1, column, row],
+                    spread[following, row, column],
+                    spread[following, column, row],
                     scratch[_NOISE, row, column],
                 )
                 for k in range(cost.size):
@@ -135,19 +162,19 @@ def run_forward(
 
 @kernel()
 def run_backward(
-    motion: Motion, game: Quadratics, rates: Floats, field: Floats, transfer: Floats, spread: Floats,
+    motion: Motion, game: StepTables, rows: Any, rates: Floats, field: Floats, transfer: Floats, spread: Floats,
     cost_weights: Floats, field_responds: bool, mean_sources: Floats, variance_sources: Floats,
     rate_gradient: Floats, start_adjoint: Floats, adjoints: Floats, scratch: Floats,
 ) -> None:  # fmt: skip
     """The gradient of Σ cost_weights · cost, plus that of a function of the server.
 
-    Its derivatives in Σ ω T and in Σ ω² N, by time, are the two sources. `adjoints` is (2, …) for T and N, and zero.
+    Its derivatives in Σ ω T and in Σ ω² N, by time, are the two sources. `adjoints` (2, …) holds those in the last T and N.
     """
     use_widest_registers()
     size, influence = transfer.shape[1], motion.influence
     transfer_adjoint, spread_adjoint, moment_adjoint = adjoints[0], adjoints[1], scratch[_MOMENT_ADJOINT]
     for time in range(motion.round_steps, -1, -1):
-        _prepare_time(game, time, transfer, spread, scratch)
+        _prepare_time(game, rows, time, transfer[time], spread[time], scratch)
         loss = game.loss[game.phase_of[time]]
         for row in range(size):
             for column in range(size):
@@ -158,6 +185,7 @@ def run_backward(
             _undo_step(
                 motion,
                 game,
+                rows,
                 time,
                 rates[interval],
                 field[time],
@@ -181,13 +209,13 @@ def run_backward(
 
 @kernel()
 def _undo_step(
-    motion: Motion, game: Quadratics, time: int, rates: Floats, field: Floats, transfer: Floats, spread: Floats,
-    rate_gradient: Floats, adjoints: Floats, scratch: Floats,
+    motion: Motion, game: StepTables, rows: Any, time: int, rates: Floats, field: Floats, transfer: Floats,
+    spread: Floats, rate_gradient: Floats, adjoints: Floats, scratch: Floats,
 ) -> None:  # fmt: skip
     """Take the adjoints back over one step, leaving B's in the scratch and adding the noise's to S's."""
     use_widest_registers()
     size, dt = transfer.shape[1], motion.dt
-    gradient, noise = game.gradient[game.phase_of[time]], game.noise[game.phase_of[time]]
+    gradient, noise = scratch[_GRADIENT], game.noise[game.phase_of[time]]
     step, step_adjoint, product = scratch[_STEP], scratch[_STEP_ADJOINT], scratch[_PRODUCT]
     transfer_adjoint, spread_adjoint, moment_adjoint = adjoints[0], adjoints[1], scratch[_MOMENT_ADJOINT]
     _prepare_step(motion, gradient, rates, field, step)
@@ -208,22 +236,41 @@ def _undo_step(
             for k in range(pull.size):
                 pull[k] = copies * spread_adjoint[row, column, k] * rates[row, k] * rates[column, k]
             coefficients = noise[row * (row + 1) // 2 + column]
-            for first in range(size):
-                for second in range(first + 1):
-                    add_times(moment_adjoint[first, second], 0.5, pull, coefficients[first * (first + 1) // 2 + second])
-                    add_times(moment_adjoint[second, first], 0.5, pull, coefficients[first * (first + 1) // 2 + second])
+            for term in range(len(game.noise_terms)):
+                first, second = game.noise_terms[term, 0], game.noise_terms[term, 1]
+                add_times(moment_adjoint[first, second], 0.5, pull, coefficients[term])
+                add_times(moment_adjoint[second, first], 0.5, pull, coefficients[term])
+    if rows is not None:
+        _undo_fits(dt, rows, game.phase_of[time], rates, spread_adjoint, scratch)
     add_product(spread_adjoint, step, product, FIRST_TRANSPOSED, 1.0, 0.0)
     add_product(product, step, transfer_adjoint, FIRST_TRANSPOSED, 1.0, 0.0)
-    for row in range(size):
-        for column in range(size):
-            fill(transfer_adjoint[row, column], 0.0)
-            add_scaled(transfer_adjoint[row, column], 1.0, product[row, column])
+    _set_sum(transfer_adjoint, product, 0.0, product)
+
+
+@kernel()
+def _undo_fits(dt: float, rows: ClientRows, phase: int, rates: Floats, spread_adjoint: Floats, scratch: Floats) -> None:
+    """Add to S's adjoint what it does through the rows' A and Q."""
+    use_widest_registers()
+    of_fit, of_square, spare = scratch[_FIT_ADJOINT], scratch[_NOISE_ADJOINT], scratch[_NOISE]
+    _clear(of_fit)
+    _clear(of_square)
+    for row in range(len(rates)):
+        for column in range(len(rates) + 1):
+            add_times(of_fit[row, column], -dt, rates[row], scratch[_STEP_ADJOINT, row, column])
+        for column in range(len(rates)):
+            entry, of_spread = of_square[row, column], spread_adjoint[row, column]
+            for k in range(entry.size):
+                entry[k] = rows.noise_scale * dt * rates[row, k] * rates[column, k] * of_spread[k]
+    add_product(of_fit, of_square, scratch[_FIT_MOMENT], PLAIN, -2.0, 1.0)
+    add_product(spare, of_square, scratch[_FIT], PLAIN, 1.0, 0.0)
+    add_product(scratch[_MOMENT_ADJOINT], scratch[_FIT], spare, FIRST_TRANSPOSED, -1.0, 1.0)
+    undo_row_fits(rows, phase, scratch[_MOMENT], scratch[_FIT], of_fit, of_square, scratch[_MOMENT_ADJOINT])
 
 
 @kernel()
 def _add_field_terms(
     motion: Motion,
-    game: Quadratics,
+    game: StepTables,
     time: int,
     field: Floats,
     cost_weights: Floats,
@@ -231,7 +278,7 @@ def _add_field_terms(
     scratch: Floats,
 ) -> None:
     """Add to S's adjoint the spread's cost and, for a planner, the effect of the means on m and w̄."""
-    moment_adjoint, gradient = scratch[_MOMENT_ADJOINT], game.gradient[game.phase_of[time]]
+    moment_adjoint, gradient = scratch[_MOMENT_ADJOINT], scratch[_GRADIENT]
     last, weight, pull = gradient.shape[0] - 1, game.spread_weight, scratch[_NOISE_ADJOINT, 0, 0]
     for row in range(last):
         add_scaled(moment_adjoint[row, row], 0.5 * weight, cost_weights)

@@ -1,0 +1,162 @@
+"""What `forecast` returns."""
+
+import textwrap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import h5py
+import numpy as np
+
+from mfgfl.results.record import Record, not_stored, stored
+from mfgfl.results.result import Origin, Result
+from mfgfl.results.tables import numbers, printable, text_table
+from mfgfl_solvers.runtime.arrays import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CHECK_GROUP = "forecast_check"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ForecastCheck(Record):
+    """Real runs beside a forecast. Distances and gaps are in the runs' standard deviations."""
+
+    runs: int
+    seconds: float
+    tolerance: float
+    sampling_floor: float
+    """The distance that sampling alone would give."""
+    risk_gap: float
+    """Between the two mean final risks."""
+    agrees: bool
+    diverged: int
+    distances: Floats = stored("parameter")
+    """Wasserstein's, between the two laws of each of the final server's weights."""
+    final_server: Floats = stored("parameter")
+    final_server_std: Floats = stored("parameter")
+    risk: Floats = stored("round")
+    risk_std: Floats = stored("round")
+    some_risks: Floats = stored("run", "round")
+
+    @property
+    def distance(self) -> float:
+        return float(self.distances.max())
+
+    def summary(self) -> dict[str, Any]:
+        scalars = ("runs", "distance", "sampling_floor", "risk_gap", "tolerance", "agrees", "diverged", "seconds")
+        arrays = ("final_server", "final_server_std", "risk", "risk_std")
+        return {key: getattr(self, key) for key in scalars} | {key: getattr(self, key).tolist() for key in arrays}
+
+    def verdict(self) -> str:
+        outcome = f"{self.runs:,} real runs {'agree' if self.agrees else 'do NOT agree'} with the forecast"
+        if self.diverged:
+            return f"{outcome}: {self.diverged:,} of them diverged."
+        return (
+            f"{outcome}. The final weights are at most {self.distance:.2g} standard deviations from it, where sampling "
+            f"alone gives {self.sampling_floor:.2g}, and the mean final risk is {self.risk_gap:.2g} from it. The runs "
+            f"took {self.seconds:.2g} s."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Forecast(Result):
+    """The law of a federated run over its seeds. Round 0 is the start. It is NaN from a round in which runs diverge."""
+
+    group_name: ClassVar[str] = "forecast"
+
+    algorithm: str
+    runs: int
+    """The real runs that it comes from, or 0 if it comes from the moments."""
+    diverged: int
+    """How many of those runs diverged."""
+    seconds: float
+    least_risk: float | None = None
+    """The least that any weights have, where that is certain."""
+    clients: tuple[str, ...] = stored("client", name="client")
+    parameters: tuple[str, ...] = stored("parameter", name="parameter")
+    server: Floats = stored("round", "parameter")
+    server_std: Floats = stored("round", "parameter")
+    risk: Floats = stored("round")
+    risk_std: Floats = stored("round")
+    risk_low: Floats = stored("round")
+    risk_high: Floats = stored("round")
+    """Nine runs in ten lie between the two."""
+    client_drift: Floats = stored("trained_round")
+    """The root of the share-weighted mean of E |w_k − w|², from a round's start to a client's end of it."""
+    drift_by_client: Floats = stored("trained_round", "client")
+    check: ForecastCheck | None = not_stored(default=None)
+
+    @property
+    def method(self) -> str:
+        return "runs" if self.runs else "moments"
+
+    @property
+    def final_server(self) -> Floats:
+        return self.server[-1]
+
+    @property
+    def final_server_std(self) -> Floats:
+        return self.server_std[-1]
+
+    @property
+    def final_risk(self) -> float:
+        return float(self.risk[-1])
+
+    @property
+    def excess_risk(self) -> float | None:
+        """The mean final risk, above the least risk."""
+        return None if self.least_risk is None else self.final_risk - self.least_risk
+
+    def summary(self) -> dict[str, Any]:
+        scalars = ("method", "algorithm", "runs", "diverged", "final_risk", "least_risk", "excess_risk", "seconds")
+        arrays = ("final_server", "final_server_std", "risk", "risk_std", "risk_low", "risk_high", "client_drift")
+        return {
+            **{key: getattr(self, key) for key in scalars},
+            "rounds": self.risk.size - 1,
+            "parameters": list(self.parameters),
+            **{key: getattr(self, key).tolist() for key in arrays},
+            "clients": list(self.clients),
+            "final_drift": self.drift_by_client[-1].tolist(),
+            **({"check": self.check.summary()} if self.check else {}),
+            **super().summary(),
+        }
+
+    def report(self) -> str:
+        rounds, source = self.risk.size - 1, f"{self.runs:,} real runs" if self.runs else "means and covariances"
+        run = f"{rounds:,} round{'s' * (rounds != 1)} of {self.algorithm} on {len(self.clients):,} client{'s' * (len(self.clients) != 1)}"
+        if self.diverged:
+            answer = f"Training DIVERGES in {self.diverged:,} of {source} of {run}, so there is no final forecast."
+            return "\n\n".join(textwrap.fill(text, 100) for text in ([answer, self.check.verdict()] if self.check else [answer]))
+        excess = "" if self.excess_risk is None else f", which is {self.excess_risk:.3g} above the least possible"
+        answer = (
+            f"After {run}, the risk is {self.final_risk:.6g} on average{excess}. Nine runs in ten end between "
+            f"{self.risk_low[-1]:.6g} and {self.risk_high[-1]:.6g}. This comes from {source}, in {self.seconds:.2g} s."
+        )
+        columns = {"mean": self.final_server, "std": self.final_server_std}
+        if self.check:
+            columns |= {"real mean": self.check.final_server, "real std": self.check.final_server_std}
+        rows = [[name, *(numbers(own[index], 4) for own in columns.values())] for index, name in enumerate(self.parameters)]
+        drift = np.nan_to_num(self.drift_by_client[-1])
+        ending = (
+            f"In the last round a client drifts {self.client_drift[-1]:.3g} from the server. "
+            f"'{printable(self.clients[drift.argmax()])}' drifts most, by {drift.max():.3g}."
+        )
+        closing = self.check.verdict() if self.check else "To test this against real runs, add --check 1000."
+        return "\n\n".join([textwrap.fill(answer, 100), text_table(["final weight", *columns], rows), textwrap.fill(ending, 100), textwrap.fill(closing, 100)])
+
+    def plot(self, kind: str = "overview") -> "Figure":
+        """`kind` is "overview", or one of its parts: "risk", "weights" or "drift"."""
+        from mfgfl.figures.forecast import draw_forecast
+
+        return draw_forecast(self, kind)
+
+    def write_groups(self, file: h5py.File) -> None:
+        super().write_groups(file)
+        if self.check:
+            self.check.write(file.create_group(_CHECK_GROUP))
+
+    @classmethod
+    def read_groups(cls, file: h5py.File, origin: Origin) -> Self:
+        check = ForecastCheck.read(file[_CHECK_GROUP]) if _CHECK_GROUP in file else None
+        return cls.read(file[cls.group_name], origin=origin, check=check)

@@ -1,0 +1,1 @@
+"""Forecasting the law of a real run."""

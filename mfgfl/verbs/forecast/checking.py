@@ -1,0 +1,53 @@
+"""Holding a forecast against real runs."""
+
+import numpy as np
+
+from mfgfl.results.forecast import ForecastCheck
+from mfgfl.verbs.forecast.by_runs import RealRuns
+from mfgfl.verbs.forecast.law import RunLaw
+from mfgfl_solvers.particles.distance import Distribution, normal_cells, of_cells, of_samples, sampling_floor, wasserstein
+from mfgfl_solvers.runtime.arrays import Floats
+
+TOLERANCE = 0.15
+_KEPT_RUNS = 40
+# A spread below this share of the weights' size is rounding, in either precision.
+_NO_SPREAD = {"float64": 1e-9, "float32": 1e-4}
+
+
+@np.errstate(all="ignore")
+def check_forecast(law: RunLaw, own_runs: RealRuns | None, real: RealRuns, precision: str) -> ForecastCheck:
+    """A forecast by moments has normal marginals, and one by runs has those of `own_runs`."""
+    count, (origin, spacing, masses) = len(real.finals), normal_cells()
+    unit = np.fmax(real.law.server_std[-1], _NO_SPREAD[precision] * np.abs(real.law.server).max()).clip(1e-300)
+    distances = np.full(unit.size, np.inf)
+    for weight in np.flatnonzero(np.isfinite(real.law.server_std[-1] + law.server_std[-1])):
+        mean, std = law.server[-1, weight], law.server_std[-1, weight]
+        forecast = _of_runs(own_runs.finals[:, weight]) if own_runs else of_cells(mean + std * origin, std * spacing, masses)
+        distances[weight] = wasserstein(forecast, _of_runs(real.finals[:, weight])) / unit[weight]
+    size = 1 / (1 / count + (1 / len(own_runs.finals) if own_runs else 0))
+    widths = spacing * np.nan_to_num(real.law.server_std[-1] / unit)
+    floor = sampling_floor(np.tile(masses, (unit.size, 1)), widths, np.array(size))
+    risk_unit = np.fmax(real.law.risk_std[-1], _NO_SPREAD[precision] * np.abs(real.law.risk).max())
+    risk_gap = float(np.nan_to_num(abs(law.risk[-1] - real.law.risk[-1]) / max(risk_unit, 1e-300), nan=np.inf))
+    agrees = distances.max() <= TOLERANCE + floor and risk_gap <= TOLERANCE + 3 / np.sqrt(size)
+    if real.diverged_in:
+        agrees = bool(own_runs and own_runs.diverged_in)
+    return ForecastCheck(
+        runs=count,
+        seconds=real.law.seconds,
+        tolerance=TOLERANCE,
+        sampling_floor=floor,
+        risk_gap=risk_gap,
+        agrees=bool(agrees),
+        diverged=len(real.diverged_in),
+        distances=distances,
+        final_server=real.law.server[-1],
+        final_server_std=real.law.server_std[-1],
+        risk=real.law.risk,
+        risk_std=real.law.risk_std,
+        some_risks=real.risks[:_KEPT_RUNS],
+    )
+
+
+def _of_runs(values: Floats) -> Distribution:
+    return of_samples(np.sort(values), np.full(values.size, 1 / values.size))

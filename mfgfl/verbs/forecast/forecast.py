@@ -1,0 +1,107 @@
+"""The verb `forecast`."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from mfgfl.errors import InputError
+from mfgfl.game.game import Game
+from mfgfl.progress import showing_progress
+from mfgfl.replay.fitting import schedule_for
+from mfgfl.results.forecast import Forecast
+from mfgfl.results.result import Origin, log_warnings
+from mfgfl.training.closure import NoClosure
+from mfgfl.training.least_risk import known_least_risk
+from mfgfl.training.trainer import Trainer
+from mfgfl.training.warnings import rising_risk_warnings, run_warnings
+from mfgfl.verbs.forecast.by_moments import law_by_moments
+from mfgfl.verbs.forecast.by_runs import RealRuns, affordable_runs, make_runs, require_feasible_runs
+from mfgfl.verbs.forecast.checking import check_forecast
+from mfgfl.warnings import Code, distinct
+
+# Purposes of seeds. Those of `baselines` come before.
+_FORECASTING, _CHECKING = 2, 3
+
+
+def forecast(game: Game, schedule: Any = None, check: int = 0) -> Forecast:
+    """The law of the run that `train(game, schedule)` would make, over all its seeds.
+
+    It gives the mean and the spread of the server's weights and of the risk in each round, and the clients' drift.
+    It follows means and covariances, with no sampling. Where that does not apply it makes many real runs, and warns
+    with the reason. `check` is a number of further real runs to test the forecast against.
+
+    >>> import mfgfl
+    >>> found = mfgfl.forecast(mfgfl.load_game("clinics"), check=500)
+    >>> found.method, found.check.agrees
+    ('moments', True)
+    """
+    if not (isinstance(check, Integral) and not isinstance(check, bool) and (check == 0 or check >= 2)):
+        raise InputError(f"check should be a whole number of real runs, at least 2, or 0 for none, not {check!r}.")
+    with showing_progress("Preparing the forecast") as progress:
+        trainer = Trainer(game)
+        rates, own_runs, checked = schedule_for(trainer, schedule), None, None
+        if check:
+            require_feasible_runs(trainer, int(check), "Lower --check.")
+        warnings = [*run_warnings(trainer), *rates.warnings]
+        try:
+            progress.label = "Following the means and covariances"
+            law = law_by_moments(trainer, rates, progress.advance_to)
+        except NoClosure as reason:
+            count = affordable_runs(trainer)
+            require_feasible_runs(trainer, count, "Lower training.rounds, local_steps or fraction.")
+            progress.label = f"Making {count:,} real runs"
+            own_runs = make_runs(trainer, rates, trainer.seeds(_FORECASTING, count), progress.advance_to, with_drift=True)
+            law = own_runs.law
+            warnings += _run_warnings(own_runs, str(reason))
+        if check:
+            progress.label = f"Checking against {check:,} real runs"
+            real = make_runs(trainer, rates, trainer.seeds(_CHECKING, int(check)), progress.advance_to, with_drift=False)
+            checked = check_forecast(law, own_runs, real, game.training.precision)
+        if game.training.algorithm != "perfedavg":
+            warnings += rising_risk_warnings(law.risk)
+        population = trainer.population
+        shares = population.shares if trainer.setup.names == population.names else np.ones(1)
+        shares = np.where(np.isnan(law.square_drift), 0.0, shares)
+        with np.errstate(all="ignore"):
+            client_drift = np.sqrt(np.sum(shares * np.nan_to_num(law.square_drift), axis=1) / shares.sum(axis=1))
+        result = Forecast(
+            origin=Origin.of(game, population.federation.sha256 if population.federation else ""),
+            warnings=distinct(warnings),
+            algorithm=game.training.algorithm,
+            runs=len(own_runs.finals) if own_runs else 0,
+            diverged=len(own_runs.diverged_in) if own_runs else 0,
+            seconds=law.seconds,
+            least_risk=known_least_risk(trainer, law.server[-1]),
+            clients=trainer.setup.names,
+            parameters=population.parameters,
+            server=law.server,
+            server_std=law.server_std,
+            risk=law.risk,
+            risk_std=law.risk_std,
+            risk_low=law.risk_band[:, 0],
+            risk_high=law.risk_band[:, 1],
+            client_drift=client_drift,
+            drift_by_client=np.sqrt(law.square_drift),
+            check=checked,
+        )
+    log_warnings(result.warnings)
+    return result
+
+
+def _run_warnings(runs: RealRuns, reason: str) -> list[str]:
+    count = len(runs.finals)
+    found: list[str] = [
+        Code.FORECAST_BY_RUNS(
+            f"The normal closure does not apply, because {reason}. The forecast comes from {count:,} real runs, so "
+            f"each spread has a sampling error of {(2 * count - 2) ** -0.5:.0%} or more, and the law need not be normal."
+        )
+    ]
+    if runs.diverged_in:
+        found.append(
+            Code.DIVERGES(
+                f"Training diverges in {len(runs.diverged_in):,} of the {count:,} runs, from round "
+                f"{min(runs.diverged_in)} on, so there is no forecast from there. Lower training.step, or the rates."
+            )
+        )
+    return found

@@ -1,0 +1,166 @@
+"""The best linear fit to each client's gradient over its normal cloud, for linear, logistic and softmax regression.
+
+With S = E z zᵀ and z = (w − origin, 1), the fit is ∇L ≈ A z, where A = [H | g − H μ], g = E ∇L and H = E ∇²L. The
+penalty is no part of it. Matrices are (row, column, client), as in batched.py.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mfgfl_solvers.models.batches import ClientTable
+from mfgfl_solvers.models.row_losses import SOFTMAX
+from mfgfl_solvers.moments.row_links import (
+    CURVATURE,
+    MEAN,
+    SLOPE,
+    SQUARE,
+    VARIANCE,
+    channels,
+    expect_single_output,
+    expect_softmax,
+    undo_single_output,
+)
+from mfgfl_solvers.moments.row_sums import add_outer_sums, add_row_sums, linear_forms, quadratic_forms
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.jit import kernel
+from mfgfl_solvers.runtime.simd.packs import aligned_zeros
+from mfgfl_solvers.runtime.simd.sums import dot
+
+_BLOCK, _PADDING = 256, 8
+NO_ROWS = -1
+
+
+class ClientRows(NamedTuple):
+    """Some clients' rows. Client k has the columns from `starts[k]`, padded with rows that have no share."""
+
+    link: int
+    x: Floats
+    """(feature, row)"""
+    labels: Floats
+    """(2, 2, row): clean or flipped, and then the target or the row's share of its client."""
+    starts: Integers
+    version: Integers
+    """(phase, client): 0 for clean labels, 1 for flipped ones, or NO_ROWS."""
+    origin: Floats
+    noise_scale: float
+    """From the covariance of one row's gradient to that of the noise, for each unit of time."""
+    losses: Floats
+    """(client,): where E L goes. Empty if it is not wanted."""
+    widest: Floats
+    """(client,): the largest mean variance of a row's output so far."""
+    by_row: Floats
+    vectors: Floats
+    """(2, output, feature): room for the mean and the gradient."""
+    matrices: Floats
+    """(3, output, output, feature, feature): room for the covariance, the Hessian and the gradients' squares."""
+    room: Floats
+
+
+def client_rows(
+    link: int, table: ClientTable, rows: list[Integers], shares: Floats, version: Integers,
+    origin: Floats, noise_scale: float, with_loss: bool = False,
+) -> ClientRows:  # fmt: skip
+    """`rows` has each client's rows of the table, and `shares` are those rows' in the same order."""
+    sizes, width = np.array([own.size for own in rows]), table.features.shape[1]
+    starts, outputs, chosen = np.append(0, (-(-sizes // _PADDING) * _PADDING).cumsum()), origin.size // width, np.concatenate(rows)
+    places = np.arange(chosen.size) + np.repeat(starts[:-1] - (sizes.cumsum() - sizes), sizes)
+    x, labels = aligned_zeros((width, starts[-1]), float), aligned_zeros((2, 2, starts[-1]), float)
+    x[:, places], labels[:, 0, places], labels[:, 1, places] = table.features[chosen].T, table.targets[:, chosen], shares
+    return ClientRows(
+        link, x, labels, starts, version, origin, noise_scale, np.zeros(len(rows) * with_loss), np.zeros(len(rows)),
+        aligned_zeros((2 * outputs + 3 * outputs**2 + 1, _BLOCK), float), np.zeros((2, outputs, width)),
+        np.zeros((3, outputs, outputs, width, width)), np.zeros((outputs + 1, outputs)),
+    )  # fmt: skip
+
+
+@kernel()
+def _read_cloud(rows: ClientRows, moment: Floats) -> None:
+    """One client's mean and covariance, by output. Its sums start from 0."""
+    (outputs, width), last = rows.vectors.shape[1:], len(moment) - 1
+    for a in range(outputs):
+        for i in range(width):
+            own = i * outputs + a
+            rows.vectors[0, a, i], rows.vectors[1, a, i] = rows.origin[own] + moment[own, last], 0.0
+            for b in range(a + 1):
+                for j in range(width):
+                    other = j * outputs + b
+                    rows.matrices[0, a, b, i, j] = moment[own, other] - moment[own, last] * moment[other, last]
+                    rows.matrices[1, a, b, i, j] = rows.matrices[2, a, b, i, j] = 0.0
+
+
+@kernel()
+def fit_rows(rows: ClientRows, phase: int, moments: Floats, fits: Floats, squares: Floats) -> None:
+    """Fill A, and the mean square E g gᵀ of one row's gradient."""
+    (outputs, width), last, x, by_row = rows.vectors.shape[1:], len(moments) - 1, rows.x, rows.by_row
+    covariances, slopes, curvatures, products, losses = channels(outputs)
+    for k in range(moments.shape[2]):
+        _read_cloud(rows, moments[:, :, k])
+        version, loss, spread = rows.version[phase, k], 0.0, 0.0
+        labels, end = rows.labels[max(version, 0)], rows.starts[k + (version != NO_ROWS)]
+        for first in range(rows.starts[k], end, _BLOCK):
+            count = min(_BLOCK, end - first)
+            for a in range(outputs):
+                linear_forms(x, first, count, rows.vectors[0, a], by_row, a)
+                for b in range(a + 1):
+                    quadratic_forms(x, first, count, rows.matrices[0, a, b], by_row, covariances + a * outputs + b)
+                spread += dot(labels[1, first : first + count], by_row[covariances + a * outputs + a])
+            if rows.link == SOFTMAX:
+                expect_softmax(outputs, labels, first, count, by_row, rows.room)
+            else:
+                expect_single_output(rows.link, labels, first, count, rows.losses.size > 0, by_row)
+            for r in range(count if rows.losses.size else 0):
+                loss += by_row[losses, r]
+            for a in range(outputs):
+                add_row_sums(x, first, count, by_row, slopes + a, rows.vectors[1, a])
+                for b in range(a + 1):
+                    pair, hessian, square = a * outputs + b, rows.matrices[1, a, b], rows.matrices[2, a, b]
+                    add_outer_sums(x, first, count, by_row, curvatures + pair, products + pair, hessian, square)
+        if rows.losses.size:
+            rows.losses[k] = loss
+        rows.widest[k] = max(rows.widest[k], spread * (2 / outputs if outputs > 1 else 1.0))
+        for a in range(outputs):
+            for i in range(width):
+                own, constant = i * outputs + a, rows.vectors[1, a, i]
+                for b in range(outputs):
+                    hessian, square = rows.matrices[1, max(a, b), min(a, b), i], rows.matrices[2, max(a, b), min(a, b), i]
+                    for j in range(width):
+                        fits[own, j * outputs + b, k], squares[own, j * outputs + b, k] = hessian[j], square[j]
+                        constant -= hessian[j] * moments[j * outputs + b, last, k]
+                fits[own, last, k] = constant
+                fits[last, own, k] = squares[last, own, k] = squares[own, last, k] = 0.0
+        fits[last, last, k] = squares[last, last, k] = 0.0
+
+
+@kernel()
+def undo_row_fits(
+    rows: ClientRows, phase: int, moments: Floats, fits: Floats, of_fits: Floats, of_squares: Floats, of_moments: Floats
+) -> None:
+    """Add to S's adjoint what those of `fit_rows`'s results give. For one output only. It overwrites `of_fits`."""
+    last, x, by_row = len(moments) - 1, rows.x, rows.by_row
+    of_mean, of_covariance = rows.vectors[1, 0], rows.matrices[1, 0, 0]
+    for k in range(moments.shape[2]):
+        if rows.version[phase, k] == NO_ROWS:
+            continue
+        _read_cloud(rows, moments[:, :, k])
+        for i in range(last):
+            for j in range(last):
+                of_fits[i, j, k] -= of_fits[i, last, k] * moments[j, last, k]
+                of_mean[j] -= fits[i, j, k] * of_fits[i, last, k]
+        for first in range(rows.starts[k], rows.starts[k + 1], _BLOCK):
+            count = min(_BLOCK, rows.starts[k + 1] - first)
+            linear_forms(x, first, count, rows.vectors[0, 0], by_row, MEAN)
+            quadratic_forms(x, first, count, rows.matrices[0, 0, 0], by_row, VARIANCE)
+            linear_forms(x, first, count, of_fits[:, last, k], by_row, SLOPE)
+            quadratic_forms(x, first, count, of_fits[:, :, k], by_row, CURVATURE)
+            quadratic_forms(x, first, count, of_squares[:, :, k], by_row, SQUARE)
+            undo_single_output(rows.link, rows.labels[rows.version[phase, k]], first, count, by_row)
+            add_row_sums(x, first, count, by_row, MEAN, of_mean)
+            add_outer_sums(x, first, count, by_row, VARIANCE, VARIANCE, of_covariance, rows.matrices[2, 0, 0])
+        for i in range(last):
+            half = 0.5 * of_mean[i]
+            for j in range(last):
+                of_moments[i, j, k] += of_covariance[i, j]
+                half -= of_covariance[i, j] * moments[j, last, k]
+            of_moments[i, last, k] += half
+            of_moments[last, i, k] += half
