@@ -1,5 +1,6 @@
-"""Reading users' text files."""
+"""Reading users' text, and telling when two texts are the same."""
 
+import unicodedata
 from pathlib import Path
 
 import chardet
@@ -8,6 +9,7 @@ from mfgfl.errors import InputError
 
 # Given more candidates, a detector misreads short files: one accent is too little to tell code pages apart.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_NO_CONTROL_CHARACTERS = b"\t\n\r" + bytes(range(32, 256))
 
 
 def read_text(path: Path) -> str:
@@ -18,9 +20,29 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def detect_encoding(content: bytes) -> str | None:
+    # The one accent of a long file may stand in its last line.
+    examined = 2**16 if content.isascii() else len(content) + 1
+    return chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=examined)["encoding"]
+
+
 def decode(content: bytes, name: str, remedy: str) -> str:
-    encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
     try:
-        return content.decode(encoding or "")
+        return content.decode(detect_encoding(content) or "")
     except (LookupError, UnicodeError):
-        raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. {remedy}") from None
+        raise not_text(content, name, remedy) from None
+
+
+def not_text(content: bytes, name: str, remedy: str) -> InputError:
+    controls = content.translate(None, _NO_CONTROL_CHARACTERS)
+    # A binary file has many, and of many kinds.
+    if 0 < len(controls) < len(content) / 4 and len(set(controls)) <= 3:
+        line = content.count(b"\n", 0, content.index(controls[0])) + 1
+        called = " (escape)" * (controls[0] == 0x1B)
+        return InputError(f"{name}, line {line}: remove the invisible control character U+{controls[0]:04X}{called}.")
+    return InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. {remedy}")
+
+
+def composed(text: str) -> str:
+    """One form for texts that look exactly alike: an ü of one code point or two, a space that breaks or not."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")

@@ -20,6 +20,20 @@ class Code(StrEnum):
     WRONG_GRADIENT = auto()
 
     # Tables
+    CONSTANT_FEATURE = auto()
+    DROPPED_ROWS = auto()
+    GUESSED_POSITIVE_CLASS = auto()
+    GUESSED_TASK = auto()
+    IDLE_CLIENTS = auto()
+    INDEX_LEFT_OUT = auto()
+    LABELS_AS_NUMBERS = auto()
+    PERCENTAGES = auto()
+    ROW_NUMBER_AS_FEATURE = auto()
+    SIMILAR_CLIENTS = auto()
+    THOUSANDS_SEPARATOR = auto()
+    TOTAL_AS_CLIENT = auto()
+    UNSEEN_CLASS = auto()
+    UNSEEN_LEVEL = auto()
 
     # The grid
     PILING_UP = auto()

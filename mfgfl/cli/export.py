@@ -31,7 +31,9 @@ def export(
     chosen = form or (format_of(output) if output else Format.CSV)
     if output and output.suffix.lower() in {f".{other}" for other in Format} - {f".{chosen}"}:
         raise InputError(f"--format {chosen} contradicts the name {output}.")
-    document = rate_document(load_equilibrium(path))
+    result = load_equilibrium(path)
+    require_distinct([result.game.data.file if result.game.data else None], [output])
+    document = rate_document(result)
     if output:
         write_rates(document, output, chosen)
         print(f"Wrote {output}", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -67,8 +68,14 @@ def check_outputs(inputs: list[Path | None], output: Path | None, plot: Path | N
 
 
 def require_distinct(inputs: list[Path | None], outputs: list[Path | None]) -> None:
+    from mfgfl.data.tables.content import is_table, tables_in
+
     taken = {path.resolve() for path in inputs if path}
+    folders = {path for path in taken if os.access(path, os.R_OK) and path.is_dir()}
+    taken |= {table.resolve() for folder in folders for table in tables_in(folder)}
     for path in filter(None, outputs):
+        if path.resolve().parent in folders and is_table(path.name):
+            raise InputError(f"Cannot write {path}: each table in that folder is a client. Choose another folder.")
         if path.resolve() in taken:
             raise InputError(f"Cannot write {path}: this command also reads or writes it. Choose another name.")
         taken.add(path.resolve())

@@ -2,9 +2,12 @@
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mfgfl.data.roles import Roles
 from mfgfl.data.size_limits import require_numbers_fit
@@ -14,6 +17,8 @@ from mfgfl.data.tables.numbers import NumberReader, has_numbers, truth_values
 from mfgfl.data.tables.table import Column, Mask
 from mfgfl.errors import InputError
 from mfgfl.game.data_settings import Data
+from mfgfl.text import composed
+from mfgfl.warnings import Code
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _MOST_LEVELS_ASSUMED = 50
@@ -35,6 +40,13 @@ class Design:
 
 
 @dataclass(frozen=True)
+class Feature:
+    values: NDArray[Any]
+    """Numbers, or each row's index among `labels`."""
+    labels: list[str] | None = None
+
+
+@dataclass(frozen=True)
 class _Indicators:
     """A text column's part of the matrix, before any memory is spent on it."""
 
@@ -42,41 +54,61 @@ class _Indicators:
     levels: dict[int, str]
 
 
-def encode_features(roles: Roles, data: Data, is_train: Mask, numbers: NumberReader, warnings: list[str]) -> Design:
-    count = len(is_train)
-    has_intercept = data.has_intercept
-    names = ["intercept"] * has_intercept
-    parts: list[Floats | _Indicators] = [np.ones(count)] if has_intercept else []
-    spans_constant = has_intercept
+def read_features(roles: Roles, numbers: NumberReader) -> dict[str, Feature]:
+    features = {}
     for name, column in roles.features.items():
         is_declared = column in roles.categorical
         if not is_declared and (has_numbers(column) or truth_values(column) is not None):
-            parts.append(numbers.read(column, _as_category(column)))
+            features[name] = Feature(numbers.read(column, _as_category(column)))
+            continue
+        labels, codes = read_labels(column)
+        if not is_declared:
+            _refuse_doubtful_levels(column, labels, codes)
+        features[name] = Feature(codes, labels)
+    return features
+
+
+def encode_features(
+    features: dict[str, Feature], roles: Roles, data: Data, is_train: Mask, order: Integers, warnings: list[str]
+) -> Design:
+    """The matrix has the rows in `order`."""
+    count = len(is_train)
+    has_intercept = spans_constant = data.has_intercept
+    names = ["intercept"] * has_intercept
+    parts: list[Floats | _Indicators] = [np.broadcast_to(1.0, count)] if has_intercept else []
+    for name, feature in features.items():
+        column = roles.features[name]
+        if feature.labels is None:
+            parts.append(feature.values)
             names += [f"{name}{number + 1}" for number in range(math.prod(column.shape))] if column.shape else [name]
         else:
-            parts.append(indicators := _indicators(column, is_declared, spans_constant, is_train, warnings))
+            indicators = _indicators(column, feature.labels, feature.values, spans_constant, is_train, warnings)
+            parts.append(indicators)
             names += [f"{name}={level}" for level in indicators.levels.values()]
             spans_constant = not data.has_user_model
     _require_usable(names, count)
-    matrix = np.empty((count, len(names)), order="C" if data.has_user_model else "F")
-    position = 0
-    for part in parts:
-        for values in (part.codes == code for code in part.levels) if isinstance(part, _Indicators) else [part]:
-            matrix[:, position : position + values[0].size] = values.reshape(count, -1)
-            position += values[0].size
-    mean, scale = np.zeros(len(names)), np.ones(len(names))
     input_shape = _input_shape(roles, len(names))
-    if data.has_user_model and not data.standardize:
-        return Design(matrix, tuple(names), input_shape, mean, scale)
-    for position in range(has_intercept, len(names)):
-        values = matrix[is_train, position]
-        if _is_constant(values) and (has_intercept or not values[0]) and not data.has_user_model:
-            warnings.append(f"Feature '{names[position]}' is {values[0]:g} in every training row, so it tells nothing.")
-        if data.standardize:
-            mean[position], scale[position] = _mean_and_scale(values, is_centred=has_intercept or data.has_user_model)
+    matrix, mean, scale = np.empty((count, len(names))), np.zeros(len(names)), np.ones(len(names))
+    for position, values in enumerate(_single_columns(parts)):
+        if position >= has_intercept:
+            taught = values[is_train]
+            if _is_constant(taught) and (has_intercept or not taught[0]) and not data.has_user_model:
+                text = f"Feature '{names[position]}' is {taught[0]:g} in every training row, so it tells nothing."
+                warnings.append(Code.CONSTANT_FEATURE(text))
+            if data.standardize:
+                mean[position], scale[position] = _mean_and_scale(taught, has_intercept or data.has_user_model)
+        matrix[:, position] = values[order]
     matrix -= mean
     matrix /= scale
     return Design(matrix, tuple(names), input_shape, mean, scale)
+
+
+def _single_columns(parts: list[Floats | _Indicators]) -> Iterator[Floats]:
+    for part in parts:
+        if isinstance(part, _Indicators):
+            yield from (1.0 * (part.codes == code) for code in part.levels)
+        else:
+            yield from map(np.ascontiguousarray, part.reshape(len(part), -1).T)
 
 
 def _input_shape(roles: Roles, width: int) -> tuple[int, ...]:
@@ -107,24 +139,27 @@ def _mean_and_scale(values: Floats, is_centred: bool) -> tuple[float, float]:
     return mean, largest * float(np.sqrt(np.mean(((values - mean) / largest) ** 2)))
 
 
-def _indicators(column: Column, is_declared: bool, drop_one: bool, is_train: Mask, warnings: list[str]) -> _Indicators:
-    labels, codes = read_labels(column)
-    if not is_declared:
-        _refuse_doubtful_levels(column, labels, codes)
+def _indicators(
+    column: Column, labels: list[str], codes: Integers, drop_one: bool, is_train: Mask, warnings: list[str]
+) -> _Indicators:
     counts = np.bincount(codes[is_train], minlength=len(labels))
     # The commonest level makes the best-conditioned baseline.
     baseline = int(counts.argmax())
     if (unseen := counts[codes] == 0).any():
         row = int(unseen.argmax())
         warnings.append(
-            f"{column.at(row)}: {quoted(column.cell(row))} is in no training row. The {unseen.sum()} test rows with "
-            f"such a level are treated as {quoted(labels[baseline])}."
+            Code.UNSEEN_LEVEL(
+                f"{column.at(row)}: {quoted(column.cell(row))} is in no training row. The {unseen.sum()} test rows "
+                f"with such a level are treated as {quoted(labels[baseline])}."
+            )
         )
         codes = np.where(unseen, baseline, codes)
     levels = {code: label for code, label in enumerate(labels) if counts[code] and not (drop_one and code == baseline)}
     if not levels:
         warnings.append(
-            f"Feature '{column.name}' is {quoted(labels[baseline])} in every training row, and is not used."
+            Code.CONSTANT_FEATURE(
+                f"Feature '{column.name}' is {quoted(labels[baseline])} in every training row, and is not used."
+            )
         )
     return _Indicators(codes, levels)
 
@@ -156,7 +191,7 @@ def _require_usable(names: list[str], count: int) -> None:
         raise InputError("data.features: with no features and no intercept, the model has no weights.")
     require_numbers_fit("The encoded table", count, len(names), "Use fewer data.features or data.categorical.")
     seen = set()
-    for name in names:
+    for name in map(composed, names):
         if name in seen:
             raise InputError(
                 f"Two weights would be called '{name}'. Rename that column, or leave it out of data.features."

@@ -5,10 +5,12 @@ import re
 import numpy as np
 
 from mfgfl.data.roles import Roles
-from mfgfl.data.tables.cells import COMPOUND, UNCALCULATED, as_text, folded
+from mfgfl.data.tables.cells import ABSENT, COMPOUND, UNCALCULATED, as_text, folded
 from mfgfl.data.tables.numbers import has_numbers
 from mfgfl.data.tables.table import Column, Mask, Table
 from mfgfl.errors import InputError
+from mfgfl.text import composed
+from mfgfl.warnings import Code
 
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "<na>", "nat", "null", "\\n", "?"} | _SPREADSHEET_ERRORS
@@ -16,6 +18,7 @@ _MISSING = {"", "na", "n/a", "n.a.", "nan", "<na>", "nat", "null", "\\n", "?"} |
 _MISSING_NUMBERS = _MISSING | {"none", "missing", "-", "--", "–", "—", ".", ".."}
 _TOTALS = re.compile(r"(grand |sub-? ?)?total(s|e)?|sum(me)?|average|mean|gesamt(summe)?|totaal|итого|всего|合計|合计")
 _UNUSABLE = {
+    ABSENT: "this file lacks the column, which others in the folder have. Add it, or list the data.features.",
     UNCALCULATED: "this formula has no saved value. Recalculate the workbook in a spreadsheet program, and save it.",
     COMPOUND: "the cell holds a list or other compound value. Give each number a column of its own.",
 }
@@ -30,14 +33,17 @@ def complete_rows(table: Table, roles: Roles, drop: bool, warnings: list[str]) -
             words = {""} if column in roles.categorical else _MISSING
             gaps[column] = _gaps(column, _MISSING_NUMBERS if has_numbers(column) else words)
     incomplete = np.logical_or.reduce(list(gaps.values()))
-    if not (drop and incomplete[-1]):
-        _refuse_totals(table, roles)
+    _refuse_totals(table, roles, [row for row in table.last_rows if not (drop and incomplete[row])])
     row, count = int(incomplete.argmax()), int(incomplete.sum())
     if count:
         column = next(column for column, rows in gaps.items() if rows[row])
         if not drop or count == table.row_count:
             raise _missing_value(column, gaps[column], count, roles)
-        warnings.append(f"Dropped {count} of {table.row_count} rows for missing values, the first at {column.at(row)}.")
+        warnings.append(
+            Code.DROPPED_ROWS(
+                f"Dropped {count} of {table.row_count} rows for missing values, the first at {column.at(row)}."
+            )
+        )
     if roles.client:
         _warn_of_subtotals(roles.client, ~incomplete, warnings)
     return ~incomplete
@@ -68,22 +74,26 @@ def _missing_value(column: Column, rows: Mask, count: int, roles: Roles) -> Inpu
     return column.error(rows, f"{problem} {remedy}")
 
 
-def _refuse_totals(table: Table, roles: Roles) -> None:
+def _refuse_totals(table: Table, roles: Roles, last_rows: list[int]) -> None:
     for column in (table.columns[0], roles.client or table.columns[0]):
-        if _says_total(as_text(column.cell(-1))):
-            codes = column.distinct[1]
-            if (alike := codes == codes[-1]).sum() == 1:
-                raise column.error(alike, "{cell} looks like a totals row. Delete it or, if it is data, move it up.")
+        for row in last_rows:
+            if _says_total(as_text(column.cell(row))):
+                codes = column.distinct[1]
+                if (alike := codes == codes[row]).sum() == alike[last_rows].sum():
+                    raise column.error(
+                        alike, "{cell} looks like a totals row. Delete it or, if it is data, move it up."
+                    )
 
 
 def _warn_of_subtotals(client: Column, kept: Mask, warnings: list[str]) -> None:
     cells, codes = client.distinct
-    names = set(cells)
+    names = {composed(as_text(cell)) for cell in cells}
     for code in np.unique(codes[kept]).tolist():
         cell = cells[code]
         group, _, last_word = as_text(cell).rpartition(" ")
-        if _says_total(as_text(cell)) or (group in names and _says_total(last_word)):
-            warnings.append(f"{client.at(int(np.argmax(codes == code)))}: '{cell}' is taken as a client, not a total.")
+        if _says_total(as_text(cell)) or (composed(group) in names and _says_total(last_word)):
+            place = client.at(int(np.argmax(codes == code)))
+            warnings.append(Code.TOTAL_AS_CLIENT(f"{place}: '{cell}' is taken as a client, not a total."))
             return
 
 

@@ -1,20 +1,25 @@
 """From the [data] table to a federation."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from mfgfl.data.features import encode_features
+from mfgfl.data.features import Feature, encode_features, read_features
 from mfgfl.data.federation import Federation, Rows
 from mfgfl.data.gaps import complete_rows
 from mfgfl.data.generators import generate
-from mfgfl.data.roles import assign_roles, named_columns
-from mfgfl.data.splitting import held_out_rows, natural_clients, partition_clients
-from mfgfl.data.tables.files import read_file
+from mfgfl.data.roles import Roles, assign_roles, request_of
+from mfgfl.data.splitting import held_out_rows, natural_clients, order_by_content, partition_clients
+from mfgfl.data.tables.content import Content, read_content, sha256_of
 from mfgfl.data.tables.frames import fingerprint, read_memory
+from mfgfl.data.tables.labels import read_labels
 from mfgfl.data.tables.numbers import NumberReader
-from mfgfl.data.tables.table import Mask, Table
+from mfgfl.data.tables.table import Table, name_key
 from mfgfl.data.targets import read_targets
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Data
+from mfgfl.text import composed
+from mfgfl.warnings import Code
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 
@@ -34,7 +39,7 @@ def load_federation(data: Data) -> Federation:
     return data._federation if isinstance(data, LoadedData) else read_federation(data)
 
 
-def read_federation(data: Data, content: bytes | None = None) -> Federation:
+def read_federation(data: Data, content: Content | None = None) -> Federation:
     """Read, check, split and encode the rows that `data` describes. `content` stands in for its file's bytes."""
     if data.has_user_model and isinstance(data.model, str):
         raise InputError(
@@ -50,32 +55,36 @@ def read_federation(data: Data, content: bytes | None = None) -> Federation:
         table, roles = kept, roles.moved(dict(zip(table.columns, kept.columns, strict=True)))
     numbers = NumberReader(table, data.decimal, warnings)
     targets, classes = read_targets(roles.target, data, roles.target in roles.categorical, numbers, warnings)
+    features = read_features(roles, numbers)
     if data.partition:
-        clients, owners = partition_clients(data.partition, targets, bool(classes))
+        order = order_by_content(_sort_keys(targets, features, roles), table.row_count)
+        clients, dealt = partition_clients(data.partition, targets[order], bool(classes))
+        owners = np.empty_like(dealt)
+        owners[order] = dealt
     else:
         assert roles.client is not None
+        order = np.arange(table.row_count)
         clients, owners = natural_clients(
             roles.client, table.clients if roles.client.name == table.client else (), warnings
         )
-    is_test = held_out_rows(data.test, roles.test, owners)
-    design = encode_features(roles, data, ~is_test, numbers, warnings)
+    is_test = held_out_rows(data.test, roles.test, owners, order)
+    order = order[np.argsort((owners + len(clients) * is_test)[order], kind="stable")]
+    design = encode_features(features, roles, data, ~is_test, order, warnings)
 
-    def sorted_rows(chosen: Mask) -> Rows:
-        order = np.flatnonzero(chosen)[np.argsort(owners[chosen], kind="stable")]
-        starts = np.concatenate([[0], np.cumsum(np.bincount(owners[chosen], minlength=len(clients)))])
-        return Rows(np.ascontiguousarray(design.matrix[order]), targets[order], starts.astype(np.int64))
+    def rows_in(part: slice) -> Rows:
+        starts = np.concatenate([[0], np.cumsum(np.bincount(owners[order[part]], minlength=len(clients)))])
+        return Rows(design.matrix[part], targets[order[part]], starts.astype(np.int64))
 
-    train = sorted_rows(~is_test)
+    train = rows_in(slice(np.count_nonzero(~is_test)))
     if idle := [name for name, size in zip(clients, train.sizes, strict=True) if not size]:
-        warnings.append(f"Clients with no training rows have no share: {_some(idle)}.")
+        warnings.append(Code.IDLE_CLIENTS(f"Clients with no training rows have no share: {_some(idle)}."))
     if classes and (untaught := np.setdiff1d(targets, train.targets)).size:
-        warnings.append(
-            f"Classes that only test rows have cannot be learnt: {_some([classes[int(code)] for code in untaught])}."
-        )
+        names = _some([classes[int(code)] for code in untaught])
+        warnings.append(Code.UNSEEN_CLASS(f"Classes that only test rows have cannot be learnt: {names}."))
     return Federation(
         clients=clients,
         train=train,
-        test=sorted_rows(is_test) if data.test else None,
+        test=rows_in(slice(len(train.targets), None)) if data.test else None,
         shares=_shares(data, clients, train.sizes),
         feature_names=design.names,
         input_shape=design.input_shape,
@@ -88,9 +97,13 @@ def read_federation(data: Data, content: bytes | None = None) -> Federation:
     )
 
 
-def _read_source(data: Data, content: bytes | None) -> tuple[Table, str]:
+def _read_source(data: Data, content: Content | None) -> tuple[Table, str]:
     if data.file is not None:
-        return read_file(data.file, named_columns(data), data.encoding, data.sheet, content)
+        # It imports pyarrow, which a game without a file need not wait for.
+        from mfgfl.data.tables.files import read_file
+
+        content = read_content(data.file) if content is None else content
+        return read_file(content, data.file.name, request_of(data)), sha256_of(content)
     if data.generator is not None:
         table = generate(data.generator, data)
     elif data.table is not None:
@@ -103,19 +116,31 @@ def _read_source(data: Data, content: bytes | None) -> tuple[Table, str]:
     return table, fingerprint(table)
 
 
+def _sort_keys(targets: Floats, features: dict[str, Feature], roles: Roles) -> Iterator[Floats | Integers]:
+    """All that tells one row from another. The features go by name, so that their order does not matter either."""
+    for name in sorted(features, key=name_key):
+        yield from features[name].values.reshape(len(targets), -1).T
+    yield targets
+    if roles.test:
+        yield read_labels(roles.test)[1]
+
+
 def _shares(data: Data, clients: tuple[str, ...], sizes: Integers) -> Floats:
     if isinstance(data.shares, str):
         weights = (sizes if data.shares == "size" else sizes > 0).astype(float)
         return weights / weights.sum()
-    size_of = dict(zip(clients, sizes.tolist(), strict=True))
-    for name, share in data.shares.items():
+    size_of = dict(zip(map(composed, clients), sizes.tolist(), strict=True))
+    shares = {composed(name): share for name, share in data.shares.items()}
+    if len(shares) < len(data.shares):
+        raise InputError("data.shares: a client is named twice, in two Unicode forms that look alike.")
+    for name, share in shares.items():
         if name not in size_of:
             raise InputError(f"data.shares: there is no client '{name}'. {suggest(name, clients)}")
         if share and not size_of[name]:
             raise InputError(f"data.shares: '{name}' has no training rows, so its share can only be 0.")
-    if unnamed := [name for name in clients if size_of[name] and name not in data.shares]:
+    if unnamed := [name for name, size in size_of.items() if size and name not in shares]:
         raise InputError(f"data.shares: give every client a share, even if it is 0. It lacks {_some(unnamed)}.")
-    weights = np.array([data.shares.get(name, 0.0) for name in clients])
+    weights = np.array([shares.get(name, 0.0) for name in size_of])
     if not weights.any():
         raise InputError("data.shares: at least one share must be positive.")
     return weights / weights.sum()

@@ -3,10 +3,14 @@
 import re
 from dataclasses import dataclass
 
+import numpy as np
+
 from mfgfl.data.tables.cells import as_label, quoted
+from mfgfl.data.tables.request import Request
 from mfgfl.data.tables.table import Column, Table, name_key
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Data
+from mfgfl.warnings import Code
 
 # What pandas, R and Arrow call the row labels that they write.
 _INDEX_NAME = re.compile(r"|unnamed:\d+(\.\d+)?|row\.?names?|index|indexlevel\d+|\.\.\.1")
@@ -34,9 +38,21 @@ class Roles:
         )
 
 
-def named_columns(data: Data) -> list[str]:
-    names = [data.client, data.target, *(data.features or ()), *data.categorical, data.test and data.test.column]
-    return [name for name in names if isinstance(name, str)]
+def request_of(data: Data) -> Request:
+    def given(*names: object) -> tuple[str, ...]:
+        return tuple(name for name in names if isinstance(name, str))
+
+    labels = given(data.client, *data.categorical, data.test and data.test.column)
+    return Request(
+        wanted=given(*labels, data.target, *(data.features or ())),
+        labels=given(*labels, data.known_task != "regression" and data.target),
+        uses_all=data.features is None,
+        has_client=data.client is not None,
+        columns=data.columns,
+        decimal=data.decimal,
+        encoding=data.encoding,
+        sheet=data.sheet,
+    )
 
 
 def assign_roles(table: Table, data: Data, warnings: list[str]) -> Roles:
@@ -79,12 +95,16 @@ def _is_feature(column: Column, table: Table, warnings: list[str]) -> bool:
         return True
     count = table.row_count
     is_first = column is table.columns[0]
-    if _INDEX_NAME.fullmatch(name_key(column.name)) and (column.name or is_first) and _labels_rows(column):
+    if _INDEX_NAME.fullmatch(name_key(column.name)) and (column.name or is_first) and _labels_rows(column, table):
         called = f"Column '{column.name}'" if column.name else "The unnamed first column"
-        warnings.append(f"{called} of {table.source} is an index, and is not used. Set data.features to choose.")
+        warnings.append(
+            Code.INDEX_LEFT_OUT(
+                f"{called} of {table.source} is an index, and is not used. Set data.features to choose."
+            )
+        )
         return False
     if not column.name:
-        row = int(column.rows_where(lambda cell: cell != "").argmax())
+        row = int(column.filled().argmax())
         raise InputError(
             f"{column.place(row)}: {quoted(column.cell(row))} is in a column with no name. "
             "Name the column, delete it, or list the features in data.features."
@@ -96,22 +116,28 @@ def _is_feature(column: Column, table: Table, warnings: list[str]) -> bool:
         )
     if count >= _FEWEST_ROWS_TO_JUDGE and _counts_rows(column):
         warnings.append(
-            f"Column '{column.name}' of {table.source} counts the rows, and is used as a feature. "
-            "Set data.features to choose."
+            Code.ROW_NUMBER_AS_FEATURE(
+                f"Column '{column.name}' of {table.source} counts the rows, and is used as a feature. "
+                "Set data.features to choose."
+            )
         )
     return True
 
 
-def _labels_rows(column: Column) -> bool:
+def _labels_rows(column: Column, table: Table) -> bool:
     """An `index` could be a measurement. The other names leave no doubt."""
     if name_key(column.name) != "index":
         return True
-    labels = [as_label(cell) for cell in column.distinct[0]]
-    return len(labels) == len(column.cells) and all(map(str.isdecimal, labels))
+    # In a folder, each file numbers its own rows.
+    pieces = np.split(column.distinct[1], [row + 1 for row in table.last_rows[:-1]])
+    is_unique = all(len(np.unique(codes)) == len(codes) for codes in pieces)
+    return is_unique and all(as_label(cell).isdecimal() for cell in column.distinct[0])
 
 
 def _counts_rows(column: Column) -> bool:
-    first = as_label(column.cell(0))
-    return first in ("0", "1") and all(
-        as_label(column.cell(row)) == str(int(first) + row) for row in range(len(column.cells))
-    )
+    first, count = as_label(column.cell(0)), len(column.cells)
+    if first not in ("0", "1"):
+        return False
+    if column.is_typed:
+        return np.array_equal(column.cells, int(first) + np.arange(count))
+    return all(as_label(column.cell(row)) == str(int(first) + row) for row in range(count))

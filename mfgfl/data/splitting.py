@@ -1,12 +1,18 @@
 """Dividing rows among clients, and between training and test."""
 
-import numpy as np
+from collections.abc import Iterable
+from typing import Any
 
-from mfgfl.data.tables.cells import as_cell, as_label, as_text, composed, folded, quoted
-from mfgfl.data.tables.labels import read_labels, second_spelling
-from mfgfl.data.tables.table import Column, Mask, factorize
+import numpy as np
+from numpy.typing import NDArray
+
+from mfgfl.data.tables.cells import as_cell, as_label, as_text, folded, quoted
+from mfgfl.data.tables.labels import merge_spellings, read_labels, second_spelling
+from mfgfl.data.tables.table import Column, Mask
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Dirichlet, Holdout, Iid, Shards
+from mfgfl.text import composed
+from mfgfl.warnings import Code
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _BINS_OF_A_NUMERIC_TARGET = 10
@@ -17,15 +23,31 @@ _PARTITION_STREAM, _TEST_STREAM = 1, 2
 def natural_clients(column: Column, listed: tuple[str, ...], warnings: list[str]) -> tuple[tuple[str, ...], Integers]:
     """The names in order of first appearance, and each row's client."""
     cells, codes = column.distinct
-    texts = [*listed, *map(as_text, cells)]
-    merged = factorize([composed(text) for text in texts])[1]
-    # Of spellings that look alike, the listed or else the commonest one is the name.
-    by_use = np.argsort(-np.concatenate([np.full(len(listed), len(codes)), np.bincount(codes)]), kind="stable")
-    names = [texts[by_use[first]] for first in np.unique(merged[by_use], return_index=True)[1]]
+    # A listed spelling outweighs any in the rows.
+    uses = np.concatenate([np.full(len(listed), len(codes) + 1), np.bincount(codes)])
+    names, merged = merge_spellings([*listed, *map(as_text, cells)], uses)
     owners = merged[len(listed) :][codes]
     if problem := second_spelling(column, names, owners):
-        warnings.append(f"{problem} They are kept as two clients.")
+        warnings.append(Code.SIMILAR_CLIENTS(f"{problem} They are kept as two clients."))
     return tuple(names), owners
+
+
+def order_by_content(keys: Iterable[NDArray[Any]], count: int) -> Integers:
+    """The rows sorted by the first key, and where that ties by the next. Rows that tie in all are interchangeable."""
+    order = np.arange(count)
+    tied, groups = np.arange(count), np.zeros(count, dtype=np.int64)
+    for key in keys:
+        values = key[order[tied]]
+        if (values == values[0]).all():
+            continue
+        turn = np.lexsort((values, groups))
+        order[tied], values = order[tied][turn], values[turn]
+        groups = np.cumsum(np.concatenate([[0], (values[1:] != values[:-1]) | (groups[1:] != groups[:-1])]))
+        is_tied = np.bincount(groups)[groups] > 1
+        if not is_tied.any():
+            break
+        tied, groups = tied[is_tied], groups[is_tied]
+    return order
 
 
 def partition_clients(
@@ -60,7 +82,8 @@ def _dirichlet(ascending: Floats, has_classes: bool, partition: Dirichlet, rando
     for size in np.unique(groups, return_counts=True)[1]:
         cuts = np.cumsum(random.dirichlet(np.full(len(clients), partition.alpha)))
         # A random offset rounds each client's part up or down without favouring any.
-        parts.append(np.searchsorted(cuts[:-1], (np.arange(size) + random.random()) / size, side="right"))
+        # The shuffle keeps a bin's low targets from going to the low numbers.
+        parts.append(np.searchsorted(cuts[:-1], (random.permutation(size) + random.random()) / size, side="right"))
     owners = np.concatenate(parts)
     empty = np.setdiff1d(clients, owners)
     shuffled = random.permutation(len(owners))
@@ -69,18 +92,24 @@ def _dirichlet(ascending: Floats, has_classes: bool, partition: Dirichlet, rando
     return owners
 
 
-def held_out_rows(test: Holdout | None, column: Column | None, owners: Integers) -> Mask:
+def held_out_rows(test: Holdout | None, column: Column | None, owners: Integers, order: Integers) -> Mask:
+    """A fraction is drawn from the rows as they stand in `order`."""
     if test is None:
         return np.zeros(len(owners), dtype=bool)
-    is_test = _by_values(test, column) if column else _by_fraction(test.fraction or 0.0, test.seed, owners)
+    if column:
+        is_test = _by_values(test, column)
+    else:
+        is_test = np.empty(len(owners), dtype=bool)
+        is_test[order] = _by_fraction(test.fraction or 0.0, test.seed, owners[order])
     if is_test.all() or not is_test.any():
         raise InputError(f"data.test leaves no {'training' if is_test.all() else 'test'} rows of {len(owners)}.")
     return is_test
 
 
 def _by_values(test: Holdout, column: Column) -> Mask:
-    labels, codes = read_labels(column)
-    values = [as_label(as_cell(value)) for value in test.values]
+    spellings, codes = read_labels(column)
+    labels = list(map(composed, spellings))
+    values = [composed(as_label(as_cell(value))) for value in test.values]
     for value in values:
         if value not in labels:
             raise InputError(f"data.test.values: no row has '{value}' in '{column.name}'. {suggest(value, labels)}")

@@ -9,6 +9,8 @@ from mfgfl.data.tables.numbers import NumberReader, has_numbers, is_number
 from mfgfl.data.tables.table import Column
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Data
+from mfgfl.text import composed
+from mfgfl.warnings import Code
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _NEGATIVE_AND_POSITIVE = {("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("negative", "positive")}
@@ -27,7 +29,11 @@ def read_targets(
             raise InputError(f"data.categorical: '{column.name}' is the target of a regression. Change data.model.")
         values = numbers.read(column, 'for classes set data.model = "logistic" or "softmax"')
         if is_own_target and data.model == "linear" and "model" not in data.given() and not np.any(values % 1):
-            warnings.append(f'The labels of {table.source} are fitted as numbers. For classes, set model = "softmax".')
+            warnings.append(
+                Code.LABELS_AS_NUMBERS(
+                    f'The labels of {table.source} are fitted as numbers. For classes, set model = "softmax".'
+                )
+            )
         return values, ()
     labels, codes = read_labels(column)
     if known := known or (_class_indices(column, data) if data.has_user_model else ()):
@@ -62,8 +68,11 @@ def _classifies(column: Column, data: Data, is_categorical: bool, warnings: list
         return False
     counts_up = int(labels[0]) <= 1 and int(labels[-1]) < 2 * len(labels) and 2 * len(labels) <= len(column.cells)
     warnings.append(
-        f"The target '{column.name}' has {len(labels)} whole values, taken as {'classes' if counts_up else 'numbers'}. "
-        'Set data.task to "classification" or "regression".'
+        Code.GUESSED_TASK(
+            f"The target '{column.name}' has {len(labels)} whole values, "
+            f"taken as {'classes' if counts_up else 'numbers'}. "
+            'Set data.task to "classification" or "regression".'
+        )
     )
     return counts_up
 
@@ -96,12 +105,14 @@ def _first_is_positive(column: Column, labels: list[str], data: Data, warnings: 
     if data.positive is None:
         if not all(map(is_number, labels)) and tuple(map(folded, labels)) not in _NEGATIVE_AND_POSITIVE:
             warnings.append(
-                f"The positive class of '{column.name}' is taken to be {quoted(labels[1])}, not {quoted(labels[0])}. "
-                "Set data.positive to choose."
+                Code.GUESSED_POSITIVE_CLASS(
+                    f"The positive class of '{column.name}' is taken to be {quoted(labels[1])}, "
+                    f"not {quoted(labels[0])}. Set data.positive to choose."
+                )
             )
         return False
     positive = as_label(as_cell(data.positive))
     matches = [label for label in labels if folded(label) == folded(positive)]
     if not matches:
         raise InputError(f"data.positive: '{column.name}' has no class '{positive}'. {suggest(positive, labels)}")
-    return (positive if positive in labels else matches[0]) == labels[0]
+    return min(matches, key=lambda label: composed(label) != composed(positive)) == labels[0]

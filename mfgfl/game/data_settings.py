@@ -125,6 +125,7 @@ class Data(Section):
 
     file: Path | None = None
     table: Any = None
+    columns: tuple[Name, ...] = ()
     generator: Annotated[Synthetic | Clinics, Field(discriminator="kind")] | None = None
     client: Name | None = None
     partition: Annotated[Iid | Dirichlet | Shards, Field(discriminator="kind")] | None = None
@@ -164,7 +165,7 @@ class Data(Section):
             raise ValueError('should be a DataFrame, or a dict of arrays such as {"x": x, "y": y}. A path goes in file')
         return table
 
-    @field_validator("client", "target", "sheet", "features", "categorical", mode="before")
+    @field_validator("client", "target", "sheet", "columns", "features", "categorical", mode="before")
     @classmethod
     def _names_as_text(cls, names: Any) -> Any:
         """A sheet or a column may be called 2018, and a DataFrame's `columns` is no list."""
@@ -237,7 +238,7 @@ class Data(Section):
         if self.model != "logistic":
             reasons["positive"] = 'only model = "logistic" has a positive class'
         if self.file is None:
-            reasons |= dict.fromkeys(("encoding", "sheet"), "the rows do not come from a file")
+            reasons |= dict.fromkeys(("columns", "encoding", "sheet"), "the rows do not come from a file")
         return reasons
 
     def resolved(self) -> dict[str, Any]:

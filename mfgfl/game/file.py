@@ -17,7 +17,7 @@ _MOST_BYTES = 10e6
 _PATH_HINT = " Write a Windows path with forward slashes, or in single quotes."
 _NOT_GAMES = {
     **dict.fromkeys((".h5", ".hdf5"), "a result. Give the game file that it was solved from"),
-    **dict.fromkeys((".csv", ".tsv", ".xlsx", ".parquet"), "a table. Name it as data.file in a game file"),
+    **dict.fromkeys((".csv", ".tsv", ".xlsx", ".parquet", ".gz"), "a table. Name it as data.file in a game file"),
 }
 
 

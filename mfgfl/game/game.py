@@ -14,6 +14,7 @@ from mfgfl.game.overrides import apply_overrides
 from mfgfl.game.section import Positive, Section
 from mfgfl.game.settings import Client, Control, Cost, Dynamics, Fault, Grid, Solver, Start
 from mfgfl.game.training_settings import Training
+from mfgfl.text import composed
 from mfgfl.warnings import Code, CodedWarning
 
 
@@ -121,9 +122,9 @@ class Game(Section):
             raise ValueError("The game has no clients: add a [[client]] with a loss, or a [data] table")
         seen = set()
         for name, client in zip(self.client_names, self.client, strict=True):
-            if name in seen:
+            if composed(name) in seen:
                 raise ValueError(f"client.{name}: two clients have this name")
-            seen.add(name)
+            seen.add(composed(name))
             if self.data is None and client.loss is None:
                 raise ValueError(f"client.{name}.loss is missing")
             if self.data is not None:
@@ -152,12 +153,12 @@ class Game(Section):
     def _faults_fit_clients(self) -> Self:
         seen = set()
         for position, fault in enumerate(self.fault, 1):
-            if (fault.client, fault.time) in seen:
+            if (composed(fault.client), fault.time) in seen:
                 raise ValueError(f"fault[{position}]: '{fault.client}' already has a fault at this time")
-            seen.add((fault.client, fault.time))
+            seen.add((composed(fault.client), fault.time))
             if self.data is None and fault.labels:
                 raise ValueError(f"fault[{position}].labels: only a table has labels. Give the fault a loss")
-            if self.data is None and fault.client not in self.client_names:
+            if self.data is None and composed(fault.client) not in map(composed, self.client_names):
                 raise InputError(
                     f"fault[{position}].client: there is no client '{fault.client}'. "
                     + suggest(fault.client, self.client_names)

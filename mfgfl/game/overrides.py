@@ -7,6 +7,7 @@ from typing import Any
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.section import MOST_DEPTH, TOO_DEEP, Section
 from mfgfl.game.settings import Client
+from mfgfl.text import composed
 
 # Keys that exclude each other, so that setting one replaces the other.
 _RIVALS = {"training.epochs": "training.local_steps", "training.local_steps": "training.epochs"}
@@ -74,7 +75,8 @@ def _tables(game: Mapping[str, Any], name: str, full_path: str) -> list[dict[str
 def _with_client_key(game: Mapping[str, Any], path: str, value: Any) -> list[dict[str, Any]]:
     full_path = f"client.{path}"
     clients = _tables(game, "client", full_path)
-    names = [str(client.get("name") or position) for position, client in enumerate(clients, 1)]
+    names = [composed(str(client.get("name") or position)) for position, client in enumerate(clients, 1)]
+    path = composed(path)
     # A name may hold dots, so the longest that fits is the one meant.
     name = max((name for name in names if path.startswith(name + ".")), key=len, default=None)
     if name is None:

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from mfgfl.errors import InputError, suggest
 from mfgfl.game.game import Game, require_game
 from mfgfl.game.settings import Fault
 from mfgfl.problem.weight_layout import WeightLayout, weight_layout
+from mfgfl.text import composed
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 
@@ -74,12 +74,12 @@ def build_population(game: Game, layout: WeightLayout | None) -> Population:
         shares = sizes / sizes.sum()
     else:
         names, sizes, shares = federation.clients, federation.train.sizes.astype(float), federation.shares
-    indices = {_composed(name): index for index, name in enumerate(names)}
+    indices = {composed(name): index for index, name in enumerate(names)}
 
     def index_of(name: str, key: str) -> int:
-        if _composed(name) not in indices:
+        if composed(name) not in indices:
             raise InputError(f"{key}: the table has no client '{name}'. {suggest(name, names)}")
-        return indices[_composed(name)]
+        return indices[composed(name)]
 
     overridden = tuple(index_of(name, f"client.{name}") for name in game.client_names)
 
@@ -117,11 +117,6 @@ def build_population(game: Game, layout: WeightLayout | None) -> Population:
         overridden=overridden,
         faults=tuple(sorted(faults, key=lambda pair: pair[1].time)),
     )
-
-
-def _composed(name: str) -> str:
-    """A file and a keyboard may spell "ü" with one character or with two."""
-    return unicodedata.normalize("NFC", name)
 
 
 def _formula_parameters(game: Game) -> tuple[str, ...]:

@@ -12,7 +12,6 @@ from mfgfl.errors import InputError
 from mfgfl.replay.feedback import feedback_rates
 from mfgfl.replay.solved_rates import (
     added_rate,
-    composed,
     equilibrium_of,
     rates_by_round,
     replay_warnings,
@@ -21,6 +20,7 @@ from mfgfl.replay.solved_rates import (
 from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium, ScheduleEquilibrium
 from mfgfl.results.result import Result
 from mfgfl.results.tables import printable
+from mfgfl.text import composed
 from mfgfl.training.schedules import Schedule, rate_table
 from mfgfl.training.trainer import Trainer
 from mfgfl.warnings import Code
@@ -42,8 +42,9 @@ def replay_of(result: Equilibrium, trainer: Trainer) -> Schedule:
     if game.training.algorithm == "centralized":
         raise InputError(f'{_MISFIT} it has rates by client, and "centralized" training has no clients.')
     kinds = _types_of_clients(result, trainer)
-    _require_same_names("weights", result.parameters, trainer.population.parameters)
-    if result.parameters != trainer.population.parameters:
+    weights = [list(map(composed, names)) for names in (result.parameters, trainer.population.parameters)]
+    _require_same_names("weights", *weights)
+    if weights[0] != weights[1]:
         raise InputError(f"{_MISFIT} its weights are in another order: {_listed(result.parameters)}.")
     if result.rounds and result.rounds != game.round_count:
         raise InputError(f"{_MISFIT} it has {result.rounds} rounds, and the game {game.round_count}.")

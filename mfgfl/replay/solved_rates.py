@@ -1,6 +1,5 @@
 """A result's rates in FedAvg's terms: by client, and by round."""
 
-import unicodedata
 from typing import Any
 
 import numpy as np
@@ -24,10 +23,6 @@ def type_by_client(result: Equilibrium) -> dict[str, int]:
     if result.clients is None or result.client_type is None:
         return {name: kind for kind, name in enumerate(result.types)}
     return dict(zip(result.clients, result.client_type.tolist(), strict=True))
-
-
-def composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
 
 
 def added_rate(result: Equilibrium) -> float:

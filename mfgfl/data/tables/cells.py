@@ -15,9 +15,10 @@ Cell = str | int | float
 
 UNCALCULATED = "<a formula with no saved value>"
 COMPOUND = "<a list or other compound value>"
+ABSENT = "<a column that this file lacks>"
 """Stand-ins for cells that hold no usable value. They are refused only in a column that is used."""
 
-_PADDING = "\0 \t\r\n\u00a0\u202f\u2009\u3000\u200b\ufeff"
+PADDING = "\0 \t\r\n\u00a0\u202f\u2009\u3000\u200b\ufeff"
 # "1,000" and "1.000" may be a thousand, so they are left as they are.
 _WHOLE = re.compile(r"(?![+-]?[1-9][0-9]{0,2}[.,]000$)([+-]?(?:0|[1-9][0-9]*))(?:[.,]0+)?")
 _SCIENTIFIC = re.compile(r"[+-]?[0-9]\.[0-9]+[eE][+-][0-9]{2}")
@@ -26,7 +27,7 @@ _SCIENTIFIC = re.compile(r"[+-]?[0-9]\.[0-9]+[eE][+-][0-9]{2}")
 def as_cell(value: Any) -> Cell:
     if isinstance(value, str):
         # HDF5 cannot store a name that holds a NUL.
-        return value.strip(_PADDING).replace("\0", "\ufffd")
+        return value.strip(PADDING).replace("\0", "\ufffd")
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
@@ -57,11 +58,6 @@ def as_label(cell: Cell) -> str:
     if whole := _WHOLE.fullmatch(text):
         return whole[1].removeprefix("+").replace("-0", "0")
     return text.lower() if text.lower() in ("true", "false") else text
-
-
-def composed(text: str) -> str:
-    """One form for texts that look exactly alike: an ü of one code point or two, a space that breaks or not."""
-    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def folded(text: str) -> str:

@@ -1,80 +1,141 @@
-"""CSV and TSV."""
+"""CSV and TSV: finding the header and the delimiter, and handing regular rows to pyarrow."""
 
+import codecs
 import csv
 import io
+import re
+from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
 
-from mfgfl.data.size_limits import require_cells_fit
+import numpy as np
+
+from mfgfl.data.size_limits import MAX_FILE_BYTES, require_reading_fits
 from mfgfl.data.tables.cells import as_cell, quoted
-from mfgfl.data.tables.header import ROWS_SEARCHED, columns_below, header_score, refuse_data_above, texts_of
+from mfgfl.data.tables.header import (
+    ROWS_SEARCHED,
+    header_score,
+    is_title,
+    is_unlike_data,
+    refuse_false_header,
+    texts_of,
+    without_empty,
+)
+from mfgfl.data.tables.regular_rows import Irregular, RegularRows, parse_columns
+from mfgfl.data.tables.request import Request
 from mfgfl.data.tables.table import Table
 from mfgfl.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _LINES_IN_A_HEADER = 20
-_Row = tuple[str, ...]
 
 
-def read_delimited(text: str, source: str, wanted: Sequence[str]) -> Table:
-    # Not `splitlines`, which also breaks at form feeds and Unicode separators.
-    lines = io.StringIO(text, newline="").readlines()
-    start, delimiter = _find_header(lines, wanted)
-    require_cells_fit(source, text.count(delimiter) + len(lines))
+@dataclass(frozen=True)
+class _Layout:
+    names: list[str]
+    delimiter: str
+    lines_above: int
+    """Above the first row of data."""
+    named_by: str = "the header"
+
+
+def read_delimited(content: bytes, source: str, request: Request) -> Table:
+    """`content` is UTF-8."""
     where = f"{source}, line"
-    rows, numbers = _records(lines, start, delimiter, where)
-    if not rows:
-        raise InputError(f"{source} is empty.")
-    header = rows.pop(0)
-    del numbers[0]
-    refuse_data_above(header, [_first_record([line], delimiter) for line in lines[:start]], where)
-    if wanted and not header_score(header, wanted)[0]:
-        # This may be no header at all, so the missing column is the thing to report.
-        rows = []
-    _refuse_ragged(header, rows, numbers, where)
-    return Table(source, columns_below(header, rows, numbers, where), delimiter)
+    with _fields_of_any_length():
+        top = list(islice(_lines(content), ROWS_SEARCHED + _LINES_IN_A_HEADER))
+        layout = _given_layout(top, request.columns) if request.columns else _found_layout(top, request, where)
+        if layout is None:
+            raise InputError(f"{source} is empty.")
+        start = len("".join(top[: layout.lines_above]).encode()) + 3 * content.startswith(codecs.BOM_UTF8)
+        if request.wanted and not any(map(request.wants, layout.names)):
+            # This may be no header at all, so the missing column is the thing to report.
+            content, start = b"", 0
+        try:
+            rows = RegularRows.of(content, start, layout.delimiter, layout.names, layout.lines_above + 1)
+            columns = parse_columns(rows, source, request)
+        except Irregular:
+            columns = parse_columns(_rewritten(content, layout, source), source, request)
+    return Table(source, without_empty(columns), layout.delimiter)
 
 
-def _first_record(lines: list[str], delimiter: str) -> list[str]:
+@contextmanager
+def _fields_of_any_length() -> Iterator[None]:
+    limit = csv.field_size_limit(MAX_FILE_BYTES)
     try:
-        return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        return []
+        yield
+    finally:
+        csv.field_size_limit(limit)
 
 
-def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[int, str]:
-    """The index of the header's line, and the delimiter that splits it into the game's columns."""
-    declared = lines[0].strip('"\r\n') if lines else ""
-    is_declared = declared[:4].lower() == "sep=" and len(declared) > 4
+def _lines(content: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
+
+
+def _first_record(lines: Sequence[str], delimiter: str) -> list[str]:
+    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _delimiters(top: list[str]) -> tuple[int, str]:
+    """The line after Excel's `sep=`, if there is one, and the delimiters to try."""
+    declared = re.match(r'"?sep=([^"\r\n])', top[0], re.IGNORECASE) if top else None
+    return (1, declared[1]) if declared else (0, _DELIMITERS)
+
+
+def _found_layout(top: list[str], request: Request, where: str) -> _Layout | None:
+    (first, delimiters), wanted = _delimiters(top), request.wanted
     scores = {
-        (start, delimiter): header_score(_first_record(lines[start : start + _LINES_IN_A_HEADER], delimiter), wanted)
-        for start in range(is_declared, min(len(lines), ROWS_SEARCHED))
-        for delimiter in (declared[4] if is_declared else _DELIMITERS)
+        (start, delimiter): header_score(_first_record(top[start : start + _LINES_IN_A_HEADER], delimiter), wanted)
+        for start in range(first, min(len(top), ROWS_SEARCHED))
+        for delimiter in delimiters
     }
-    return max(scores, key=scores.__getitem__, default=(len(lines), ","))
+    if not any(filled for _, filled in scores.values()):
+        return None
+    start, delimiter = max(scores, key=scores.__getitem__)
+    _, last_line, header = next(_records(iter(top[start:]), start, delimiter, 0, where))
+    rows = [header if line == start else _first_record([text], delimiter) for line, text in enumerate(top)]
+    refuse_false_header(rows, start, request, where)
+    return _Layout(texts_of(header), delimiter, last_line)
 
 
-def _records(lines: list[str], start: int, delimiter: str, where: str) -> tuple[list[_Row], list[int]]:
-    """The rows that are not blank, from the header on, and the line on which each begins."""
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows: list[_Row] = []
-    numbers = []
-    line = start + 1
+def _given_layout(top: list[str], columns: Sequence[str]) -> _Layout | None:
+    """The delimiter is the one that most often gives as many fields as there are names. UCI's tables may use spaces."""
+    first, delimiters = _delimiters(top)
+
+    def fit(delimiter: str) -> tuple[int, int]:
+        rows = [_first_record([line.rstrip(f"\r\n{delimiter}")], delimiter) for line in top[first:]]
+        return sum(len(row) == len(columns) for row in rows), sum(map(len, rows)) * (delimiter != " ")
+
+    delimiter = max(delimiters + " " * (not first), key=fit) if len(columns) > 1 else delimiters[0]
+    for line in range(first, len(top)):
+        if not is_title(_first_record(top[line : line + 1], delimiter), columns):
+            return _Layout(texts_of(columns), delimiter, line, "data.columns")
+    if any(map(as_cell, top[first:])):
+        return _Layout(texts_of(columns), delimiter, first, "data.columns")
+    return None
+
+
+def _records(
+    lines: Iterator[str], above: int, delimiter: str, width: int, where: str
+) -> Iterator[tuple[int, int, list[str]]]:
+    """The rows that are not blank, each after its first and last line."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = above + 1
     try:
         for row in reader:
-            following = start + reader.line_num + 1
-            if following > line + 1 and rows and _swallows_rows(row, delimiter, len(rows[0])):
+            last = above + reader.line_num
+            if last > line and width and _swallows_rows(row, delimiter, width):
                 raise csv.Error
-            # Files that were joined end to end repeat their header.
-            if as_cell("".join(row)) and not (rows and row[-1] == rows[0][-1] and texts_of(row) == texts_of(rows[0])):
-                rows.append(tuple(row))  # The garbage collector stops tracking tuples of text.
-                numbers.append(line)
-            line = following
+            if as_cell("".join(row)):
+                yield line, last, row
+            line = last + 1
     except csv.Error:
         raise InputError(
             f'{where} {line}: a quotation mark is not closed where its field ends. Inside quotes, write " as "".'
         ) from None
-    return rows, numbers
 
 
 def _swallows_rows(row: list[str], delimiter: str, width: int) -> bool:
@@ -86,21 +147,36 @@ def _swallows_rows(row: list[str], delimiter: str, width: int) -> bool:
     return False
 
 
-def _refuse_ragged(header: _Row, rows: list[_Row], numbers: list[int], where: str) -> None:
-    """All rows must be equally long, or a field may have slipped. Only empty ones may reach past the header."""
-    named = max(position for position, name in enumerate(texts_of(header), 1) if name)
-    lengths = Counter(map(len, rows))
-    if lengths.keys() <= {len(header)}:
-        return
-    usual = lengths.most_common(1)[0][0]
-    is_padded = usual >= named and not any("".join(row[named:]).strip() for row in rows if len(row) == usual)
-    expected = usual if is_padded and lengths[usual] > lengths[len(header)] else len(header)
-    for row, line in zip(rows, numbers, strict=True):
-        if len(row) != expected:
+def _rewritten(content: bytes, layout: _Layout, source: str) -> RegularRows:
+    """Rows that pyarrow would refuse or misread, checked one by one and written out as it expects them."""
+    require_reading_fits(source, 2.5 * len(content))
+    where, width, above = f"{source}, line", len(layout.names), layout.lines_above
+    named = max(position for position, name in enumerate(layout.names, 1) if name)
+    writer = csv.writer(text := io.TextIOWrapper(io.BytesIO(), "utf-8", newline=""), delimiter="\t")
+    numbers, longest = array("q"), 0
+    lengths: Counter[int] = Counter()
+    firsts: dict[int, tuple[int, str]] = {}
+    overfull, header = set(), layout.names if is_unlike_data(layout.names) else None
+    for line, _, row in _records(islice(_lines(content), above, None), above, layout.delimiter, width, where):
+        if header and as_cell(row[-1]) == header[-1] and texts_of(row) == header:
+            continue
+        lengths[len(row)] += 1
+        firsts.setdefault(len(row), (line, row[-1]))
+        if len(row) > named and "".join(row[named:]).strip():
+            overfull.add(len(row))
+        longest = max(longest, writer.writerow(row if len(row) == width else (row + [""] * width)[:width]))
+        numbers.append(line)
+    # All rows must be equally long, or a field may have slipped. Only empty ones may reach past the header.
+    usual = max(lengths, key=lengths.__getitem__, default=width)
+    expected = usual if usual >= named and usual not in overfull and lengths[usual] > lengths[width] else width
+    for length, (line, last_field) in firsts.items():
+        if length != expected:
             detail = (
-                f"It ends before column '{texts_of(header)[len(row)]}'. Complete it, or delete it if it is a note"
-                if len(row) < named
-                else f"It ends with {quoted(row[-1])}. Put quotes around a value that holds the delimiter"
+                f"It ends before column '{layout.names[length]}'. Complete it, or delete it if it is a note"
+                if length < named
+                else f"It ends with {quoted(last_field)}. Put quotes around a value that holds the delimiter"
             )
-            model = "the header has" if expected == len(header) else "the other rows have"
-            raise InputError(f"{where} {line}: this row has {len(row)} fields, and {model} {expected}. {detail}.")
+            model = f"{layout.named_by} has" if expected == width else "the other rows have"
+            raise InputError(f"{where} {line}: this row has {length} fields, and {model} {expected}. {detail}.")
+    regular = text.detach().getbuffer()
+    return RegularRows(regular, "\t", layout.names, np.array(numbers), layout.delimiter, 4 * longest, len(content))

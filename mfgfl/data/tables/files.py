@@ -1,59 +1,62 @@
 """Choosing the reader for a file."""
 
-import hashlib
-from collections.abc import Sequence
-from pathlib import Path
-
-from mfgfl.data.size_limits import require_file_fits
+from mfgfl.data.size_limits import require_reading_fits
+from mfgfl.data.tables.arrow import is_utf8
+from mfgfl.data.tables.content import (
+    PARQUET,
+    UNREAD_TABLES,
+    WORKBOOKS,
+    Content,
+    stem_and_suffix,
+    unpacked,
+    unpacked_size,
+)
 from mfgfl.data.tables.delimited import read_delimited
-from mfgfl.data.tables.frames import read_parquet
+from mfgfl.data.tables.folder import join_clients
 from mfgfl.data.tables.leaf import read_leaf
+from mfgfl.data.tables.parquet import read_parquet
+from mfgfl.data.tables.request import Request
 from mfgfl.data.tables.table import Table
 from mfgfl.data.tables.workbook import read_workbook
 from mfgfl.errors import InputError
-from mfgfl.text import decode
-
-_UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".gz", ".bz2", ".xz", ".pkl", ".npy", ".npz", ".h5")
+from mfgfl.text import detect_encoding, not_text
 
 
-def read_content(path: Path) -> bytes:
-    try:
-        require_file_fits(path.name, path.stat().st_size)
-        if not path.is_file():
-            raise InputError(f"data.file: {path} is not a file.")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"data.file: cannot read {path}: {error.strerror}.") from None
-
-
-def read_file(
-    path: Path, wanted: Sequence[str], encoding: str | None, sheet: str | None, content: bytes | None = None
-) -> tuple[Table, str]:
-    """The table and the file's SHA-256. `wanted` are the columns that the game names."""
-    suffix, source = path.suffix.lower(), path.name
-    content = read_content(path) if content is None else content
-    if suffix in _UNREAD_SUFFIXES:
+def read_file(content: Content, source: str, request: Request) -> Table:
+    if isinstance(content, dict):
+        size = 0
+        for name, part in content.items():
+            size += unpacked_size(part, f"{source}/{name}", before=size)
+        tables = {name: read_file(part, f"{source}/{name}", request) for name, part in content.items()}
+        return join_clients(tables, source, request)
+    suffix = stem_and_suffix(source)[1]
+    if suffix in (*UNREAD_TABLES, ".h5"):
         raise InputError(f"data.file: {suffix} files are not read. Save {source} as CSV, xlsx or Parquet.")
-    if suffix in (".xlsx", ".xlsm"):
-        table = read_workbook(content, source, wanted, sheet)
-    elif sheet is not None:
+    content = unpacked(content, source)
+    if suffix in WORKBOOKS:
+        return read_workbook(content, source, request)
+    if request.sheet is not None:
         raise InputError(f"data.sheet: {source} is not an xlsx workbook, so it has no sheets.")
-    elif suffix in (".parquet", ".pq"):
-        table = read_parquet(content, source)
-    elif suffix == ".json":
-        table = read_leaf(_text(content, source, encoding), source)
-    else:
-        table = read_delimited(_text(content, source, encoding), source, wanted)
-    return table, hashlib.sha256(content).hexdigest()
+    if request.columns and suffix in (*PARQUET, ".json"):
+        raise InputError(f"data.columns is for a table with no header, and {source} names its own columns.")
+    if suffix in PARQUET:
+        return read_parquet(content, source, request)
+    content = _as_utf8(content, source, request.encoding)
+    return read_leaf(content, source) if suffix == ".json" else read_delimited(content, source, request)
 
 
-def _text(content: bytes, source: str, encoding: str | None) -> str:
-    if encoding is None:
-        return decode(content, source, "Save it as UTF-8, or set data.encoding.")
+def _as_utf8(content: bytes, source: str, declared: str | None) -> bytes:
+    """Bytes that are UTF-8 already are not copied. A byte-order mark may stay."""
+    encoding = declared or detect_encoding(content) or ""
+    if encoding.lower().startswith("utf-8") and is_utf8(content):
+        return content
+    require_reading_fits(source, 5 * len(content))
     try:
-        return content.decode(encoding).removeprefix("\ufeff")
-    except LookupError:
-        raise InputError(f"data.encoding: '{encoding}' is not an encoding, as cp1250 and shift_jis are.") from None
-    except UnicodeError as error:
+        return content.decode(encoding).encode()
+    except (LookupError, UnicodeError) as error:
+        if not declared:
+            raise not_text(content, source, "Save it as UTF-8, or set data.encoding.") from None
+        if isinstance(error, LookupError):
+            raise InputError(f"data.encoding: '{declared}' is not an encoding, as cp1250 and shift_jis are.") from None
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(f"{source}, line {line}: this is not {encoding} text. Check data.encoding.") from None
+        raise InputError(f"{source}, line {line}: this is not {declared} text. Check data.encoding.") from None

@@ -1,7 +1,6 @@
-"""Columns that already have types: a DataFrame, arrays, or a Parquet file."""
+"""Columns that already have types: a DataFrame, or arrays."""
 
 import hashlib
-import io
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mfgfl.data.size_limits import require_numbers_fit
 from mfgfl.data.tables.cells import as_cell, as_text
 from mfgfl.data.tables.table import Column, Place, Table
 from mfgfl.errors import InputError
@@ -18,21 +16,7 @@ from mfgfl.errors import InputError
 def read_memory(table: Any, keeps_shapes: bool = False) -> Table:
     if isinstance(table, Mapping):
         return read_arrays(table, "data.table", keeps_shapes=keeps_shapes)
-    return _read_frame(table, "data.table", 0)
-
-
-def read_parquet(content: bytes, source: str) -> Table:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
-        require_numbers_fit(source, file.metadata.num_rows, file.metadata.num_columns, "Keep fewer rows or columns.")
-        # Without pandas' metadata a stored index is a column like any other.
-        frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{source} is not a readable Parquet file: {error}") from None
-    return _read_frame(frame, source, 1)
+    return _read_frame(table, "data.table")
 
 
 def read_arrays(
@@ -83,7 +67,7 @@ def fingerprint(table: Table) -> str:
     return digest.hexdigest()
 
 
-def _read_frame(frame: Any, source: str, first_row: int) -> Table:
+def _read_frame(frame: Any, source: str) -> Table:
     if frame.ndim != 2 or frame.columns.nlevels > 1:
         raise InputError(f"{source} should be a DataFrame with one level of column names.")
     # A named index, as after `set_index` or `groupby`, holds data. An unnamed one only numbers the rows.
@@ -93,7 +77,7 @@ def _read_frame(frame: Any, source: str, first_row: int) -> Table:
         if name is not None and name not in frame.columns
     ]
     columns = (
-        Column(as_text(as_cell(name)), _cells(values), lambda row: f"{source}, row {row + first_row}")
+        Column(as_text(as_cell(name)), _cells(values), lambda row: f"{source}, row {row}")
         for name, values in [*parts, *frame.items()]
     )
     return Table(source, tuple(columns))

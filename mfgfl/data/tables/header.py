@@ -1,32 +1,56 @@
-"""Finding the header among a sheet's first rows, and making columns of the rows below it."""
+"""Finding the header among a sheet's first rows."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from mfgfl.data.tables.cells import as_cell, as_text, quoted
-from mfgfl.data.tables.numbers import is_number
+from mfgfl.data.tables.numbers import is_number, parse_number
+from mfgfl.data.tables.request import Request
 from mfgfl.data.tables.table import Column, name_key
 from mfgfl.errors import InputError
 
 ROWS_SEARCHED = 100
+Row = Sequence[Any]
 
 
-def texts_of(row: Sequence[Any]) -> list[str]:
+def texts_of(row: Row) -> list[str]:
     return [as_text(as_cell(value)) for value in row]
 
 
-def header_score(row: Sequence[Any], wanted: Sequence[str]) -> tuple[int, int]:
+def header_score(row: Row, wanted: Sequence[str]) -> tuple[int, int]:
     """The header is the row with most of the game's column names, and among those the fullest."""
     keys = [name_key(text) for text in texts_of(row) if text]
     return len(set(keys) & set(map(name_key, wanted))), len(keys)
 
 
-def refuse_data_above(header: Sequence[Any], above: Sequence[Sequence[Any]], where: str) -> None:
-    """A title may stand above the header, but rows of data would be lost there."""
-    width = sum(map(bool, texts_of(header)))
-    for position, row in enumerate(above, 1):
+def is_unlike_data(row: Row) -> bool:
+    """Files that were joined end to end repeat their header. But a row that repeats the header 0, 1, 2 is data."""
+    return not all(is_number(text) for text in texts_of(row) if text)
+
+
+def is_title(row: Row, columns: Sequence[str]) -> bool:
+    """Whether a row at the top of a table that `columns` names is blank, a title, or a header of those names."""
+    filled = [text for text in texts_of(row) if text]
+    is_header = list(map(name_key, filled)) == list(map(name_key, columns))
+    return not filled or ((is_header or len(filled) == 1 < len(columns)) and is_unlike_data(row))
+
+
+def refuse_false_header(rows: Sequence[Row], start: int, request: Request, where: str) -> None:
+    """Data would be lost in the header, which is `rows[start]`, or in the title above it."""
+    header = texts_of(rows[start])
+    others = [texts_of(row) for row in rows if len(row) == len(header) and texts_of(row) != header]
+    if _looks_like_data(header, others, is_named=any(map(request.wants, header))):
+        lacking = [name for name in request.wanted if name_key(name) not in map(name_key, header)]
+        first = next(line for line, row in enumerate(rows, 1) if len(row) == len(header))
+        raise InputError(
+            f"{where} {first}: the header looks like data"
+            + (f", and has no column '{lacking[0]}'" if lacking else "")
+            + f". If the table has no header, name its {len(header)} columns in data.columns. "
+            "If it has one, give its columns names that are unlike their values."
+        )
+    width = sum(map(bool, header))
+    for position, row in enumerate(rows[:start], 1):
         filled = [text for text in texts_of(row) if text]
         if len(filled) >= width > 1 and 2 * sum(map(is_number, filled)) >= len(filled) - 1 > 0:
             raise InputError(
@@ -34,20 +58,41 @@ def refuse_data_above(header: Sequence[Any], above: Sequence[Sequence[Any]], whe
             )
 
 
-def columns_below(header: Sequence[Any], rows: list[Any], numbers: list[int], where: str) -> tuple[Column, ...]:
-    """`rows` are equally long, `numbers` are their lines, and `where` is words such as "heart.csv, line"."""
-    names = texts_of(header)
-    grid = np.array(rows, dtype=object).reshape(len(rows), -1 if rows else len(names))
-    names += [""] * (grid.shape[1] - len(names))
-    columns = [
-        Column(name, cells, lambda row: f"{where} {numbers[row]}") for name, cells in zip(names, grid.T, strict=False)
-    ]
-    past_header = max((position for position, name in enumerate(names, 1) if name), default=0)
+def _looks_like_data(header: list[str], others: list[list[str]], is_named: bool) -> bool:
+    """Where the game names one of its cells every cell must be like those of its column, and otherwise half."""
+    columns = [(name, [row[position] for row in others]) for position, name in enumerate(header) if name]
+    names = [name for name, _ in columns]
+    # pandas calls unnamed columns 0, 1, 2, …, but 0 and 1 alone are as likely a row.
+    if names == list(map(str, range(len(names)))) and (
+        len(names) > 2 or any(_value(cell) % 1 > 0 for _, cells in columns for cell in cells)
+    ):
+        return False
+    if not is_named:
+        return 2 * sum(is_number(name) or name in cells for name, cells in columns) >= len(columns) > 0
+    return all(name in (*cells, "?") or _is_among(_value(name), cells) for name, cells in columns)
+
+
+def _value(text: str) -> float:
+    point = parse_number(text, ".")[0]
+    return parse_number(text, ",")[0] if math.isnan(point) else point
+
+
+def _is_among(number: float, cells: list[str]) -> bool:
+    """A year above a column of rates is a name."""
+    sizes = [abs(value) for value in map(_value, cells) if math.isfinite(value)]
+    return bool(sizes) and min(sizes) / 10 - 1 <= abs(number) <= 10 * max(sizes) + 1
+
+
+def without_empty(columns: Iterable[Column]) -> tuple[Column, ...]:
+    """A column that has neither name nor values is dropped. A value just past the last name has slipped there."""
+    columns = list(columns)
+    past_header = max((position for position, column in enumerate(columns, 1) if column.name), default=0)
     for column in columns[past_header : past_header + 1]:
-        if (spilt := column.rows_where(lambda cell: cell != "")).any():
+        if (spilt := column.filled()).any():
             row = int(spilt.argmax())
             raise InputError(
                 f"{column.place(row)}: {quoted(column.cell(row))} lies past the last column, "
-                f"'{names[past_header - 1]}', so the row may have slipped. Correct it, or give that column a name."
+                f"'{columns[past_header - 1].name}', so the row may have slipped. "
+                "Correct it, or give that column a name."
             )
-    return tuple(column for column in columns if column.name or any(cell != "" for cell in column.distinct[0]))
+    return tuple(column for column in columns if column.name or column.filled().any())

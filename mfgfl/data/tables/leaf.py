@@ -6,16 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from mfgfl.data.size_limits import require_cells_fit
-from mfgfl.data.tables.cells import as_cell, as_text, composed
+from mfgfl.data.size_limits import require_reading_fits
+from mfgfl.data.tables.cells import as_cell, as_text
 from mfgfl.data.tables.frames import read_arrays
 from mfgfl.data.tables.table import Table
 from mfgfl.errors import InputError
+from mfgfl.text import composed
+
+# A float in a list, and then in arrays. A sample has its list, its place and its label.
+_BYTES_A_VALUE, _BYTES_A_SAMPLE = 72, 320
 
 
-def read_leaf(text: str, source: str) -> Table:
-    require_cells_fit(source, text.count(","))
-    samples = _samples_by_user(_parse(text, source), source)
+def read_leaf(content: bytes, source: str) -> Table:
+    """`content` is UTF-8."""
+    objects = _BYTES_A_VALUE * content.count(b",") + _BYTES_A_SAMPLE * content.count(b"[")
+    require_reading_fits(source, 2 * len(content) + objects)
+    samples = _samples_by_user(_parse(content.decode("utf-8-sig"), source), source)
     places = [(user, number) for user, (x, _) in samples.items() for number in range(1, len(x) + 1)]
     if not places:
         raise InputError(f"{source} has no samples.")
@@ -24,7 +30,7 @@ def read_leaf(text: str, source: str) -> Table:
         return "{}, user '{}', sample {}".format(source, *places[row])
 
     x = [sample if isinstance(sample, list) else [sample] for x, _ in samples.values() for sample in x]
-    y = [label for _, y in samples.values() for label in y]
+    y = [label[0] if isinstance(label, list) and len(label) == 1 else label for _, y in samples.values() for label in y]
     for row, (sample, label) in enumerate(zip(x, y, strict=True)):
         if len(sample) != len(x[0]):
             raise InputError(f"{place(row)}: x has {len(sample)} values, and the first sample's has {len(x[0])}.")

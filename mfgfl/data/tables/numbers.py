@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from mfgfl.data.tables.cells import Cell, quoted
 from mfgfl.data.tables.table import Column, Mask, Table
+from mfgfl.warnings import Code
 from mfgfl_solvers.runtime.arrays import Floats
 
 LARGEST = 1e50
@@ -110,12 +112,16 @@ class NumberReader:
         if (other_unit := units != units[0]).any():
             raise column.error(other_unit, f"{{cell}} is not in the same unit{_unlike(column, ~other_unit, 'as')}.")
         if units[0] == "%":
-            self.warnings.append(f"{column.at(0)}: percentages are read as fractions, this one as {values[0]:g}.")
+            self.warnings.append(
+                Code.PERCENTAGES(f"{column.at(0)}: percentages are read as fractions, this one as {values[0]:g}.")
+            )
         if not self.decimal and (grouped := differing & (np.abs(values) > np.minimum(abs(point), abs(comma)))).any():
             row = int(grouped.argmax())
             self.warnings.append(
-                f"{column.at(row)}: {quoted(column.cell(row))} is read as {values[row]:g}, with a thousands "
-                f'separator. Set data.decimal = "{mark}" to confirm that.'
+                Code.THOUSANDS_SEPARATOR(
+                    f"{column.at(row)}: {quoted(column.cell(row))} is read as {values[row]:g}, with a thousands "
+                    f'separator. Set data.decimal = "{mark}" to confirm that.'
+                )
             )
         return values
 
@@ -142,13 +148,17 @@ class NumberReader:
 
     @cached_property
     def _marks_in_table(self) -> set[str]:
-        marks = set()
-        for column in self.table.columns:
-            texts = [] if column.is_typed else [cell for cell in column.distinct[0] if cell != ""]
-            fitting = [mark for mark in ".," if not any(math.isnan(parse_number(cell, mark)[0]) for cell in texts)]
-            if len(fitting) == 1:
-                marks.add(fitting[0])
-        return marks
+        return decimal_marks(self.table.columns)
+
+
+def decimal_marks(columns: Iterable[Column]) -> set[str]:
+    """Of the columns that can be read with only one of the two."""
+    marks = set()
+    for column in columns:
+        texts = [] if column.is_typed else [cell for cell in column.distinct[0] if cell != ""]
+        fitting = [mark for mark in ".," if not any(math.isnan(parse_number(cell, mark)[0]) for cell in texts)]
+        marks.add(fitting[0] if len(fitting) == 1 else column.decimal_mark)
+    return marks - {""}
 
 
 def _plain_numbers(cells: list[Cell]) -> Floats | None:

@@ -29,16 +29,25 @@ def factorize(items: Sequence[Any]) -> tuple[list[Any], Integers]:
     return list(index), np.fromiter(map(index.__getitem__, items), np.int64, len(items))
 
 
+def _factorize_numbers(numbers: NDArray[Any]) -> tuple[list[Any], Integers]:
+    values, firsts, codes = np.unique(numbers, return_index=True, return_inverse=True)
+    order = np.argsort(firsts)
+    return values[order].tolist(), np.argsort(order)[codes]
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     name: str
     cells: NDArray[Any]
     """Numbers, with NaN for an empty cell, or objects that are each a `Cell`."""
     place: Place
+    decimal_mark: str = ""
+    gap: str = ""
+    """Of numbers that were read from text: the mark, if they leave no doubt of it, and what stood for a NaN."""
 
     @property
     def is_typed(self) -> bool:
-        """Whether the source stored the whole column as numbers."""
+        """Whether the whole column is held as numbers."""
         return self.cells.dtype != object
 
     @property
@@ -49,14 +58,18 @@ class Column:
     @cached_property
     def distinct(self) -> tuple[list[Cell], Integers]:
         """The different cells, so that each is interpreted once, and each row's index among them."""
-        raw, codes = factorize(self.cells.tolist())
+        raw, codes = _factorize_numbers(self.cells) if self.is_typed else factorize(self.cells.tolist())
         cells, merged = factorize([as_cell(value) for value in raw])
         return cells, merged[codes]
 
     def cell(self, row: int) -> Cell:
         """Of an array, its worst entry: one that is missing, or else the largest."""
         value = self.cells[row]
-        return as_cell(value.flat[np.abs(value).argmax()] if self.shape else value)
+        cell = as_cell(value.flat[np.abs(value).argmax()] if self.shape else value)
+        return self.gap if cell == "" else cell
+
+    def filled(self) -> Mask:
+        return ~np.isnan(self.cells) if self.is_typed else self.rows_where(lambda cell: cell != "")
 
     def rows_where(self, holds: Callable[[Cell], object]) -> Mask:
         cells, codes = self.distinct
@@ -86,6 +99,8 @@ class Table:
     clients: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     """All the clients, and the classes "0", "1", …, where the source lists them. Some may have no rows."""
+    last_rows: tuple[int, ...] = (-1,)
+    """Of each file."""
 
     @property
     def row_count(self) -> int:
@@ -106,5 +121,5 @@ class Table:
 
     def keeping(self, rows: Mask) -> "Table":
         kept, place = np.flatnonzero(rows), self.columns[0].place
-        columns = (Column(old.name, old.cells[kept], lambda row: place(int(kept[row]))) for old in self.columns)
-        return replace(self, columns=tuple(columns))
+        columns = (replace(old, cells=old.cells[kept], place=lambda row: place(int(kept[row]))) for old in self.columns)
+        return replace(self, columns=tuple(columns), last_rows=(-1,))

@@ -6,6 +6,7 @@ from typing import Any
 
 from mfgfl.data.federation import Federation
 from mfgfl.data.loading import LoadedData, read_federation
+from mfgfl.data.tables.content import Content
 from mfgfl.game.data_settings import Data
 from mfgfl.game.game import Game
 
@@ -19,7 +20,7 @@ class Job:
     axes: dict[str, list[Any]]
     verb: str
     options: dict[str, int | None]
-    files: dict[Path, bytes] = field(default_factory=dict)
+    files: dict[Path, Content] = field(default_factory=dict)
     """The content of every `data.file`, read once: workers may have no such disk, and a file may change."""
     _latest: tuple[str, Data, Federation] | None = None
 

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from mfgfl.data.tables.files import read_content
+from mfgfl.data.tables.content import read_content, sha256_of
 from mfgfl.data.tables.frames import fingerprint, read_memory
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Data
 from mfgfl.game.game import Game
 from mfgfl.game.section import Section
+from mfgfl.text import composed
 from mfgfl.verbs.sweep.job import Job, Position
 from mfgfl.verbs.sweep.packing import code_digest
 from mfgfl.version import __version__
@@ -48,7 +49,7 @@ def _require_one_fitting_table(job: Job, positions: Iterable[Position]) -> None:
         try:
             clients = job.federation(game.data).clients if game.data else game.client_names
             for name in game.client_names:
-                if name not in clients:
+                if composed(name) not in map(composed, clients):
                     raise InputError(f"client.{name}: the table has no such client. {suggest(name, clients)}")
             return
         except InputError as error:
@@ -77,7 +78,7 @@ class _Identifier:
         if isinstance(value, Path):
             if value not in self._job.files:
                 self._job.files[value] = read_content(value.expanduser())
-            return value.name, self._once(self._job.files[value], lambda content: hashlib.sha256(content).hexdigest())
+            return value.name, self._once(self._job.files[value], sha256_of)
         return self._once(value, code_digest) if callable(value) else repr(value)
 
     def _once(self, value: Any, digest: Callable[[Any], str]) -> str:

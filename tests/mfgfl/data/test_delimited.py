@@ -122,7 +122,7 @@ def test_the_checksum_is_of_the_bytes(load):
 
 
 def test_what_is_no_readable_file_is_refused(load, tmp_path, monkeypatch):
-    for path, message in ((tmp_path / "absent.csv", "cannot read"), (tmp_path, "not a file")):
+    for path, message in ((tmp_path / "absent.csv", "cannot read"), (tmp_path, "holds no CSV")):
         with pytest.raises(InputError, match=message):
             load_federation(Data(file=path, client="site", target="y"))
     with pytest.raises(InputError, match="as CSV, xlsx or Parquet"):
