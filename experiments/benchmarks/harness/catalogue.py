@@ -27,6 +27,8 @@ _CORES = {
     "softmax.float64": 1,
     "memory.two_weights": 2,
     "memory.three_weights": 2,
+    "reading.million_rows": 2,
+    "reading.estimates": 2,
     "scaling.types": 1,
     "scaling.particles": 1,
     "scaling.clients": 1,

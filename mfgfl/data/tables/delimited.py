@@ -11,8 +11,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 
-import numpy as np
-
 from mfgfl.data.size_limits import MAX_FILE_BYTES, require_reading_fits
 from mfgfl.data.tables.cells import as_cell, quoted
 from mfgfl.data.tables.header import (
@@ -179,4 +177,4 @@ def _rewritten(content: bytes, layout: _Layout, source: str) -> RegularRows:
             model = f"{layout.named_by} has" if expected == width else "the other rows have"
             raise InputError(f"{where} {line}: this row has {length} fields, and {model} {expected}. {detail}.")
     regular = text.detach().getbuffer()
-    return RegularRows(regular, "\t", layout.names, np.array(numbers), layout.delimiter, 4 * longest, len(content))
+    return RegularRows(regular, "\t", layout.names, numbers, layout.delimiter, 4 * longest, len(content))

@@ -24,11 +24,7 @@ from mfgfl.text import detect_encoding, not_text
 
 def read_file(content: Content, source: str, request: Request) -> Table:
     if isinstance(content, dict):
-        size = 0
-        for name, part in content.items():
-            size += unpacked_size(part, f"{source}/{name}", before=size)
-        tables = {name: read_file(part, f"{source}/{name}", request) for name, part in content.items()}
-        return join_clients(tables, source, request)
+        return join_clients(_read_each(content, source, request), source, request)
     suffix = stem_and_suffix(source)[1]
     if suffix in (*UNREAD_TABLES, ".h5"):
         raise InputError(f"data.file: {suffix} files are not read. Save {source} as CSV, xlsx or Parquet.")
@@ -45,12 +41,25 @@ def read_file(content: Content, source: str, request: Request) -> Table:
     return read_leaf(content, source) if suffix == ".json" else read_delimited(content, source, request)
 
 
+def _read_each(contents: dict[str, bytes], folder: str, request: Request) -> dict[str, Table]:
+    size = 0
+    for name, content in contents.items():
+        size += unpacked_size(content, f"{folder}/{name}", before=size)
+    tables, held, rows, numbers = {}, sum(map(len, contents.values())), 0, 0
+    for name, content in contents.items():
+        tables[name] = table = read_file(content, f"{folder}/{name}", request)
+        rows, numbers = rows + table.row_count, numbers + table.row_count * len(table.columns)
+        # Joining the tables copies their numbers.
+        require_reading_fits(folder, held + 8 * numbers, rows, numbers)
+    return tables
+
+
 def _as_utf8(content: bytes, source: str, declared: str | None) -> bytes:
     """Bytes that are UTF-8 already are not copied. A byte-order mark may stay."""
     encoding = declared or detect_encoding(content) or ""
     if encoding.lower().startswith("utf-8") and is_utf8(content):
         return content
-    require_reading_fits(source, 5 * len(content))
+    require_reading_fits(source, 4 * len(content))
     try:
         return content.decode(encoding).encode()
     except (LookupError, UnicodeError) as error:

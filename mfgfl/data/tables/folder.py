@@ -27,6 +27,11 @@ def join_clients(tables: dict[str, Table], source: str, request: Request) -> Tab
         return places[file](row - int(starts[file]))
 
     keyed = [_by_key(table) for table in tables.values()]
+    has = [{name_key(column.name) for column in table.columns} for table in tables.values()]
+    for name in request.wanted:
+        lacking = [table for table, keys in zip(tables.values(), has, strict=True) if name_key(name) not in keys]
+        if 0 < len(lacking) < len(tables):
+            raise InputError(f"{lacking[0].source} has no column '{name}'. Add it, or move the file out of the folder.")
     firsts = {key: columns[key] for columns in keyed for key in columns}
     parts = {key: [columns.get(key) for columns in keyed] for key in firsts}
     singly = sum(_cells_seen_singly(own) for own in parts.values())

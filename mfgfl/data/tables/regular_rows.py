@@ -1,7 +1,7 @@
 """Columns from delimited rows of one length, parsed by pyarrow."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -18,9 +18,8 @@ from mfgfl.data.tables.header import is_unlike_data
 from mfgfl.data.tables.numbers import LARGEST, decimal_marks
 from mfgfl.data.tables.request import Request
 from mfgfl.data.tables.table import Column, Mask
-from mfgfl_solvers.runtime.arrays import Integers
 
-_BLOCK_BYTES = 2**21
+_BLOCK_BYTES = 2**20
 _GAPS = ("", "NA", "NaN", "nan", "N/A", "NULL", "null", "?")
 # As in 1.234, where the mark may be a thousands separator.
 _WHOLE_OR_GROUPED = r"^[^.,]*$|^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
@@ -35,7 +34,7 @@ class RegularRows:
     content: memoryview
     delimiter: str
     names: list[str]
-    lines: Integers
+    lines: Sequence[int]
     """The line of each row in the user's file."""
     own_delimiter: str
     """Of the user's file."""
@@ -54,7 +53,7 @@ class RegularRows:
         if content.find(b'"', start) >= 0 and not _has_sure_quotes(body, delimiter):
             raise Irregular
         breaks = content.count(b"\n", start, end) or content.count(b"\r", start, end)
-        return cls(body, delimiter, names, first_line + np.arange(breaks + (end > start)), delimiter)
+        return cls(body, delimiter, names, range(first_line, first_line + breaks + (end > start)), delimiter)
 
     def batches(self) -> Iterator[list[Any]]:
         """The texts of each column, for some rows at a time."""
@@ -191,10 +190,11 @@ def _read(rows: RegularRows, source: str, request: Request, as_text: set[int]) -
         require_memory(2 * kept)
     if len(texts) < len(as_text):
         return None
-    lines = rows.lines[np.concatenate(masks)]
+    lines, is_data = rows.lines, np.concatenate(masks)
+    pyarrow.default_memory_pool().release_unused()
 
     def place(row: int) -> str:
-        return f"{source}, line {lines[row]}"
+        return f"{source}, line {lines[np.flatnonzero(is_data)[row]]}"
 
     columns = {}
     for position, own in numbers.items():

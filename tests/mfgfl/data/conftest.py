@@ -11,6 +11,8 @@ def load(tmp_path):
     def run(content, name="t.csv", **keys):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_federation(Data(file=path, **{"client": "site", "target": "y", "standardize": False, **keys}))
+        federation = load_federation(Data(file=path, **{"client": "site", "target": "y", "standardize": False, **keys}))
+        assert all(warning.code for warning in federation.warnings)
+        return federation
 
     return run

@@ -2,12 +2,17 @@
 
 import hashlib
 
+import numpy as np
 import pytest
 
 from mfgfl.data import size_limits
 from mfgfl.data.loading import load_federation
+from mfgfl.data.tables import regular_rows
+from mfgfl.data.tables.files import read_file
+from mfgfl.data.tables.request import Request
 from mfgfl.errors import InputError
 from mfgfl.game.data_settings import Data
+from mfgfl.warnings import Code
 
 CLEAN = "site,x,y\nZürich,1.5,10\nNA,-2,20\nZürich,1250.25,30\n007,0,40\n"
 SAME_TABLE = {
@@ -90,6 +95,7 @@ def test_dropped_rows_are_counted_and_later_lines_keep_their_numbers(load):
     federation = load("site,x,y\na,?,1\nb,2,2\n,3,3\nb,4,\nc,5,5\n", missing="drop")
     assert federation.clients == ("b", "c")
     assert federation.train.targets.tolist() == [2, 5]
+    assert federation.warnings[0].code == Code.DROPPED_ROWS
     assert "Dropped 3 of 5 rows" in federation.warnings[0]
     with pytest.raises(InputError, match="line 4, column 'x': 'oops'"):
         load("site,x,y\na,?,1\nb,2,2\nb,oops,3\n", missing="drop")
@@ -130,3 +136,54 @@ def test_what_is_no_readable_file_is_refused(load, tmp_path, monkeypatch):
     monkeypatch.setattr(size_limits, "MAX_FILE_BYTES", 10)
     with pytest.raises(InputError, match="the limit is"):
         load(CLEAN)
+
+
+@pytest.mark.parametrize("length", [200_000, 3_000_000])
+@pytest.mark.parametrize("field", ["{}", '"{}\n"'])
+def test_a_long_field_is_read(load, field, length):
+    content = "site,note,y\na,{},1\nb,,2\n".format(field.format("z" * length))
+    assert load(content, features=[]).train.targets.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "\r\r\n"])
+@pytest.mark.parametrize(
+    ("last", "value"), [("0.25", 0.25), (" 7 ", 7), ("1 000", 1000), ("−2", -2), ('"1,250.5"', 1250.5)]
+)
+def test_a_late_cell_in_another_style_changes_no_other(load, monkeypatch, line_end, last, value):
+    monkeypatch.setattr(regular_rows, "_BLOCK_BYTES", 1)
+    numbers = np.random.default_rng(0).normal(size=2000).tolist()
+    lines = ["site,y", *(f"a,{number!r}" for number in numbers), ",", "site,y", f"a,{last}"]
+    assert load(line_end.join(lines)).train.targets.tolist() == [*numbers, value]
+
+
+@pytest.mark.parametrize(
+    ("last", "message"), [("NA", "'NA' is a missing"), ("x", "'x' is not a number"), ("0,5", "'0,5' does not have")]
+)
+def test_a_late_fault_is_pointed_at(load, monkeypatch, last, message):
+    monkeypatch.setattr(regular_rows, "_BLOCK_BYTES", 1)
+    with pytest.raises(InputError, match=f"line 5003, column 'y': {message}"):
+        load("site;y\n" + "a;0.5\n" * 5000 + f"\na;{last}\n")
+
+
+@pytest.mark.parametrize("content", ["site,x,y\na,1.234,NA\na,2.345,0.5\n", "site;x;y\na; 0,5;\na;2;1e3\n"])
+def test_plain_numbers_are_not_looked_at_singly(content):
+    table = read_file(content.encode(), "t.csv", Request(wanted=("site", "y"), labels=("site",)))
+    assert [column.is_typed for column in table.columns] == [False, True, True]
+
+
+def test_a_table_past_the_memory_limit_is_refused_before_it_is_parsed(load, monkeypatch):
+    monkeypatch.setenv("MFGFL_MAX_GB", "0.31")
+    assert load("site,y\n" + "a,1\n" * 1000).train.sizes.tolist() == [1000]
+    with pytest.raises(InputError, match=r"Reading t\.csv needs about 0\.\d+ GB"):
+        load("site,y\n" + "a,1\n" * 200_000 + "a,oops\n")
+
+
+@pytest.mark.parametrize("start", ["BMI", "BM", "ID3", "MZ"])
+def test_a_header_may_start_as_a_binary_file_does(load, start):
+    assert load(f"{start},site,y\n22.5,a,1\n31,a,2\n").feature_names == ("intercept", start)
+
+
+@pytest.mark.parametrize(("letter", "name"), [("\x1b", r"U\+001B \(escape\)"), ("\x1a", r"U\+001A")])
+def test_a_control_character_is_named(load, letter, name):
+    with pytest.raises(InputError, match=f"line 3: remove the invisible control character {name}"):
+        load(f"site,y\na,1\nb{letter},2\n")

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from mfgfl.errors import InputError
+from mfgfl.warnings import Code
 
 TEST_PART = {"column": "part", "values": ["test"]}
 
@@ -90,7 +91,7 @@ def test_numeric_levels_go_by_value(load):
 def test_a_saved_index_is_left_out_with_a_warning(load, name):
     federation = load(f"{name},site,x,y\n4,a,1,2\n9,a,2,3\n")
     assert federation.feature_names == ("intercept", "x")
-    assert "is an index" in federation.warnings[0]
+    assert federation.warnings[0].code == Code.INDEX_LEFT_OUT
 
 
 def test_an_identifier_is_a_feature_only_by_name(load):
@@ -98,7 +99,7 @@ def test_an_identifier_is_a_feature_only_by_name(load):
         load(table(patient_id=[5, 3]))
     assert load(table(patient_id=[5, 3]), features=["patient_id"]).feature_names[1] == "patient_id"
     assert load(table(acid=[5, 3], index=[0.5, 0.7])).feature_names[1:] == ("acid", "index")
-    assert "counts the rows" in load(table(woman=range(1, 13))).warnings[0]
+    assert load(table(woman=range(1, 13))).warnings[0].code == Code.ROW_NUMBER_AS_FEATURE
 
 
 def test_an_encoding_too_large_is_refused_before_it_is_built(load):
@@ -172,7 +173,7 @@ def test_shares(load, shares, expected):
     federation = load(**HELD_OUT_CLIENT, shares=shares)
     assert federation.shares.tolist() == expected
     assert federation.test.sizes.tolist() == [0, 0, 1]
-    assert "no training rows" in federation.warnings[0]
+    assert federation.warnings[0].code == Code.IDLE_CLIENTS
 
 
 @pytest.mark.parametrize(

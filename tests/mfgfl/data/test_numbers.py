@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from mfgfl.data.tables.numbers import parse_number
 from mfgfl.errors import InputError
+from mfgfl.warnings import Code
 
 
 def table(cells, delimiter=";", targets=None):
@@ -49,7 +50,7 @@ def test_numbers_as_they_are_written(load, cells, values):
 def test_other_columns_settle_the_decimal_mark(load, cell, delimiter, other, value):
     federation = load(table([cell], delimiter, [other]))
     assert federation.train.features[0, 1] == value
-    assert any("thousands" in warning for warning in federation.warnings) == (value == 1234)
+    assert any(warning.code == Code.THOUSANDS_SEPARATOR for warning in federation.warnings) == (value == 1234)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ import zipfile
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from mfgfl.data.loading import load_federation
@@ -189,3 +191,76 @@ def test_leaf_keeps_its_users_and_class_indices(load, model):
 def test_inconsistent_leaf_is_refused(load, changes, message):
     with pytest.raises(InputError, match=message):
         load(leaf(**changes), "t.json", client=None, target=None, model="softmax")
+
+
+def test_leaf_labels_may_each_be_in_a_list(load):
+    nested = leaf(a={"x": [[1, 2], [3, 4.5]], "y": [[-1.0], [1.0]]}, b={"x": [[5, 6]], "y": [[1]]})
+    federation = load(nested, "t.json", client=None, target=None, model="logistic")
+    assert (federation.classes, federation.train.targets.tolist()) == (("-1", "1"), [1, 0, 1])
+    with pytest.raises(InputError, match="y a single value"):
+        load(leaf(b={"x": [[5, 6]], "y": [[0, 1]]}), "t.json", client=None, target=None)
+
+
+@pytest.mark.parametrize(
+    ("written", "client"),
+    [("a_x000D_", "a"), ("a_x0009_", "a"), ("_x0041_B", "AB"), ("_xD83D__xDE00_", "😀"), ("_x005F_x000D_", "_x000D_")],
+)
+def test_a_workbooks_escapes_are_undone(load, written, client):
+    content = workbook(S=[["site", "Y"], ["a", 1], ["other", 2]])
+    federation = load(edited(content, (b">other<", f">{written}<".encode()), (b">Y<", b">y_x000D_<")), "t.xlsx")
+    assert federation.clients == tuple(dict.fromkeys(["a", client]))
+
+
+def test_a_strict_workbook_is_read(load):
+    content = edited(
+        workbook(S=[["site", "y"], ["a", 1.5]]),
+        (b"schemas.openxmlformats.org/spreadsheetml/2006/", b"purl.oclc.org/ooxml/spreadsheetml/"),
+        (b"schemas.openxmlformats.org/officeDocument/2006/", b"purl.oclc.org/ooxml/officeDocument/"),
+    )
+    assert load(content, "t.xlsx").train.targets.tolist() == [1.5]
+
+
+def test_a_workbook_may_lack_a_header(load):
+    content = workbook(S=[["A title"], [None, "a", 1.5], [None, "a", 2]])
+    assert load(content, "t.xlsx", columns=["site", "y"]).train.targets.tolist() == [1.5, 2]
+    with pytest.raises(InputError, match=r"row 2: the header looks like data.*data\.columns"):
+        load(content, "t.xlsx")
+
+
+def parquet(**columns):
+    pyarrow.parquet.write_table(pa.table({"site": ["a", "b"], **columns, "y": [1.0, 2.0]}), content := io.BytesIO())
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (pa.array([253402300799 * 10**6, 0], pa.timestamp("us", "Asia/Tokyo")), "is a date"),
+        (pa.array([10**17 * 3, 0], pa.timestamp("us")), "is a date"),
+        (pa.array([1, 2], pa.timestamp("ns", "Nowhere/City")), "is a date"),
+        (pa.array([3_000_000, 0], pa.date32()), "is a date"),
+        (pa.array([2**62, 1], pa.duration("s")), "is a date or a time"),
+        (pa.array([1, 2], pa.time64("ns")), "is a date or a time"),
+        (pa.array([[1], [2, 3]]), "compound"),
+        (pa.array([{"k": 1}, None]), "compound"),
+        (pa.nulls(2), "missing"),
+        (pa.array([1.5, None]), "row 2, column 'x': the value is missing"),
+    ],
+    ids=range(10),
+)
+def test_any_parquet_column_can_be_left_out_or_is_refused_for_what_it_is(load, column, message):
+    assert load(parquet(x=column), "t.parquet", features=[]).train.targets.tolist() == [1, 2]
+    with pytest.raises(InputError, match=message):
+        load(parquet(x=column), "t.parquet")
+
+
+@pytest.mark.parametrize("kind", [pa.int8(), pa.uint64(), pa.float32(), pa.decimal128(25, 2), pa.string(), pa.bool_()])
+def test_parquet_numbers_of_any_type(load, kind):
+    column = pa.array([0, 1]).cast(kind)
+    for stored in (column, column.dictionary_encode()):
+        assert load(parquet(x=stored), "t.parquet").train.features[:, 1].tolist() == [0, 1]
+
+
+def test_a_parquet_range_index_can_be_the_client(load):
+    content = pd.DataFrame({"y": [1, 2]}, index=pd.RangeIndex(10, 30, 10, name="site")).to_parquet()
+    assert load(content, "t.parquet").clients == ("10", "20")
