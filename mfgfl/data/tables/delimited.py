@@ -109,7 +109,7 @@ def _given_layout(top: list[str], columns: Sequence[str]) -> _Layout | None:
 
     delimiter = max(delimiters + " " * (not first), key=fit) if len(columns) > 1 else delimiters[0]
     for line in range(first, len(top)):
-        if not is_title(_first_record(top[line : line + 1], delimiter), columns):
+        if not is_title(_first_record(top[line : line + _LINES_IN_A_HEADER], delimiter), columns):
             return _Layout(texts_of(columns), delimiter, line, "data.columns")
     if any(map(as_cell, top[first:])):
         return _Layout(texts_of(columns), delimiter, first, "data.columns")

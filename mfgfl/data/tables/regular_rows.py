@@ -157,6 +157,10 @@ def _is_data(batch: list[Any], header: list[str] | None) -> Mask:
 def parse_columns(rows: RegularRows, source: str, request: Request) -> list[Column]:
     """Plain numbers become floats at once. A column that turns out to hold anything else is read again, as text."""
     as_text = {position for position, name in enumerate(rows.names) if request.holds_labels(name)}
+    # A value just past the last name is refused, and is then quoted as it was written.
+    as_text |= {
+        position for position in range(1, len(rows.names)) if rows.names[position - 1] and not rows.names[position]
+    }
     while True:
         columns = _read(rows, source, request, as_text)
         if columns is not None:

@@ -68,3 +68,7 @@ def test_columns_name_a_table(load, content):
 def test_columns_that_do_not_fit_are_refused(load, content, message):
     with pytest.raises(InputError, match=message):
         load(content, columns=["site", "x", "y"])
+
+
+def test_a_first_row_of_two_lines_is_no_title(load):
+    assert load('"a\nb",1\nc,2\n', columns=["site", "y"]).clients == ("a\nb", "c")
