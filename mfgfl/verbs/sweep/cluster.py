@@ -116,7 +116,8 @@ def _require_same(ours: dict[str, Any], theirs: dict[str, Any], name: str) -> No
     differences = [
         f"{package} is {theirs[package] or 'missing'} there and {version} here"
         for package, version in ours.items()
-        if theirs[package] != version
+        # Only a game that holds a DataFrame needs pandas.
+        if theirs[package] != version and (package != "pandas" or (version and theirs[package]))
     ]
     if differences:
         who = "The Dask scheduler" if name == "scheduler" else f"The Dask worker {name}"
