@@ -1,6 +1,7 @@
 """What the experiments share: their options, tables and curves."""
 
 import argparse
+import io
 import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -19,10 +20,14 @@ def options(description: str | None, seeds: int, reads_tables: bool = False) -> 
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument("--figures", type=Path, default=ROOT / "docs" / "figures", help="where the figure goes")
+    parser.add_argument("--quick", action="store_true", help="check the script on one seed, and keep no figure")
     if reads_tables:
         parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data", help="the tables' folder")
     logging.getLogger("mfgfl").setLevel(logging.ERROR)
-    return parser.parse_args()
+    chosen = parser.parse_args()
+    if chosen.quick:
+        chosen.seeds, chosen.figures = 1, None
+    return chosen
 
 
 def synthetic_game(seed: int, training: dict, clients: int = 30, iid: bool = False) -> Game:
@@ -57,6 +62,7 @@ def draw_band(axes: Axes, x: ArrayLike, by_seed: ArrayLike, label: str) -> None:
     axes.fill_between(x, mean - error, mean + error, color=line.get_color(), alpha=0.2, linewidth=0)
 
 
-def save(figure: Figure, folder: Path, name: str) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    figure.savefig(folder / f"{name}.png", dpi=90)
+def save(figure: Figure, folder: Path | None, name: str, dpi: int = 90) -> None:
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    figure.savefig(folder / f"{name}.png" if folder else io.BytesIO(), dpi=dpi)

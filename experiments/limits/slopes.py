@@ -10,7 +10,13 @@ from mfgfl.figures.style import new_figure
 
 
 def report_slopes(
-    folder: Path, name: str, title: str, variable: str, x: ArrayLike, series: dict[str, ArrayLike], fit_from: int = 0
+    folder: Path | None,
+    name: str,
+    title: str,
+    variable: str,
+    x: ArrayLike,
+    series: dict[str, ArrayLike],
+    fit_from: int = 0,
 ) -> None:
     x = np.asarray(x)
     fits = {label: np.polyfit(np.log(x)[fit_from:], np.log(values)[fit_from:], 1) for label, values in series.items()}

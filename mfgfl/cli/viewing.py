@@ -12,8 +12,8 @@ from mfgfl.errors import InputError, suggest
 from mfgfl.examples import example_paths
 
 _KINDS = (
-    "overview, rates, risk or convergence. For a grid also density or policy, for a comparison distance or clouds, "
-    "and for a sweep any quantity."
+    "overview, rates, weights, risk or convergence. For a grid also density, policy or value, for a comparison "
+    "distance or clouds, and for a sweep any quantity."
 )
 
 
@@ -33,6 +33,10 @@ def plot(
         Path | None, typer.Option("--output", "-o", "--plot", metavar="FILE", help="[default: RESULT.png]")
     ] = None,
     kind: Annotated[str, typer.Option(help=_KINDS)] = "overview",
+    size: Annotated[tuple[float, float] | None, typer.Option(metavar="WIDTH HEIGHT", help="In inches.")] = None,
+    weights: Annotated[
+        list[str] | None, typer.Option("--weight", metavar="NAME", help="Show only this weight. Repeatable.")
+    ] = None,
 ) -> None:
     """Draw a saved result as PNG, PDF or SVG."""
     from mfgfl.figures.style import save_figure
@@ -41,7 +45,7 @@ def plot(
     result = load(path)
     output = output or path.with_suffix(".png")
     check_outputs([path], None, output)
-    save_figure(result.plot(kind), output)
+    save_figure(result.plot(kind, size=size, weights=weights or None), output)
     print(f"Wrote {output}", file=sys.stderr)
 
 

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mfgfl.errors import InputError, suggest
+from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.style import COLOURS, drawable, new_figure
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -20,15 +21,16 @@ class ExcessRisk(NamedTuple):
     """Both (contender, round)."""
 
 
-def draw_baselines(kind: str, title: str, names: tuple[str, ...], excess: ExcessRisk) -> Figure:
-    panels = {"risk": _draw_rounds, "final": _draw_finals}
+def draw_baselines(choices: FigureChoices, title: str, names: tuple[str, ...], excess: ExcessRisk) -> Figure:
+    choices.weights_among(())
+    kind, panels = choices.kind, {"risk": _draw_rounds, "final": _draw_finals}
     if kind not in ("overview", *panels):
         raise InputError(f"A baselines report has no figure '{kind}'. {suggest(kind, ('overview', *panels))}")
     shown = list(panels) if kind == "overview" else [kind]
     excess = ExcessRisk(*map(drawable, excess))
     scale = "log" if (excess.mean[:, -1] > 0).any() else "linear"
-    with new_figure(0.8 + 4.4 * len(shown), 3.9) as figure:
-        figure.suptitle(title)
+    with new_figure(0.8 + 4.4 * len(shown), 3.9, choices.size) as figure:
+        figure.suptitle(title, wrap=True)
         for name, axes in zip(shown, figure.subplots(1, len(shown), squeeze=False).flat, strict=True):
             panels[name](axes, names, excess, scale)
     return figure
@@ -41,7 +43,7 @@ def _draw_rounds(axes: Axes, names: tuple[str, ...], excess: ExcessRisk, scale: 
         axes.fill_between(np.arange(mean.size), mean - error, mean + error, color=COLOURS[index], alpha=0.2, lw=0)
     axes.set(yscale=scale, xlabel="round", title="Excess risk, with its standard error")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, fontsize=8)
+    axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
 
 
 def _draw_finals(axes: Axes, names: tuple[str, ...], excess: ExcessRisk, scale: str) -> None:

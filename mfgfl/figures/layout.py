@@ -4,20 +4,22 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.figures import densities, paths
+from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.inputs import ComparisonView, EquilibriumView, GridView, ScheduleView
-from mfgfl.figures.policy import policy_panels
+from mfgfl.figures.maps import MOST_MAPPED_TYPES, map_panels
 from mfgfl.figures.schedules import schedule_map_panel, schedule_panel
 from mfgfl.figures.style import new_figure
 
 Panel = Callable[[Axes], None]
 
 _FULL_WIDTH, _PANEL_WIDTH, _ROW_HEIGHT = 13.0, 5.5, 2.9
-_MOST_WEIGHTS = 3
+_WEIGHTS_IN_A_ROW = 3
 
 
 class _Band(NamedTuple):
@@ -28,13 +30,13 @@ class _Band(NamedTuple):
     height: float
 
 
-def draw(kind: str, result: EquilibriumView, comparison: ComparisonView | None) -> Figure:
-    figures = _figures(result, comparison)
+def draw(choices: FigureChoices, result: EquilibriumView, comparison: ComparisonView | None) -> Figure:
+    figures, kind = _figures(result, comparison, choices.weights_among(result.parameters)), choices.kind
     if kind not in figures:
         raise InputError(f"This result has no figure '{kind}'. {suggest(kind, figures)}")
     bands = figures[kind]
     heights = [band.height for band in bands]
-    with new_figure(max(band.width for band in bands), sum(heights) + 0.4) as figure:
+    with new_figure(max(band.width for band in bands), sum(heights) + 0.4, choices.size) as figure:
         for part, band in zip(
             figure.subfigures(len(bands), 1, squeeze=False, height_ratios=heights).flat, bands, strict=True
         ):
@@ -43,9 +45,15 @@ def draw(kind: str, result: EquilibriumView, comparison: ComparisonView | None) 
     return figure
 
 
-def _figures(result: EquilibriumView, comparison: ComparisonView | None) -> dict[str, list[_Band]]:
-    weights = range(min(len(result.parameters), _MOST_WEIGHTS))
-    moves: list[Panel] = [partial(paths.weight_panel, result=result, comparison=comparison, weight=w) for w in weights]
+def _figures(
+    result: EquilibriumView, comparison: ComparisonView | None, chosen: list[int] | None
+) -> dict[str, list[_Band]]:
+    weights = chosen or list(range(len(result.parameters)))
+    moves: list[Panel] = [
+        partial(paths.weight_panel, result=result, comparison=comparison, weight=weight)
+        for weight in chosen or weights[:_WEIGHTS_IN_A_ROW]
+    ]
+    move_rows = [_row(*moves[first : first + _WEIGHTS_IN_A_ROW]) for first in range(0, len(moves), _WEIGHTS_IN_A_ROW)]
     summaries: dict[str, Panel] = {
         "risk": partial(paths.risk_panel, result=result),
         "convergence": partial(paths.convergence_panel, result=result),
@@ -53,17 +61,20 @@ def _figures(result: EquilibriumView, comparison: ComparisonView | None) -> dict
     if comparison:
         summaries["distance"] = partial(paths.distance_panel, comparison=comparison)
     if isinstance(result, GridView):
-        figures = _grid_figures(result, comparison, moves)
+        figures = _grid_figures(result, comparison, weights, moves)
     else:
         assert isinstance(result, ScheduleView)
-        rates = _row(partial(schedule_panel, result=result), partial(schedule_map_panel, result=result))
-        figures = {"overview": [rates, _row(*moves)], "rates": [rates]}
+        rates = _row(
+            *(partial(panel, result=result, weights=weights) for panel in (schedule_panel, schedule_map_panel))
+        )
+        figures = {"overview": [rates, *move_rows], "rates": [rates]}
     figures["overview"].append(_row(*summaries.values()))
-    return figures | {name: [_row(panel)] for name, panel in summaries.items()}
+    return figures | {"weights": move_rows} | {name: [_row(panel)] for name, panel in summaries.items()}
 
 
-def _grid_figures(result: GridView, comparison: ComparisonView | None, moves: list[Panel]) -> dict[str, list[_Band]]:
-    weights = range(len(result.parameters))
+def _grid_figures(
+    result: GridView, comparison: ComparisonView | None, weights: list[int], moves: list[Panel]
+) -> dict[str, list[_Band]]:
     rates: list[Panel] = [partial(paths.rate_panel, result=result, weight=weight) for weight in weights]
     ridges: list[Panel] = [
         partial(densities.ridge_panel, result=result, comparison=comparison, weight=w) for w in weights
@@ -72,11 +83,16 @@ def _grid_figures(result: GridView, comparison: ComparisonView | None, moves: li
         "overview": [_row(*panels) for panels in zip(rates, moves, ridges, strict=True)],
         "rates": [_row(*rates)],
         "density": [_row(*pair) for pair in zip(moves, ridges, strict=True)],
-        "policy": [_Band(partial(policy_panels, result=result), _FULL_WIDTH, 0.8 + 1.8 * len(weights))],
     }
+    map_size = min(2.5 + 3 * min(len(result.types), MOST_MAPPED_TYPES), _FULL_WIDTH), 0.9 + 1.9 * len(weights)
+    maps = partial(map_panels, result=result, weights=weights)
+    figures["policy"] = [_Band(partial(maps, quantity="policy"), *map_size)]
+    figures["value"] = [_Band(partial(maps, quantity="value"), *map_size)]
     if comparison:
-        height = 0.6 + 1.4 * min(len(result.types), densities.MOST_CLOUD_TYPES)
-        figures["clouds"] = [_Band(partial(densities.cloud_panels, comparison=comparison), _FULL_WIDTH, height)]
+        height = 0.9 + 1.4 * min(len(result.types), densities.MOST_CLOUD_TYPES)
+        figures["clouds"] = [
+            _Band(partial(densities.cloud_panels, comparison=comparison, weights=weights), _FULL_WIDTH, height)
+        ]
     figures["overview"] += figures["clouds" if comparison and result.rounds else "policy"]
     return figures
 
@@ -100,7 +116,9 @@ def _add_legend(figure: Figure, result: EquilibriumView) -> None:
     }
     title = None if result.converged else "NOT CONVERGED"
     if entries or title:
-        columns = max(1, min(len(entries), int(figure.get_figwidth() / 1.5)))
+        longest = max((len(text) for text, _ in entries), default=0)
+        entry_inches = (4.5 + 0.55 * longest) * matplotlib.rcParams["legend.fontsize"] / 72
+        columns = max(1, min(len(entries), int(figure.get_figwidth() / entry_inches)))
         figure.legend(
             entries.values(), [text for text, _ in entries], loc="outside upper center", ncols=columns, title=title
         )

@@ -4,11 +4,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from mfgfl.figures.inputs import ComparisonView, EquilibriumView
-from mfgfl.figures.style import COLOURS, label
+from mfgfl.figures.inputs import ComparisonView, EquilibriumView, GridView
+from mfgfl.figures.spreads import densest_shares, rate_quantiles
+from mfgfl.figures.style import COLOURS, label, legend_below
+from mfgfl.figures.time_axis import on_axis, set_time_axis, through_averagings
 from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_NAMED_TYPES, _MOST_FAINT_TYPES = 6, 100
+_BAND_SHARE, _BAND_OPACITY = 0.8, 0.17
 CHECK_STYLES = {
     "particles": ("particles", "#7A5195", "o"),
     "fedavg": ("FedAvg", "#E69F00", "s"),
@@ -23,53 +26,59 @@ def leading_types(result: EquilibriumView, most: int = _MOST_NAMED_TYPES) -> dic
     return {kind: colour for kind, colour in colours.items() if kind in largest[:most]}
 
 
-def _bands(axes: Axes, result: EquilibriumView, time: Floats, middle: Floats, spread: Floats) -> None:
+def _lines(axes: Axes, result: EquilibriumView, time: Floats, by_type: Floats) -> None:
     named = leading_types(result)
     others = [kind for kind in np.argsort(-result.share)[:_MOST_FAINT_TYPES] if kind not in named]
     if others:
-        axes.plot(time, middle[:, others], color="0.8", linewidth=0.5, zorder=1)
+        axes.plot(time, by_type[:, others], color="0.8", linewidth=0.5, zorder=1)
     for kind, colour in named.items():
-        low, high = middle[:, kind] - spread[:, kind], middle[:, kind] + spread[:, kind]
-        axes.fill_between(time, low, high, color=colour, alpha=0.15, linewidth=0)
-        axes.plot(time, middle[:, kind], color=colour, label=label(result.types[kind]))
-    axes.set(xlabel="time", xlim=result.time[[0, -1]])
+        axes.plot(time, by_type[:, kind], color=colour, label=label(result.types[kind]))
+    set_time_axis(axes, result)
 
 
-def _through_averagings(result: EquilibriumView, by_type: Floats, after: Floats) -> tuple[Floats, Floats]:
-    """A path (time, type), with a second point at each round's end where it drops to `after` (time,)."""
-    if not 0 < result.rounds < result.time.size / 2:
-        return result.time, by_type
-    rounds_done = result.time[1:-1] / result.time[-1] * result.rounds
-    ends = 1 + np.flatnonzero(np.isclose(rounds_done, np.round(rounds_done)))
-    return np.insert(result.time, ends + 1, result.time[ends]), np.insert(by_type, ends + 1, after[ends, None], axis=0)
-
-
-def rate_panel(axes: Axes, result: EquilibriumView, weight: int) -> None:
-    _bands(axes, result, result.time, result.mean_rate[..., weight], result.rate_std[..., weight])
+def rate_panel(axes: Axes, result: GridView, weight: int) -> None:
+    time, levels = on_axis(result, result.time), ((1 - _BAND_SHARE) / 2, (1 + _BAND_SHARE) / 2)
+    _lines(axes, result, time, result.mean_rate[..., weight])
+    for kind, colour in leading_types(result).items():
+        band = rate_quantiles(result, kind, weight, levels)
+        axes.fill_between(time, *band.T, color=colour, alpha=_BAND_OPACITY, linewidth=0)
     low, high = axes.get_ylim()
-    padding = (
-        max(0.05 * max(abs(low), abs(high), 1e-3) - (high - low), 0) / 2
-    )  # A fixed rate has only rounding to show.
-    axes.set_ylim(low - padding, high + padding)
-    axes.set(title=f"Learning rate for {label(result.parameters[weight])}: mean ± std", ylabel="Λ")
+    # A fixed rate has only rounding to show.
+    padding = max(0.05 * max(abs(low), abs(high), 1e-3) - (high - low), 0) / 2
+    axes.set(
+        ylim=(low - padding, high + padding),
+        title=f"Learning rate: mean and middle {_BAND_SHARE:.0%}",
+        ylabel=f"Λ for {label(result.parameters[weight])}",
+    )
 
 
 def weight_panel(axes: Axes, result: EquilibriumView, comparison: ComparisonView | None, weight: int) -> None:
-    time, mean = _through_averagings(result, result.mean[..., weight], result.server[:, weight])
-    _bands(axes, result, time, mean, _through_averagings(result, result.std[..., weight], 0 * result.time)[1])
-    axes.plot(result.time, result.server[:, weight], color="black", linestyle="--", label="server")
+    server = result.server[:, weight]
+    _lines(axes, result, *through_averagings(result, result.mean[..., weight], server[:, None]))
+    axes.plot(on_axis(result, result.time), server, color="black", linestyle="--", label="server")
     if comparison and (fedavg := comparison.fedavg) and np.isfinite(fedavg.distance):
-        axes.plot(fedavg.server_time, fedavg.server[:, weight], color="black", linestyle=":", label="FedAvg's server")
-    name = label(result.parameters[weight])
-    axes.set(title=f"Clients' {name}: mean ± std", ylabel=name)
+        time = on_axis(result, fedavg.server_time)
+        axes.plot(time, fedavg.server[:, weight], color="black", linestyle=":", label="FedAvg's server")
+    axes.set(title="Clients: mean", ylabel=label(result.parameters[weight]))
+    if isinstance(result, GridView):
+        axes.set_title(f"Clients: mean and densest {_BAND_SHARE:.0%}")
+        shown = [np.array(axes.get_ylim())]
+        for kind, colour in leading_types(result).items():
+            cloud = densest_shares(result, kind, weight)
+            axes.contourf(*cloud, [-1, _BAND_SHARE], colors=[colour], alpha=_BAND_OPACITY, antialiased=True)
+            shown.append(cloud.place[cloud.share <= (1 + _BAND_SHARE) / 2])
+        # The mesh reaches further into the tails than the band does.
+        reach = np.concatenate(shown)
+        axes.set_ylim(reach.min() - 0.02 * np.ptp(reach), reach.max() + 0.02 * np.ptp(reach))
 
 
 def risk_panel(axes: Axes, result: EquilibriumView) -> None:
-    time, losses = _through_averagings(result, result.running_loss, np.nan * result.time)
+    time, losses = through_averagings(result, result.running_loss, np.array(np.nan))
     for kind, colour in leading_types(result).items():
         axes.plot(time, losses[:, kind], color=colour, label=label(result.types[kind]))
-    axes.plot(result.time, result.risk, color="black", linestyle="--", label="server")
-    axes.set(title="Risk of the server, and each type's running loss", xlabel="time", ylabel="loss")
+    axes.plot(on_axis(result, result.time), result.risk, color="black", linestyle="--", label="server")
+    axes.set(title="Server's risk and types' losses", ylabel="loss")
+    set_time_axis(axes, result)
 
 
 def convergence_panel(axes: Axes, result: EquilibriumView) -> None:
@@ -86,17 +95,19 @@ def convergence_panel(axes: Axes, result: EquilibriumView) -> None:
         xlabel="iteration",
         ylabel="residual",
     )
-    axes.legend()
+    legend_below(axes, columns=1)
 
 
 def distance_panel(axes: Axes, comparison: ComparisonView) -> None:
     for key, check in comparison.checks.items():
         name, colour, marker = CHECK_STYLES[key]
         distances = np.maximum(check.distances.max(axis=(1, 2)), 1e-4)
-        axes.semilogy(check.time, distances, color=colour, marker=marker, markersize=3, label=name)
+        time = on_axis(comparison.equilibrium, check.time)
+        axes.semilogy(time, distances, color=colour, marker=marker, markersize=3, label=name, clip_on=False)
         axes.axhline(max(check.sampling_floor, 1e-4), color=colour, linestyle=":", linewidth=1)
         axes.axhline(max(check.threshold, 1e-4), color=colour, linestyle="--", linewidth=1)
     axes.plot([], [], color="0.5", linestyle="--", linewidth=1, label="allowed")
     axes.plot([], [], color="0.5", linestyle=":", linewidth=1, label="sampling floor")
-    axes.set(title="Distance from the density", xlabel="time", ylabel="W₁ / standard deviation")
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3, fontsize=8)
+    axes.set(title="Distance from the density", ylabel="W₁ / standard deviation")
+    set_time_axis(axes, comparison.equilibrium)
+    legend_below(axes, columns=2)

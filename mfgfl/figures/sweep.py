@@ -15,6 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
+from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.inputs import SweepView
 from mfgfl.figures.style import COLOURS, drawable, label, new_figure
 from mfgfl_solvers.runtime.arrays import Floats
@@ -23,6 +24,7 @@ _MOST_PANELS, _MOST_OVERVIEW_PANELS = 16, 9
 _MOST_MARKERS, _MOST_TICKS, _MOST_NAMED_LINES = 25, 8, 12
 _LOG_SCALE_FROM_RATIO = 20
 _SMALLEST_SHOWN_CHANGE = 1e-9
+_WEIGHT_DIMENSIONS = ("parameter", "coefficient")
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,13 @@ class _Panel:
     failed: NDArray[np.bool_]
 
 
-def draw_sweep(sweep: SweepView, names: list[str]) -> Figure:
+def draw_sweep(sweep: SweepView, names: list[str], choices: FigureChoices) -> Figure:
     """The first quantity, and as many of the others as fit."""
-    panels = list(itertools.islice(_panels(sweep, names[0]), _MOST_PANELS + 1)) if names else []
+    panels = list(itertools.islice(_panels(sweep, names[0], choices), _MOST_PANELS + 1)) if names else []
+    if not any(set(_WEIGHT_DIMENSIONS) & set(sweep.quantities[name]) for name in names):
+        choices.weights_among(())
     for name in names[1:]:
-        more = list(itertools.islice(_panels(sweep, name), _MOST_OVERVIEW_PANELS))
+        more = list(itertools.islice(_panels(sweep, name, choices), _MOST_OVERVIEW_PANELS))
         panels += more * (len(panels) + len(more) <= _MOST_OVERVIEW_PANELS)
     count, failed = sweep.failed.size, int(sweep.failed.sum())
     title = f"{count:,} run{'s' * (count > 1)} of {sweep.verb}" + f", {failed:,} failed (×)" * bool(failed)
@@ -68,7 +72,7 @@ def draw_sweep(sweep: SweepView, names: list[str]) -> Figure:
         title += f"\nmean and range over {seeds + 1:,} seeds"
     columns = max(len(panels), 1) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
     rows = max(math.ceil(len(panels) / columns), 1)
-    with new_figure(1.8 + 3.6 * columns, 0.8 + 2.8 * rows) as figure:
+    with new_figure(1.8 + 3.6 * columns, 0.8 + 2.8 * rows, choices.size) as figure:
         figure.suptitle(title)
         if not panels:
             figure.text(0.5, 0.5, "There are no numbers to draw.", ha="center")
@@ -80,9 +84,13 @@ def draw_sweep(sweep: SweepView, names: list[str]) -> Figure:
     return figure
 
 
-def _panels(sweep: SweepView, name: str) -> Iterator[_Panel]:
+def _panels(sweep: SweepView, name: str, choices: FigureChoices) -> Iterator[_Panel]:
     values, coordinates = sweep[name], sweep.coordinates
     dimensions = [_Dimension(dimension, coordinates[dimension]) for dimension in sweep.quantities[name]]
+    named = []
+    if dimensions[-1].name in _WEIGHT_DIMENSIONS and (chosen := choices.weights_among(list(dimensions[-1].values))):
+        values, dimensions[-1] = values[..., chosen], _Dimension(dimensions[-1].name, dimensions[-1].values[chosen])
+        named = [dimensions[-1].text(0)] * (len(chosen) == 1)
     keys = range(sweep.failed.ndim)
     varied = [axis for axis, dimension in enumerate(dimensions) if dimension.values.size > 1]
     if dimensions[-1].name == "round":
@@ -103,9 +111,9 @@ def _panels(sweep: SweepView, name: str) -> Iterator[_Panel]:
     )
     values = arranged(drawable(values))
     for place in np.ndindex(values.shape[:-3]):
-        chosen = (dimensions[axis] for axis in facets)
-        where = [f"{_wrapped(facet.name)} = {facet.text(index)}" for facet, index in zip(chosen, place, strict=True)]
-        title = "\n".join([name.replace("_", " ").capitalize().replace("Fedavg", "FedAvg"), *where])
+        shown = (dimensions[axis] for axis in facets)
+        where = [f"{_wrapped(facet.name)} = {facet.text(index)}" for facet, index in zip(shown, place, strict=True)]
+        title = "\n".join([name.replace("_", " ").capitalize().replace("Fedavg", "FedAvg"), *named, *where])
         yield _Panel(name, title, dimensions[x], dimensions[lines[0]] if lines else None, values[place], failed[place])
 
 
@@ -205,7 +213,7 @@ def _dashes(panel: _Panel, line: int) -> Any:
 
 
 def _add_legends(figure: Figure, panels: list[_Panel]) -> None:
-    """One beside the figure if all panels have the same lines, and otherwise one in each."""
+    """One beside the figure if all panels have the same lines, and otherwise one beside each."""
     is_shared = len({panel.lines and panel.lines.name for panel in panels}) == 1
     for axes, panel in zip(figure.axes[: 1 if is_shared else None], panels, strict=False):
         if lines := panel.lines:
@@ -216,8 +224,8 @@ def _add_legends(figure: Figure, panels: list[_Panel]) -> None:
                 [Line2D([], [], color=colours[index], linestyle=_dashes(panel, index)) for index in shown],
                 [lines.text(index) for index in shown],
                 title=_wrapped(lines.name) + f"\n({shown.size} of {count:,} named)" * (shown.size < count),
-                loc="outside right center" if is_shared else "best",
-                fontsize=8,
+                loc="outside right center" if is_shared else "upper left",
+                bbox_to_anchor=None if is_shared else (1, 1),
             )
 
 

@@ -1,28 +1,34 @@
 """The figure of a training run."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mfgfl.errors import InputError, suggest
+from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.inputs import TrainingView
-from mfgfl.figures.style import COLOURS, drawable, label, new_figure
+from mfgfl.figures.style import COLOURS, drawable, label, legend_below, new_figure
 
 _MOST_NAMED_CLIENTS = 15
 _MOST_WEIGHTS = len(COLOURS)
 _LOG_SCALE_FROM_RATIO = 20
 
 
-def draw_training(run: TrainingView, kind: str) -> Figure:
-    panels = {"risk": _draw_risk, "metric": _draw_metric, "weights": _draw_weights, "clients": _draw_clients}
+def draw_training(run: TrainingView, choices: FigureChoices) -> Figure:
+    kind, weights = choices.kind, partial(_draw_weights, chosen=choices.weights_among(run.parameters))
+    panels: dict[str, Callable[[Axes, TrainingView], None]]
+    panels = {"risk": _draw_risk, "metric": _draw_metric, "weights": weights, "clients": _draw_clients}
     if run.metrics is None:
         del panels["metric"]
     if kind not in ("overview", *panels):
         raise InputError(f"This training run has no figure '{kind}'. {suggest(kind, ('overview', *panels))}")
     shown = list(panels) if kind == "overview" else [kind]
     rows, columns = (2, 2) if len(shown) == 4 else (1, len(shown))
-    with new_figure(1.5 + 4.2 * columns, 0.5 + 3 * rows) as figure:
+    with new_figure(1.5 + 4.2 * columns, 0.5 + 3.3 * rows, choices.size) as figure:
         outcome = f", diverged in round {run.risk.size - 1}" * run.diverged
         figure.suptitle(f"{run.algorithm} on {len(run.clients):,} client{'s' * (len(run.clients) != 1)}{outcome}")
         for name, axes in zip(shown, figure.subplots(rows, columns, squeeze=False).flat, strict=True):
@@ -30,8 +36,7 @@ def draw_training(run: TrainingView, kind: str) -> Figure:
             if name != "clients":
                 axes.set_xlabel("round")
                 axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-                beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 1} if name == "weights" else {}
-                axes.legend(fontsize=8, **beside)
+                legend_below(axes, columns=2 + (name == "weights"))
     return figure
 
 
@@ -56,13 +61,13 @@ def _draw_metric(axes: Axes, run: TrainingView) -> None:
     axes.set_title(title)
 
 
-def _draw_weights(axes: Axes, run: TrainingView) -> None:
+def _draw_weights(axes: Axes, run: TrainingView, chosen: list[int] | None) -> None:
     server = drawable(run.server)
-    shown = np.sort(np.argsort(-np.abs(server[-1] - server[0]), kind="stable")[:_MOST_WEIGHTS])
+    shown = chosen or sorted(np.argsort(-np.abs(server[-1] - server[0]), kind="stable")[:_MOST_WEIGHTS].tolist())
     for index in shown:
         axes.plot(server[:, index], label=label(run.parameters[index]))
-    some = f": the {shown.size} of {len(run.parameters):,} that moved most" * (shown.size < len(run.parameters))
-    axes.set_title(f"The server's weights{some}")
+    some = f": the {len(shown)} of {len(run.parameters):,} that moved most" * (len(shown) < len(run.parameters))
+    axes.set_title("The server's weights" + some * (not chosen))
 
 
 def _draw_clients(axes: Axes, run: TrainingView) -> None:

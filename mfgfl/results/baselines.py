@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from mfgfl.figures.choices import FigureChoices
 from mfgfl.results.record import stored
 from mfgfl.results.result import Result
 from mfgfl.results.tables import text_table
@@ -153,13 +154,14 @@ class Baselines(Result):
             parts.append(text_table(["", *(f"{split} {metric}" for metric in self.metrics)], rows))
         return "\n\n".join([*parts, textwrap.fill(self.verdict, 100)])
 
-    def plot(self, kind: str = "overview") -> "Figure":
-        """`kind` is "overview", or one of its parts: "risk" by round, or "final"."""
+    def _draw(self, choices: FigureChoices) -> "Figure":
         from mfgfl.figures.baselines import ExcessRisk, draw_baselines
 
         excess = self.risk - self.least_risk
         title = f"The schedule {self.outcome} against the best baseline, {self.best_baseline}"
-        return draw_baselines(kind, title, self.contenders, ExcessRisk(excess, *mean_and_error(excess.swapaxes(0, 1))))
+        return draw_baselines(
+            choices, title, self.contenders, ExcessRisk(excess, *mean_and_error(excess.swapaxes(0, 1)))
+        )
 
 
 def _with_error(value: float, error: float) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import h5py
 import numpy as np
 
+from mfgfl.figures.choices import FigureChoices
 from mfgfl.results.equilibrium import GridEquilibrium
 from mfgfl.results.record import Record, not_stored, stored
 from mfgfl.results.result import Origin, Result
@@ -128,11 +129,10 @@ class Comparison(Result):
         verdict = textwrap.fill(printable(self.verdict), 100)
         return "\n\n".join([self.equilibrium.report(), text_table(header, rows), verdict])
 
-    def plot(self, kind: str = "overview") -> "Figure":
-        """`kind` is any of the equilibrium's, "distance", or "clouds" for the three side by side."""
+    def _draw(self, choices: FigureChoices) -> "Figure":
         from mfgfl.figures.layout import draw
 
-        return draw(kind, self.equilibrium, self)
+        return draw(choices, self.equilibrium, self)
 
     def write_groups(self, file: h5py.File) -> None:
         self.equilibrium.write_groups(file)

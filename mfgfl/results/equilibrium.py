@@ -1,12 +1,14 @@
 """What `solve` returns."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import h5py
 import numpy as np
 
+from mfgfl.figures.choices import FigureChoices
 from mfgfl.results.record import stored
 from mfgfl.results.result import Origin, Result
 from mfgfl.results.tables import names_and_numbers, numbers, small_number, text_table
@@ -163,11 +165,10 @@ class Equilibrium(Result):
     @abstractmethod
     def _method_line(self) -> str: ...
 
-    def plot(self, kind: str = "overview") -> "Figure":
-        """`kind` is "overview", or a part of it: "rates", "risk", "convergence", and a grid's "density" or "policy"."""
+    def _draw(self, choices: FigureChoices) -> "Figure":
         from mfgfl.figures.layout import draw
 
-        return draw(kind, self, None)
+        return draw(choices, self, None)
 
     @classmethod
     def read_groups(cls, file: h5py.File, origin: Origin) -> Any:
@@ -201,6 +202,15 @@ class GridEquilibrium(Equilibrium):
     def axes(self) -> tuple[Floats, ...]:
         """The grid's nodes along each weight."""
         return tuple(axis for axis in (self.w1, self.w2, self.w3) if axis is not None)
+
+    def marginal(self, saved: int, kind: int, weights: Sequence[int]) -> tuple[list[Floats], Floats]:
+        """A type's cloud at `time[saved]`, as finely as it is stored: even nodes along `weights`, and their masses."""
+        nodes, density = list(self.axes), self.density[saved, kind]
+        if self.window_density is not None and self.window_origin is not None and self.window_spacing is not None:
+            density, cells = self.window_density[saved, kind], np.arange(self.window_density.shape[-1])
+            nodes = list(self.window_origin[saved, kind, :, None] + self.window_spacing[saved, kind, :, None] * cells)
+        masses = np.einsum(density, list(range(density.ndim)), list(weights))
+        return [nodes[weight] for weight in weights], masses / masses.sum()
 
     def summary(self) -> dict[str, Any]:
         grid = {

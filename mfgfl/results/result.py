@@ -3,12 +3,14 @@
 import logging
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import h5py
 
+from mfgfl.figures.choices import FigureChoices
 from mfgfl.game.file import parse_game
 from mfgfl.game.game import Game
 from mfgfl.results.hdf5 import writing_result
@@ -59,9 +61,18 @@ class Result(Record, ABC):
     def report(self) -> str:
         """The summary for a reader, without the warnings."""
 
+    def plot(
+        self, kind: str = "overview", *, size: Sequence[float] | None = None, weights: str | Sequence[str] | None = None
+    ) -> "Figure":
+        """Draw the result. Keep the figure with its `savefig`.
+
+        `kind` is "overview" or one of the parts that docs/figures.md lists, such as "risk". `size` is the width and
+        height in inches. `weights` names the parameters to show.
+        """
+        return self._draw(FigureChoices.checked(kind, size, weights))
+
     @abstractmethod
-    def plot(self, kind: str = "overview") -> "Figure":
-        """Draw the result. Keep the figure with its `savefig`."""
+    def _draw(self, choices: FigureChoices) -> "Figure": ...
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an HDF5 file. A file already there is replaced only once the new one is whole."""

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mfgfl.errors import InputError, suggest
+from mfgfl.figures.choices import FigureChoices
 from mfgfl.results.quantities import Quantity, as_text, coordinate_of, stacked
 from mfgfl.results.record import not_stored
 from mfgfl.results.result import Origin, Result
@@ -157,12 +158,11 @@ class Sweep(Result):
             reasons.append(f"… and {len(failures) - _MOST_FAILURES:,} more (--json has them all)")
         return "\n\n".join([*parts, "\n".join(reasons)]).rstrip()
 
-    def plot(self, kind: str = "overview") -> "Figure":
-        """`kind` is "overview", or one of `quantities`."""
+    def _draw(self, choices: FigureChoices) -> "Figure":
         from mfgfl.figures.sweep import draw_sweep
 
         curves = ["risk"] * ("risk" in self.quantities)
-        return draw_sweep(self, [*self._headlines, *curves] if kind == "overview" else [kind])
+        return draw_sweep(self, [*self._headlines, *curves] if choices.kind == "overview" else [choices.kind], choices)
 
     def write_groups(self, file: h5py.File) -> None:
         super().write_groups(file)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from mfgfl.errors import InputError, suggest
+from mfgfl.figures.choices import FigureChoices
 from mfgfl.results.record import stored
 from mfgfl.results.result import Result
 from mfgfl.results.tables import numbers, text_table
@@ -132,8 +133,7 @@ class TrainingRun(Result):
             ]
         )
 
-    def plot(self, kind: str = "overview") -> "Figure":
-        """`kind` is "overview", or one of its parts: "risk", "metric", "weights" or "clients"."""
+    def _draw(self, choices: FigureChoices) -> "Figure":
         from mfgfl.figures.training import draw_training
 
-        return draw_training(self, kind)
+        return draw_training(self, choices)
