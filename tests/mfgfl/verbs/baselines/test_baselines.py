@@ -84,34 +84,6 @@ def test_the_command_saves_shows_and_plots(cli, plan, report):
 
 
 @pytest.mark.slow
-@needs_public_data
-@pytest.mark.parametrize(("case", "share"), [("heart_schedule", 1 / 2), ("radon_schedule", 1 / 4)])
-def test_a_plan_beats_the_best_shape(case, share):
-    found = mfgfl.baselines(mfgfl.solve(mfgfl.load_game(SHARED / "cases" / f"{case}.toml")))
-    assert found.excess_risk["schedule"] <= share * found.excess_risk[found.best_shape]
-
-
-@pytest.mark.slow
-@needs_public_data
-def test_a_plan_is_found_where_some_clients_steps_are_barely_stable():
-    game = mfgfl.Game(
-        data={
-            "file": SHARED / "data" / "leaf_synthetic.json",
-            "model": "softmax",
-            "l2": 0.01,
-            "test": {"fraction": 0.2},
-        },
-        training={"rounds": 6, "local_steps": 10, "step": 0.02, "batch": 8},
-        dynamics={"aggregation": "rounds"},
-        control={"max": 4, "shape": "scalar"},
-        cost={"running": 0, "effort": 0},
-        solver={"objective": "server"},
-    )
-    found = mfgfl.baselines(mfgfl.solve(game)).summary()
-    assert found["contenders"][found["best_shape"]]["outcome"] == "wins"
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "source", ["faulty_clinic", pytest.param(SHARED / "cases" / "heart_fault.toml", marks=needs_public_data)]
 )

@@ -1,0 +1,67 @@
+"""The README's headline figures. Each test reads its figure from the README, so neither can change alone.
+
+The speed ratios are not here: experiments/benchmarks measures them.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mfgfl
+from experiments.baselines.objectives import TABLES, game_of
+from support import CASES, SHARED, case, needs_public_data, solved
+
+README = " ".join((Path(__file__).resolve().parents[1] / "README.md").read_text(encoding="utf-8").split())
+EXPECTED = json.loads((CASES / "expected.json").read_text())
+
+
+def stated(phrase):
+    """The number that begins one of the README's phrases."""
+    assert phrase in README
+    return float(phrase.split()[0])
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_the_error_against_a_fine_reference(name):
+    """The figures are bounds and nothing is random, so there is no margin."""
+    assert len(EXPECTED) == 6 + 1
+    bound = stated("4e-3 on two weights" if name == "two_weights" else "6e-4 of a fine reference on six one-weight")
+    for key, expected in EXPECTED[name].items():
+        np.testing.assert_allclose(getattr(solved(name), key), expected, rtol=0, atol=bound)
+
+
+@needs_public_data
+def test_the_density_predicts_fedavg_on_the_heart_data():
+    fedavg = mfgfl.compare(solved("heart_rounds"), particles=10_000, replicas=10_000).fedavg
+    # The margins are half of each figure's last digit.
+    assert fedavg.distance <= stated("0.08 standard deviations") + 0.005
+    assert fedavg.server_gap <= stated("1e-5 (") + 0.5e-5
+
+
+@pytest.mark.slow
+@needs_public_data
+@pytest.mark.parametrize(
+    ("name", "phrase", "margin"),
+    [("heart_schedule", "0.39 times the excess risk", 0.04), ("radon_schedule", "0.04 times on 85 counties", 0.01)],
+)
+def test_a_plans_excess_risk_over_the_best_decays(name, phrase, margin):
+    """The margin is the ratio's standard error over the 20 seeds, from the table in docs/replay.md."""
+    found = mfgfl.baselines(mfgfl.solve(case(name)), seeds=20)
+    ratio = found.excess_risk["schedule"] / found.excess_risk[found.best_shape]
+    assert ratio == pytest.approx(stated(phrase), abs=margin)
+
+
+@pytest.mark.slow
+@needs_public_data
+@pytest.mark.parametrize("table", TABLES)
+def test_a_plan_beats_every_decay_and_loses_to_a_tuned_server_step_on_two_tables(table):
+    """A win or a loss is one beyond sampling error, as `baselines` judges it, so the count needs no margin."""
+    assert "A tuned server step beats it on two tables of six" in README
+    assert len(TABLES) == 6
+    # On LEAF's table some clients' steps are barely stable, which makes the plan hard to find.
+    found = mfgfl.baselines(mfgfl.solve(game_of(SHARED / "data" / table, "server")), seeds=20)
+    outcomes = {name: own.get("outcome") for name, own in found.summary()["contenders"].items()}
+    assert outcomes[found.best_shape] == "wins"
+    assert (outcomes["server step"] == "loses") == (table in ("nba.csv", "leaf_synthetic.json"))
