@@ -20,7 +20,9 @@ def options(description: str | None, seeds: int, reads_tables: bool = False) -> 
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument("--figures", type=Path, default=ROOT / "docs" / "figures", help="where the figure goes")
-    parser.add_argument("--quick", action="store_true", help="check the script on one seed, and keep no figure")
+    parser.add_argument(
+        "--quick", action="store_true", help="check the script on one seed and small sizes, and keep no figure"
+    )
     if reads_tables:
         parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data", help="the tables' folder")
     logging.getLogger("mfgfl").setLevel(logging.ERROR)

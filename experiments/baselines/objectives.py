@@ -89,13 +89,20 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[3] / "shared" / "data")
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "mfgfl-objectives")
+    parser.add_argument("--quick", action="store_true", help="check the script on one table and two rounds")
     chosen = parser.parse_args()
+    if chosen.quick:
+        chosen.tables, chosen.seeds = chosen.tables[:1], 2
     chosen.cache.mkdir(parents=True, exist_ok=True)
     logging.getLogger("mfgfl").setLevel(logging.ERROR)
     print(f"| {HEADER} |\n{'|---' * 8}|")
     for table in (chosen.data / name for name in chosen.tables):
         for objective in COSTS:
-            result = solved(game_of(table, objective), chosen.cache / f"{table.stem}-{objective}.h5")
+            game = game_of(table, objective)
+            if chosen.quick:
+                result = mfgfl.solve(game.updated({"training.rounds": 2}))
+            else:
+                result = solved(game, chosen.cache / f"{table.stem}-{objective}.h5")
             print("|", " | ".join([table.stem, *row_of(result, chosen.seeds)]), "|", flush=True)
 
 

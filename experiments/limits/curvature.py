@@ -24,9 +24,10 @@ def server_gap(difference: float, consensus: float) -> float:
 
 def main() -> None:
     chosen = options(__doc__, seeds=1)
-    series = {f"κ = {pull}": [server_gap(difference, pull) for difference in DIFFERENCES] for pull in (0, 10)}
+    differences = DIFFERENCES[:2] if chosen.quick else DIFFERENCES
+    series = {f"κ = {pull}": [server_gap(difference, pull) for difference in differences] for pull in (0, 10)}
     report_slopes(
-        chosen.figures, "curvature", "The server of (35) against FedAvg's", "difference δ", DIFFERENCES, series
+        chosen.figures, "curvature", "The server of (35) against FedAvg's", "difference δ", differences, series
     )
     print(f"With equal curvatures the gap is {server_gap(0.0, 0):.1e}.")
 
