@@ -5,6 +5,7 @@ The peers are installed on first use, into environments of their own under .venv
 
 import argparse
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness.catalogue import NAMES, measure
@@ -24,10 +25,9 @@ def main() -> int:
     for wanted in arguments.names:
         matches = [name for name in NAMES if wanted in (name, name.partition(".")[0])]
         chosen += matches or parser.error(f"there is no benchmark '{wanted}'. The names are {', '.join(NAMES)}")
-    outcomes = []
-    for name in dict.fromkeys(chosen or NAMES):
-        print(f"Measuring {name}", file=sys.stderr)
-        outcomes.append(measure(name, options))
+    # A quick run's times mean nothing, so its benchmarks may share the cores.
+    with ThreadPoolExecutor(2 if options.quick else 1) as pool:
+        outcomes = list(pool.map(lambda name: measure(name, options), dict.fromkeys(chosen or NAMES)))
     print_report(outcomes, judged=not options.quick)
     return int(any(outcome.status == "failed" for outcome in outcomes))
 

@@ -4,6 +4,7 @@ import importlib
 import logging
 import multiprocessing
 import os
+import sys
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -53,6 +54,7 @@ _THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREA
 
 
 def measure(name: str, options: Options) -> Outcome:
+    print(f"Measuring {name}", file=sys.stderr)
     # Libraries size their thread pools on import, so each benchmark needs a fresh interpreter.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
@@ -62,7 +64,7 @@ def measure(name: str, options: Options) -> Outcome:
 
 
 def _measure_here(name: str, options: Options) -> Outcome:
-    _keep_to_cores(_CORES[name])
+    _keep_to_cores(_CORES[name], pinned=not options.quick)
     os.environ.update(MFGFL_PROGRESS="0", FLWR_TELEMETRY_ENABLED="0", JAX_PLATFORMS="cpu", MPLBACKEND="agg")
     logging.getLogger("mfgfl").setLevel(logging.ERROR)  # Coarse grids are meant here.
     file, _, function = name.partition(".")
@@ -77,8 +79,9 @@ def _measure_here(name: str, options: Options) -> Outcome:
     return Outcome(name, rows)
 
 
-def _keep_to_cores(count: int) -> None:
+def _keep_to_cores(count: int, pinned: bool) -> None:
     """Child processes inherit both settings."""
     cores = sorted(os.sched_getaffinity(0))[-count:]
-    os.sched_setaffinity(0, cores)
+    if pinned:
+        os.sched_setaffinity(0, cores)
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(len(cores))))

@@ -8,6 +8,8 @@ import venv
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from harness.options import BENCHMARKS
 
 _REQUIREMENTS = {
@@ -31,11 +33,11 @@ def ask_peer(name: str, request: dict[str, Any]) -> dict[str, Any]:
 def _installed(name: str) -> Path:
     folder = BENCHMARKS / ".venv" / name
     stamp, wanted = folder / "installed.txt", " ".join([sys.implementation.cache_tag, *_REQUIREMENTS[name]])
-    if not (stamp.is_file() and stamp.read_text() == wanted):
-        print(f"Installing {wanted} into {folder}", file=sys.stderr)
-        venv.create(folder, symlinks=True, with_pip=True, clear=True)
-        subprocess.run(
-            [folder / "bin" / "pip", "install", "--quiet", *_REQUIREMENTS[name]], stdout=sys.stderr, check=True
-        )
-        stamp.write_text(wanted)
+    with FileLock(folder.with_suffix(".lock")):  # A quick run has two benchmarks at work.
+        if not (stamp.is_file() and stamp.read_text() == wanted):
+            print(f"Installing {wanted} into {folder}", file=sys.stderr)
+            venv.create(folder, symlinks=True, with_pip=True, clear=True)
+            install = [folder / "bin" / "pip", "install", "--quiet", "--no-compile", *_REQUIREMENTS[name]]
+            subprocess.run(install, stdout=sys.stderr, check=True)
+            stamp.write_text(wanted)
     return folder

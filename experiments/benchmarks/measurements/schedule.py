@@ -8,6 +8,7 @@ from harness.options import Options, own_game
 from harness.rows import Row, within
 
 _QUICK = {"training.rounds": 2, "solver.tolerance": 1}
+_QUICK_GENERATOR = {"data.generator.clients": 4, "data.generator.features": 3, "data.generator.classes": 3}
 
 
 def heart(options: Options) -> Iterator[Row]:
@@ -27,5 +28,5 @@ def synthetic(options: Options) -> Iterator[Row]:
 
 
 def _solve(options: Options, game: Path, table: str | None) -> Usage:
-    source = {"data.file": options.table(table)} if table else {}
+    source = {"data.file": options.table(table)} if table else options.size({}, _QUICK_GENERATOR)
     return run_warm("solve", game, *set_keys(source | options.size({}, _QUICK)), "-o", "result.h5")

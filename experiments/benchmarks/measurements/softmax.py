@@ -28,7 +28,7 @@ def _compare(precision: str, options: Options) -> Iterator[Row]:
     runs = [
         lambda: trainer.run(0).server[-1],
         *flower_runs(rows, rounds, precision),
-        *jax_runs(rows, rounds, precision),
+        *jax_runs(rows, rounds, precision)[: options.size(None, 1)],  # Each variant takes seconds to compile.
     ]
     seconds, flower_seconds, *jax_seconds = best_seconds(runs, options.repeats(4))
     ours, flower, jax = (trainer.scorer.risk(run().reshape(1, -1))[0] for run in runs[:3])
