@@ -9,6 +9,7 @@ from mfgfl.game.training_settings import Training
 from mfgfl.results.baselines import Baselines
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.forecast import Forecast
 from mfgfl.results.loading import load
 from mfgfl.results.sweep import Sweep
 from mfgfl.results.training_run import TrainingRun
@@ -16,8 +17,7 @@ from mfgfl.verbs.baselines.baselines import baselines
 from mfgfl.verbs.compare.compare import compare
 from mfgfl.verbs.evaluate import evaluate
 from mfgfl.verbs.export.export import export
+from mfgfl.verbs.forecast.forecast import forecast
 from mfgfl.verbs.solve import solve
 from mfgfl.verbs.sweep.sweep import sweep
 from mfgfl.verbs.train import train
-from mfgfl.results.forecast import Forecast
-from mfgfl.verbs.forecast.forecast import forecast

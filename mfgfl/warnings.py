@@ -31,6 +31,7 @@ class Code(StrEnum):
     ROW_NUMBER_AS_FEATURE = auto()
     SIMILAR_CLIENTS = auto()
     THOUSANDS_SEPARATOR = auto()
+    TOP_CATEGORY = auto()
     TOTAL_AS_CLIENT = auto()
     UNSEEN_CLASS = auto()
     UNSEEN_LEVEL = auto()

@@ -12,14 +12,14 @@ from mfgfl.cli.export import export
 from mfgfl.cli.running import BAD_INPUT
 from mfgfl.cli.solve import compare, solve
 from mfgfl.cli.sweep import sweep
-from mfgfl.cli.train import train
+from mfgfl.cli.train import forecast, train
 from mfgfl.cli.viewing import examples, plot, show
 from mfgfl.errors import InputError
 from mfgfl.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-for command in (solve, compare, train, baselines, export, sweep, show, plot, examples):
+for command in (solve, compare, train, forecast, baselines, export, sweep, show, plot, examples):
     app.command()(command)
 
 

@@ -1,11 +1,18 @@
-"""`mfgfl train`"""
+"""`mfgfl train` and `mfgfl forecast`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mfgfl.cli.running import GameArgument, JsonOption, OutputOption, PlotOption, SetOption, check_outputs, run_on_game
+
+if TYPE_CHECKING:
+    from mfgfl.results.equilibrium import Equilibrium
+
+ScheduleOption = Annotated[
+    Path | None, typer.Option(metavar="RESULT.h5", help="Follow a result's schedule or feedback policy.")
+]
 
 
 def train(
@@ -14,14 +21,33 @@ def train(
     output: OutputOption = None,
     plot: PlotOption = None,
     as_json: JsonOption = False,
-    schedule: Annotated[
-        Path | None, typer.Option(metavar="RESULT.h5", help="Replay a result's schedule or feedback policy.")
-    ] = None,
+    schedule: ScheduleOption = None,
 ) -> None:
     """Run the game's federated algorithm."""
-    from mfgfl.results.loading import load_equilibrium
     from mfgfl.verbs import train as verb
 
-    check_outputs([schedule], output, plot)
-    result = load_equilibrium(schedule) if schedule else None
+    result = _loaded(schedule, output, plot)
     run_on_game(lambda loaded: verb.train(loaded, result), game, assignments, output, plot, as_json)
+
+
+def forecast(
+    game: GameArgument,
+    assignments: SetOption = None,
+    output: OutputOption = None,
+    plot: PlotOption = None,
+    as_json: JsonOption = False,
+    schedule: ScheduleOption = None,
+    check: Annotated[int, typer.Option(metavar="N", help="Also make N real runs, and test the forecast.")] = 0,
+) -> None:
+    """Predict the mean and spread of the run that `train` would make."""
+    from mfgfl.verbs.forecast import forecast as verb
+
+    result = _loaded(schedule, output, plot)
+    run_on_game(lambda loaded: verb.forecast(loaded, result, check), game, assignments, output, plot, as_json)
+
+
+def _loaded(schedule: Path | None, output: Path | None, plot: Path | None) -> "Equilibrium | None":
+    from mfgfl.results.loading import load_equilibrium
+
+    check_outputs([schedule], output, plot)
+    return load_equilibrium(schedule) if schedule else None

@@ -54,10 +54,18 @@ class _Indicators:
     levels: dict[int, str]
 
 
-def read_features(roles: Roles, numbers: NumberReader) -> dict[str, Feature]:
+def read_features(roles: Roles, numbers: NumberReader, warnings: list[str]) -> dict[str, Feature]:
     features = {}
     for name, column in roles.features.items():
         is_declared = column in roles.categorical
+        if not is_declared and (top := _top_category(column)):
+            is_declared = True
+            warnings.append(
+                Code.TOP_CATEGORY(
+                    f"Feature '{name}' counts up to '{top}', which is no number, so its values are taken as "
+                    "categories. Add it to data.categorical to confirm that."
+                )
+            )
         if not is_declared and (has_numbers(column) or truth_values(column) is not None):
             features[name] = Feature(numbers.read(column, _as_category(column)))
             continue
@@ -66,6 +74,15 @@ def read_features(roles: Roles, numbers: NumberReader) -> dict[str, Feature]:
             _refuse_doubtful_levels(column, labels, codes)
         features[name] = Feature(codes, labels)
     return features
+
+
+def _top_category(column: Column) -> str | None:
+    """Such as "3+" in a survey's count of 0, 1, 2 and 3+."""
+    if column.is_typed or not 2 < len(cells := [str(cell) for cell in column.distinct[0][:12]]) < 12:
+        return None
+    *counts, top = sorted(cells, key=lambda cell: not cell.isdecimal())
+    is_open_ended = top.endswith("+") and all(cell.isdecimal() for cell in (*counts, top[:-1]))
+    return top if is_open_ended and int(top[:-1]) == max(map(int, counts)) + 1 else None
 
 
 def encode_features(

@@ -55,7 +55,7 @@ def read_federation(data: Data, content: Content | None = None) -> Federation:
         table, roles = kept, roles.moved(dict(zip(table.columns, kept.columns, strict=True)))
     numbers = NumberReader(table, data.decimal, warnings)
     targets, classes = read_targets(roles.target, data, roles.target in roles.categorical, numbers, warnings)
-    features = read_features(roles, numbers)
+    features = read_features(roles, numbers, warnings)
     if data.partition:
         order = order_by_content(_sort_keys(targets, features, roles), table.row_count)
         clients, dealt = partition_clients(data.partition, targets[order], bool(classes))

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import TypeVar
 
 from mfgfl.errors import InputError, suggest
 
 Size = tuple[float, float]
 """Width and height in inches."""
+
+Part = TypeVar("Part")
 
 _LEAST_INCHES, _MOST_INCHES = 1, 50
 
@@ -35,6 +38,12 @@ class FigureChoices:
         if not names or not all(isinstance(name, str) for name in names):
             raise InputError(f'weights should be names from the result\'s parameters, as in ["w1"], not {weights!r}.')
         return FigureChoices(kind, inches, tuple(dict.fromkeys(map(str, names))))
+
+    def parts_among(self, parts: dict[str, Part], result: str) -> dict[str, Part]:
+        """All of them for the overview."""
+        if self.kind not in ("overview", *parts):
+            raise InputError(f"This {result} has no figure '{self.kind}'. {suggest(self.kind, ('overview', *parts))}")
+        return parts if self.kind == "overview" else {self.kind: parts[self.kind]}
 
     def weights_among(self, parameters: Sequence[str]) -> list[int] | None:
         """The positions of the chosen weights, in the order chosen."""

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from mfgfl.errors import InputError, suggest
 from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.inputs import TrainingView
 from mfgfl.figures.style import COLOURS, drawable, label, legend_below, new_figure
+from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_NAMED_CLIENTS = 15
 _MOST_WEIGHTS = len(COLOURS)
@@ -19,14 +19,12 @@ _LOG_SCALE_FROM_RATIO = 20
 
 
 def draw_training(run: TrainingView, choices: FigureChoices) -> Figure:
-    kind, weights = choices.kind, partial(_draw_weights, chosen=choices.weights_among(run.parameters))
+    weights = partial(_draw_weights, chosen=choices.weights_among(run.parameters))
     panels: dict[str, Callable[[Axes, TrainingView], None]]
     panels = {"risk": _draw_risk, "metric": _draw_metric, "weights": weights, "clients": _draw_clients}
     if run.metrics is None:
         del panels["metric"]
-    if kind not in ("overview", *panels):
-        raise InputError(f"This training run has no figure '{kind}'. {suggest(kind, ('overview', *panels))}")
-    shown = list(panels) if kind == "overview" else [kind]
+    shown = list(choices.parts_among(panels, "training run"))
     rows, columns = (2, 2) if len(shown) == 4 else (1, len(shown))
     with new_figure(1.5 + 4.2 * columns, 0.5 + 3.3 * rows, choices.size) as figure:
         outcome = f", diverged in round {run.risk.size - 1}" * run.diverged
@@ -34,10 +32,14 @@ def draw_training(run: TrainingView, choices: FigureChoices) -> Figure:
         for name, axes in zip(shown, figure.subplots(rows, columns, squeeze=False).flat, strict=True):
             panels[name](axes, run)
             if name != "clients":
-                axes.set_xlabel("round")
-                axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-                legend_below(axes, columns=2 + (name == "weights"))
+                label_rounds(axes, columns=2 + (name == "weights"))
     return figure
+
+
+def label_rounds(axes: Axes, columns: int) -> None:
+    axes.set_xlabel("round")
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    legend_below(axes, columns)
 
 
 def _draw_risk(axes: Axes, run: TrainingView) -> None:
@@ -62,12 +64,18 @@ def _draw_metric(axes: Axes, run: TrainingView) -> None:
 
 
 def _draw_weights(axes: Axes, run: TrainingView, chosen: list[int] | None) -> None:
-    server = drawable(run.server)
+    draw_weights(axes, run.server, run.parameters, chosen)
+
+
+def draw_weights(axes: Axes, server: Floats, parameters: tuple[str, ...], chosen: list[int] | None) -> list[int]:
+    """The chosen ones of the server's (round, weight), or else those that moved most. Returns which."""
+    server = drawable(server)
     shown = chosen or sorted(np.argsort(-np.abs(server[-1] - server[0]), kind="stable")[:_MOST_WEIGHTS].tolist())
     for index in shown:
-        axes.plot(server[:, index], label=label(run.parameters[index]))
-    some = f": the {len(shown)} of {len(run.parameters):,} that moved most" * (len(shown) < len(run.parameters))
+        axes.plot(server[:, index], label=label(parameters[index]))
+    some = f": the {len(shown)} of {len(parameters):,} that moved most" * (len(shown) < len(parameters))
     axes.set_title("The server's weights" + some * (not chosen))
+    return shown
 
 
 def _draw_clients(axes: Axes, run: TrainingView) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from mfgfl.game.losses import AnyLoss
-from mfgfl.game.section import Count, Fraction, Name, NonNegative, Number, Positive, Section, Vector, Widths
+from mfgfl.game.section import Count, Flag, Fraction, Name, NonNegative, Number, Positive, Section, Vector, Widths
 
 
 class Client(Section):
@@ -75,6 +75,8 @@ class Control(Section):
     reference: Vector = 1.0
     shape: Literal["diagonal", "scalar"] = "diagonal"
     intervals: Count = 100
+    server: Flag = False
+    shared: Flag = False
 
 
 class Cost(Section):

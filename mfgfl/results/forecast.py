@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import h5py
 import numpy as np
 
+from mfgfl.figures.choices import FigureChoices
 from mfgfl.results.record import Record, not_stored, stored
 from mfgfl.results.result import Origin, Result
 from mfgfl.results.tables import numbers, printable, text_table
@@ -124,10 +125,13 @@ class Forecast(Result):
 
     def report(self) -> str:
         rounds, source = self.risk.size - 1, f"{self.runs:,} real runs" if self.runs else "means and covariances"
-        run = f"{rounds:,} round{'s' * (rounds != 1)} of {self.algorithm} on {len(self.clients):,} client{'s' * (len(self.clients) != 1)}"
+        clients = f"{len(self.clients):,} client{'s' * (len(self.clients) != 1)}"
+        run = f"{rounds:,} round{'s' * (rounds != 1)} of {self.algorithm} on {clients}"
         if self.diverged:
             answer = f"Training DIVERGES in {self.diverged:,} of {source} of {run}, so there is no final forecast."
-            return "\n\n".join(textwrap.fill(text, 100) for text in ([answer, self.check.verdict()] if self.check else [answer]))
+            return "\n\n".join(
+                textwrap.fill(text, 100) for text in ([answer, self.check.verdict()] if self.check else [answer])
+            )
         excess = "" if self.excess_risk is None else f", which is {self.excess_risk:.3g} above the least possible"
         answer = (
             f"After {run}, the risk is {self.final_risk:.6g} on average{excess}. Nine runs in ten end between "
@@ -136,20 +140,28 @@ class Forecast(Result):
         columns = {"mean": self.final_server, "std": self.final_server_std}
         if self.check:
             columns |= {"real mean": self.check.final_server, "real std": self.check.final_server_std}
-        rows = [[name, *(numbers(own[index], 4) for own in columns.values())] for index, name in enumerate(self.parameters)]
+        rows = [
+            [name, *(numbers(own[index], 4) for own in columns.values())] for index, name in enumerate(self.parameters)
+        ]
         drift = np.nan_to_num(self.drift_by_client[-1])
         ending = (
             f"In the last round a client drifts {self.client_drift[-1]:.3g} from the server. "
             f"'{printable(self.clients[drift.argmax()])}' drifts most, by {drift.max():.3g}."
         )
         closing = self.check.verdict() if self.check else "To test this against real runs, add --check 1000."
-        return "\n\n".join([textwrap.fill(answer, 100), text_table(["final weight", *columns], rows), textwrap.fill(ending, 100), textwrap.fill(closing, 100)])
+        return "\n\n".join(
+            [
+                textwrap.fill(answer, 100),
+                text_table(["final weight", *columns], rows),
+                textwrap.fill(ending, 100),
+                textwrap.fill(closing, 100),
+            ]
+        )
 
-    def plot(self, kind: str = "overview") -> "Figure":
-        """`kind` is "overview", or one of its parts: "risk", "weights" or "drift"."""
+    def _draw(self, choices: FigureChoices) -> "Figure":
         from mfgfl.figures.forecast import draw_forecast
 
-        return draw_forecast(self, kind)
+        return draw_forecast(self, choices)
 
     def write_groups(self, file: h5py.File) -> None:
         super().write_groups(file)

@@ -30,7 +30,11 @@ class TrainingClosure:
         self.server_steps = _server_steps(trainer, schedule)
         if reason := why_no_closure(problem.model, self.origin.size):
             raise NoClosure(reason)
-        if game.cost.target and game.cost.target.curvature_by_weight() is None and self.origin.size > cubature.MOST_WEIGHTS:
+        if (
+            game.cost.target
+            and game.cost.target.curvature_by_weight() is None
+            and self.origin.size > cubature.MOST_WEIGHTS
+        ):
             raise NoClosure(f"cost.target is not quadratic, and has more than {cubature.MOST_WEIGHTS} weights")
         clients = participation.candidates.size
         self.seconds = forward_seconds(problem.model, clients, self.origin.size, game.sgd_steps)
@@ -58,7 +62,10 @@ class TrainingClosure:
             raise NoClosure("the clients' logits vary so much from run to run that their clouds are skewed")
         if rows and link_of(rows) == LINEAR and rows.batching.size:
             # A batch's noise grows with the distance from the optimum. At 1 it would outgrow the pull back.
-            candidates, squares = self._trainer.setup.participation.candidates, np.vecdot(rows.table.features, rows.table.features)
+            candidates, squares = (
+                self._trainer.setup.participation.candidates,
+                np.vecdot(rows.table.features, rows.table.features),
+            )
             fourth, second = (np.add.reduceat(squares**power, rows.table.starts[candidates]) for power in (2, 1))
             rate = clients.motion.dt * np.abs(rates.values).max(axis=2).mean(axis=0)[rates.columns[candidates]]
             if influence @ (rate * fourth / second.clip(1e-300)) / (2 * rows.batching.size) > MOST_NOISE_FEEDBACK:
@@ -66,12 +73,21 @@ class TrainingClosure:
 
 
 def _server_steps(trainer: Trainer, schedule: Schedule) -> MomentumForm:
-    problem, participation, training = trainer.problem_under(schedule), trainer.setup.participation, trainer.game.training
-    form, steps = problem.algorithm.client.step_form() or StepForm(inner_step=1.0), problem.algorithm.server.momentum_form()
+    problem, participation, training = (
+        trainer.problem_under(schedule),
+        trainer.setup.participation,
+        trainer.game.training,
+    )
+    form, steps = (
+        problem.algorithm.client.step_form() or StepForm(inner_step=1.0),
+        problem.algorithm.server.momentum_form(),
+    )
     if steps is None or form.inner_step or problem.first_state(np.zeros((1, 1))).of_client_rule is not None:
         raise NoClosure(f"it does not cover {training.algorithm}")
     rows = table_part(problem.model)
-    if (rows and rows.batching.by_epochs) or np.any(problem.fleet.full_steps[participation.candidates] != problem.fleet.clock_steps):
+    if (rows and rows.batching.by_epochs) or np.any(
+        problem.fleet.full_steps[participation.candidates] != problem.fleet.clock_steps
+    ):
         raise NoClosure("it covers training.local_steps, and not epochs")
     if participation.stragglers and participation.keeps_partial_work:
         raise NoClosure("stragglers take a random number of steps")
@@ -81,4 +97,6 @@ def _server_steps(trainer: Trainer, schedule: Schedule) -> MomentumForm:
 def _memory(trainer: Trainer) -> float:
     size, rows = len(trainer.population.parameters) + 1, trainer.losses.clean_rows
     noise = size**4 / 2 if rows and is_tabulated(rows, size - 1) else 0
-    return 8.0 * trainer.setup.participation.candidates.size * (32 * size**2 + noise) + 3 * (rows.table.features.nbytes if rows else 0)
+    return 8.0 * trainer.setup.participation.candidates.size * (32 * size**2 + noise) + 3 * (
+        rows.table.features.nbytes if rows else 0
+    )

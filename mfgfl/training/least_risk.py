@@ -12,7 +12,9 @@ from mfgfl_solvers.runtime.arrays import Floats
 def least_risk(trainer: Trainer, best_model: Floats) -> tuple[float, list[str]]:
     """Descends from the best model that any run reached. Warns unless that finds the global minimum."""
     is_double = trainer.game.training.precision == "float64"
-    optimum = find_optimum((trainer.losses if is_double else ClientLosses(trainer.game, trainer.population)).risk, best_model)
+    optimum = find_optimum(
+        (trainer.losses if is_double else ClientLosses(trainer.game, trainer.population)).risk, best_model
+    )
     doubt = Code.UNCERTAIN_OPTIMUM(
         "Excess risk is measured from the least risk that was found, which may not be the global minimum."
     )
@@ -31,5 +33,8 @@ def _is_convex(trainer: Trainer) -> bool:
     game = trainer.game
     if game.data and not game.cost.target:
         return game.data.model in ("linear", "logistic", "softmax")
-    curvatures = [formula.curvature_by_weight() for formula in ([game.cost.target] if game.cost.target else trainer.losses.formulas)]
+    curvatures = [
+        formula.curvature_by_weight()
+        for formula in ([game.cost.target] if game.cost.target else trainer.losses.formulas)
+    ]
     return all(own is not None and np.min(own) >= 0 for own in curvatures)

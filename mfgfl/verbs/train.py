@@ -16,7 +16,7 @@ from mfgfl.training.divergence import diverged_round, risk_limit
 from mfgfl.training.scoring import Spread
 from mfgfl.training.trainer import Trainer
 from mfgfl.training.warnings import rising_risk_warnings, run_warnings
-from mfgfl.warnings import Code, distinct
+from mfgfl.warnings import distinct
 from mfgfl_solvers.runtime.arrays import Floats
 
 

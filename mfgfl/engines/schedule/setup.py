@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.game.losses import Formula
-from mfgfl_solvers.moments.normal_risk import NormalRisk
-from mfgfl_solvers.moments.scope import MOST_TABULATED_WEIGHTS, tabulated_seconds
-from mfgfl.errors import InputError
 from mfgfl.limits import require_feasible
 from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.problem.client_types import ClientTypes
+from mfgfl_solvers.moments.normal_risk import NormalRisk
+from mfgfl_solvers.moments.scope import MOST_TABULATED_WEIGHTS, tabulated_seconds
 from mfgfl_solvers.planning.closure import Moments
 from mfgfl_solvers.planning.objectives import ScheduleGame
 from mfgfl_solvers.planning.paths import Paths, RiskUse, SampledLosses
@@ -105,9 +105,7 @@ def _sampled(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> S
     by_time = np.clip(_MODEST_PATHS, _SAMPLED_PASS_SECONDS / path_seconds, _MODEST_PASS_SECONDS / path_seconds)
     affordable = min(by_time, TAPE_BYTES / path_bytes)
     paths = 2 * int(np.clip(affordable, _LEAST_PATHS, _MOST_PATHS) / 2) if _is_noisy(types) else 0
-    seconds = max(paths, 1) * path_seconds + steps * (
-        overhead + len(_formulas(types.game)) * _SECONDS_A_FORMULA_STEP
-    )
+    seconds = max(paths, 1) * path_seconds + steps * (overhead + len(_formulas(types.game)) * _SECONDS_A_FORMULA_STEP)
     _require_feasible(types, steps, TAPE_BYTES + 2 * max(paths, 1) * path_bytes + 16.0 * steps * clients, seconds)
     sampled = SampledLosses(
         losses.model(motion.dt, steps), types.clients, losses.risk, _risk_rows(rows, paths, motion.round_steps)

@@ -42,7 +42,15 @@ def law_by_moments(trainer: Trainer, schedule: Schedule, report: Callable[[float
         raise NoClosure("the risk grows without bound")
     closure.require_near_normal(rates)
     risk_std = np.sqrt(variance.clip(0))
-    return RunLaw(closure.origin + offset, std, risk, risk_std, risk[:, None] + risk_std[:, None] * _quantiles(skewness), drift, seconds)
+    return RunLaw(
+        closure.origin + offset,
+        std,
+        risk,
+        risk_std,
+        risk[:, None] + risk_std[:, None] * _quantiles(skewness),
+        drift,
+        seconds,
+    )
 
 
 def _describe(law: ServerLaw, risk: RiskExpansion) -> tuple[Floats, Floats, float, float, float]:
@@ -51,7 +59,7 @@ def _describe(law: ServerLaw, risk: RiskExpansion) -> tuple[Floats, Floats, floa
     pull, bend = covariance @ risk.gradient, risk.hessian @ covariance
     variance = risk.gradient @ pull + 0.5 * np.sum(bend * bend.T)
     third = 3 * pull @ risk.hessian @ pull + np.sum(bend @ bend * bend.T)
-    return offset, np.sqrt(np.diag(covariance).clip(0)), risk.value, variance, third / variance**1.5
+    return offset, np.sqrt(np.diag(covariance).clip(0)), risk.value, float(variance), float(third / variance**1.5)
 
 
 def _quantiles(skewness: Floats) -> Floats:

@@ -36,7 +36,11 @@ def affordable_runs(trainer: Trainer) -> int:
 
 
 def require_feasible_runs(trainer: Trainer, count: int, remedy: str) -> None:
-    memory = 8.0 * (3 * count * _numbers_kept(trainer) + 4 * _NUMBERS_AT_ONCE + 2 * trainer.game.round_count * len(trainer.setup.names))
+    memory = 8.0 * (
+        3 * count * _numbers_kept(trainer)
+        + 4 * _NUMBERS_AT_ONCE
+        + 2 * trainer.game.round_count * len(trainer.setup.names)
+    )
     require_feasible(f"Making {count:,} runs", memory=memory, seconds=_seconds(trainer, count), remedy=remedy)
 
 
@@ -54,7 +58,12 @@ def make_runs(
 
     trainer.run(int(seeds[0]), schedule, rounds=0)  # Compiles, so that the clock leaves that out.
     limit, started = risk_limit(trainer, trainer.start(int(seeds[0]))), time.perf_counter()
-    length, sums, risks, finals = max(1, _NUMBERS_AT_ONCE // ((rounds + 1) * weights)), np.zeros((2, rounds + 1, weights)), [], []
+    length, sums, risks, finals = (
+        max(1, _NUMBERS_AT_ONCE // ((rounds + 1) * weights)),
+        np.zeros((2, rounds + 1, weights)),
+        [],
+        [],
+    )
     diverged_in: list[int] = []
     for first in range(0, seeds.size, length):
         own = seeds[first : first + length]
@@ -73,7 +82,13 @@ def make_runs(
         sums += paths.sum(axis=0), np.einsum("nrw,nrw->rw", paths, paths)
     risk, shift = np.concatenate(risks), sums[0] / seeds.size
     std = np.sqrt(((sums[1] - seeds.size * shift**2) / (seeds.size - 1)).clip(0))
-    arrays = [reference + shift, std, risk.mean(axis=0), (risk - risk[0]).std(axis=0, ddof=1), np.quantile(risk, BAND, axis=0).T]
+    arrays = [
+        reference + shift,
+        std,
+        risk.mean(axis=0),
+        (risk - risk[0]).std(axis=0, ddof=1),
+        np.quantile(risk, BAND, axis=0).T,
+    ]
     drift, lost = drifts / visits, min(diverged_in, default=rounds + 1)
     for array in (*arrays, drift):
         array[max(lost - (array is drift), 0) :] = np.nan

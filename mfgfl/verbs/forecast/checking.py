@@ -5,7 +5,14 @@ import numpy as np
 from mfgfl.results.forecast import ForecastCheck
 from mfgfl.verbs.forecast.by_runs import RealRuns
 from mfgfl.verbs.forecast.law import RunLaw
-from mfgfl_solvers.particles.distance import Distribution, normal_cells, of_cells, of_samples, sampling_floor, wasserstein
+from mfgfl_solvers.particles.distance import (
+    Distribution,
+    normal_cells,
+    of_cells,
+    of_samples,
+    sampling_floor,
+    wasserstein,
+)
 from mfgfl_solvers.runtime.arrays import Floats
 
 TOLERANCE = 0.15
@@ -22,7 +29,9 @@ def check_forecast(law: RunLaw, own_runs: RealRuns | None, real: RealRuns, preci
     distances = np.full(unit.size, np.inf)
     for weight in np.flatnonzero(np.isfinite(real.law.server_std[-1] + law.server_std[-1])):
         mean, std = law.server[-1, weight], law.server_std[-1, weight]
-        forecast = _of_runs(own_runs.finals[:, weight]) if own_runs else of_cells(mean + std * origin, std * spacing, masses)
+        forecast = (
+            _of_runs(own_runs.finals[:, weight]) if own_runs else of_cells(mean + std * origin, std * spacing, masses)
+        )
         distances[weight] = wasserstein(forecast, _of_runs(real.finals[:, weight])) / unit[weight]
     size = 1 / (1 / count + (1 / len(own_runs.finals) if own_runs else 0))
     widths = spacing * np.nan_to_num(real.law.server_std[-1] / unit)

@@ -51,12 +51,16 @@ def forecast(game: Game, schedule: Any = None, check: int = 0) -> Forecast:
             count = affordable_runs(trainer)
             require_feasible_runs(trainer, count, "Lower training.rounds, local_steps or fraction.")
             progress.label = f"Making {count:,} real runs"
-            own_runs = make_runs(trainer, rates, trainer.seeds(_FORECASTING, count), progress.advance_to, with_drift=True)
+            own_runs = make_runs(
+                trainer, rates, trainer.seeds(_FORECASTING, count), progress.advance_to, with_drift=True
+            )
             law = own_runs.law
             warnings += _run_warnings(own_runs, str(reason))
         if check:
             progress.label = f"Checking against {check:,} real runs"
-            real = make_runs(trainer, rates, trainer.seeds(_CHECKING, int(check)), progress.advance_to, with_drift=False)
+            real = make_runs(
+                trainer, rates, trainer.seeds(_CHECKING, int(check)), progress.advance_to, with_drift=False
+            )
             checked = check_forecast(law, own_runs, real, game.training.precision)
         if game.training.algorithm != "perfedavg":
             warnings += rising_risk_warnings(law.risk)
@@ -94,7 +98,7 @@ def _run_warnings(runs: RealRuns, reason: str) -> list[str]:
     found: list[str] = [
         Code.FORECAST_BY_RUNS(
             f"The normal closure does not apply, because {reason}. The forecast comes from {count:,} real runs, so "
-            f"each spread has a sampling error of {(2 * count - 2) ** -0.5:.0%} or more, and the law need not be normal."
+            f"each spread has a sampling error of {(2 * count - 2) ** -0.5:.0%} or more. The law need not be normal."
         )
     ]
     if runs.diverged_in:

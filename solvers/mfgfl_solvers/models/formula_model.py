@@ -82,7 +82,11 @@ class FormulaModel:
         return out
 
     def hessian_products(self, weights: Floats, directions: Floats, batch: Batch) -> Floats:
-        out = rows.hessian_products(weights, directions, batch) if (rows := self._rows_for(batch)) else np.empty_like(weights)
+        out = (
+            rows.hessian_products(weights, directions, batch)
+            if (rows := self._rows_for(batch))
+            else np.empty_like(weights)
+        )
         for change, formula, own in self._groups(batch):
             points = weights[own].astype(float)
             out[own] = central_difference(formula.gradient_at, points, directions[own])

@@ -26,11 +26,15 @@ class BlockLosses:
         steps = [0, *flips_at, *(change.step for change in changes if change.client in clients)]
         self.phase_starts = np.unique([step for step in steps if 0 <= step < math.inf]).astype(np.int64)
         formulas = [self._formulas_at(step) for step in self.phase_starts]
-        version = np.where([[own is None for own in row] for row in formulas], flips_at <= self.phase_starts[:, None], NO_ROWS)
+        version = np.where(
+            [[own is None for own in row] for row in formulas], flips_at <= self.phase_starts[:, None], NO_ROWS
+        )
         self._by_cubature = np.array([[own is not None and needs_cubature(own) for own in row] for row in formulas])
         self._is_tabulated = bool(self._table and is_tabulated(self._table, size))
         has_batches = self._table and self._table.batching.size
-        self._noise_scale = dt * self._table.noise_scale**2 / self._table.batching.size if self._table and has_batches else 0.0
+        self._noise_scale = (
+            dt * self._table.noise_scale**2 / self._table.batching.size if self._table and has_batches else 0.0
+        )
         # The last term is the constant one.
         self.noise_terms = np.column_stack(np.tril_indices(size + 1))
         if not (self._is_tabulated and has_batches):
@@ -40,7 +44,9 @@ class BlockLosses:
             [of_rows(k, version[phase, k]) if own is None else self._of_formula(own) for k, own in enumerate(row)]
             for phase, row in enumerate(formulas)
         ]
-        self.forms, self.noise = (np.moveaxis([[pair[part] for pair in row] for row in tables], 1, -1).copy() for part in (0, 1))
+        self.forms, self.noise = (
+            np.moveaxis(np.array([[pair[part] for pair in row] for row in tables]), 1, -1).copy() for part in (0, 1)
+        )
         self.gradient = self.forms * (np.arange(size + 1) < size)[:, None, None]
         self.rows = None if self._is_tabulated else self._client_rows(version)
         self.uses_cubature = bool(self._by_cubature.any())
@@ -56,7 +62,9 @@ class BlockLosses:
         offsets = moments[:, :size, size]
 
         def at(function: Callable[..., Floats], points: Floats) -> Floats:
-            values = function(points.reshape(-1, size), exact_batch(np.repeat(self._clients[own], points.shape[1]), step))
+            values = function(
+                points.reshape(-1, size), exact_batch(np.repeat(self._clients[own], points.shape[1]), step)
+            )
             return values.reshape(*points.shape[:2], *values.shape[1:])
 
         covariances = moments[:, :size, :size] - offsets[:, :, None] * offsets[:, None]
@@ -66,12 +74,17 @@ class BlockLosses:
         noise = self._dt * np.einsum("p,kpij->ijk", fit.weights, at(self._model.gradient_covariances, fit.points))
         self.noise[phase][:, -1, own] = noise[np.tril_indices(size)]
         change = np.linalg.norm(fit.probes @ fit.hessian, axis=2) + least_curvature * np.linalg.norm(fit.probes, axis=2)
-        self.worst_miss[own] = np.maximum(self.worst_miss[own], (np.linalg.norm(fit.misses, axis=2) / change).max(axis=1))
+        self.worst_miss[own] = np.maximum(
+            self.worst_miss[own], (np.linalg.norm(fit.misses, axis=2) / change).max(axis=1)
+        )
 
     def _formulas_at(self, step: int) -> list[LossChange | None]:
         if not isinstance(self._model, FormulaModel):
             return [None] * self._clients.size
-        changes = [self._model.changes[index] if index >= 0 else None for index in self._model.change_in_force(exact_batch(self._clients, step))]
+        changes = [
+            self._model.changes[index] if index >= 0 else None
+            for index in self._model.change_in_force(exact_batch(self._clients, step))
+        ]
         return [change if change and change.formula else None for change in changes]
 
     def _no_noise(self) -> Floats:
@@ -87,12 +100,18 @@ class BlockLosses:
     def _of_rows(self, place: int, version: int) -> tuple[Floats, Floats]:
         assert self._table
         table, client, noise = self._table.table, self._clients[place], self._no_noise()
-        form, rows = penalty_form(self._table.predictor.penalty, self._origin), slice(*table.starts[client : client + 2])
+        form, rows = (
+            penalty_form(self._table.predictor.penalty, self._origin),
+            slice(*table.starts[client : client + 2]),
+        )
         if not self._is_tabulated:
             return form, noise
         features, targets = table.features[rows].astype(float), table.targets[version, rows].astype(float)
         if self._noise_scale:
-            (a, b), by_pair = self.noise_terms.T, rows_noise(features, targets, self._origin)[np.tril_indices(self._origin.size)]
+            (a, b), by_pair = (
+                self.noise_terms.T,
+                rows_noise(features, targets, self._origin)[np.tril_indices(self._origin.size)],
+            )
             noise = self._noise_scale * (by_pair[:, a, b] + by_pair[:, b, a]) * np.where(a == b, 0.5, 1.0)
         return form + rows_form(features, targets, np.full(len(targets), 1 / len(targets)), self._origin), noise
 

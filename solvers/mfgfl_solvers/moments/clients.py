@@ -82,7 +82,13 @@ class Block:
         return BlockRun(transfer[kept], spread[kept], cost, own_field)
 
     def backward(
-        self, stage: Stage, run: BlockRun, field: Floats, cost_weights: Floats | None, sources: Floats, ends: Floats | None
+        self,
+        stage: Stage,
+        run: BlockRun,
+        field: Floats,
+        cost_weights: Floats | None,
+        sources: Floats,
+        ends: Floats | None,
     ) -> tuple[Floats, Floats]:
         """The gradients in the rates and in S₀, as `run_backward` gives them. `ends` are the last T's and N's adjoints.
 
@@ -102,8 +108,23 @@ class Block:
     def compile(self) -> None:
         """Calls the kernel for no steps."""
         shape = self._scratch.shape[1:]
-        tables, rates = self._enter(Stage(0, np.eye(shape[0]), np.zeros((1, self.places.stop, shape[0] - 1)), np.zeros(1)))
-        run_forward(self.motion, tables, self.losses.rows, 0, -1, rates, rates, rates, self._scratch, self._scratch, np.zeros(1), self._scratch)
+        tables, rates = self._enter(
+            Stage(0, np.eye(shape[0]), np.zeros((1, self.places.stop, shape[0] - 1)), np.zeros(1))
+        )
+        run_forward(
+            self.motion,
+            tables,
+            self.losses.rows,
+            0,
+            -1,
+            rates,
+            rates,
+            rates,
+            self._scratch,
+            self._scratch,
+            np.zeros(1),
+            self._scratch,
+        )
 
     def running_loss_forms(self, stage: Stage, times: Integers) -> Floats:
         return self._tables.loss[self._phases(stage)[times]]
@@ -136,7 +157,9 @@ class ClientMoments:
         if motion.coupling or motion.consensus or (costs and costs.spread):
             length = clients.size
         parts = (slice(first, first + length) for first in range(0, clients.size, length))
-        self.blocks = [Block(motion, BlockLosses(model, clients[part], origin, motion.dt), part, costs) for part in parts]
+        self.blocks = [
+            Block(motion, BlockLosses(model, clients[part], origin, motion.dt), part, costs) for part in parts
+        ]
         # A user's formulas need not be safe in threads.
         self._team = Team(len(self.blocks), not any(block.losses.uses_cubature for block in self.blocks))
 
@@ -154,14 +177,18 @@ class ClientMoments:
         sources: Floats,
         ends: Floats | None = None,
     ) -> tuple[Floats, Floats]:
-        parts = self._team.map(lambda index: self.blocks[index].backward(stage, runs[index], field, cost_weights, sources, ends))
+        parts = self._team.map(
+            lambda index: self.blocks[index].backward(stage, runs[index], field, cost_weights, sources, ends)
+        )
         rate_gradients, start_adjoints = zip(*parts, strict=True)
         return np.concatenate(rate_gradients, axis=1), np.sum(start_adjoints, axis=0)
 
     @property
     def output_variances(self) -> Floats:
         """(client,): the largest so far of the mean variance of its rows' outputs."""
-        return np.concatenate([own.losses.rows.widest if own.losses.rows else 0 * own.losses.worst_miss for own in self.blocks])
+        return np.concatenate(
+            [own.losses.rows.widest if own.losses.rows else 0 * own.losses.worst_miss for own in self.blocks]
+        )
 
     @property
     def worst_misses(self) -> Floats:

@@ -55,7 +55,7 @@ def cohort_weights(participation: Participation, fleet: Fleet) -> CohortWeights:
     squares, covariance = noise, (totals - mean).T @ (totals - mean) / count
     if may_repeat:
         pairs, pair_of = np.unique(cohorts * kind.size + places, return_inverse=True)
-        squares = by_class(np.bincount(pair_of.ravel(), shares.ravel()) ** 2, kind[pairs % kind.size])
+        squares = by_class(np.bincount(pair_of.ravel(), shares.ravel()) ** 2.0, kind[pairs % kind.size])
     # A class's total varies by its clients' variances, and by the covariances of their pairs.
     variance = squares / sizes - (mean / sizes) ** 2
     between = covariance / np.outer(sizes, sizes)
@@ -64,4 +64,6 @@ def cohort_weights(participation: Participation, fleet: Fleet) -> CohortWeights:
         # How often a class should have been drawn is known, which removes most of the error of the mean.
         seen = by_class((shares > 0).astype(float))
         mean *= np.bincount(kind, sampler.expected_seats(seats)) / np.where(seen > 0, seen, 1.0)
-    return CohortWeights((mean / mean.sum() / sizes)[kind], (noise / sizes)[kind], (variance - np.diag(between))[kind], kind, between)
+    return CohortWeights(
+        (mean / mean.sum() / sizes)[kind], (noise / sizes)[kind], (variance - np.diag(between))[kind], kind, between
+    )

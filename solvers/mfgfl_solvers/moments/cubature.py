@@ -48,6 +48,8 @@ def fit_gradient(gradient_at: Callable[[Floats], Floats], means: Floats, covaria
 def _rule(size: int) -> tuple[Floats, Floats]:
     """For a standard normal, exact for polynomials up to the fifth degree: the centre, the axes, and their pairs."""
     units = np.sqrt(3) * np.eye(size)
-    pairs = [a * units[i] + b * units[j] for i, j in itertools.combinations(range(size), 2) for a in (1, -1) for b in (1, -1)]
+    pairs = [
+        a * units[i] + b * units[j] for i, j in itertools.combinations(range(size), 2) for a in (1, -1) for b in (1, -1)
+    ]
     weights = np.repeat([1 + (size**2 - 7 * size) / 18, (4 - size) / 18, 1 / 36], [1, 2 * size, len(pairs)])
     return np.vstack([np.zeros(size), units, -units, *pairs]), weights

@@ -29,14 +29,20 @@ class NormalRisk:
         self.form = np.zeros((origin.size + 1,) * 2)
         """The quadratic part, as in forms.py."""
         if isinstance(risk, TableRisk):
-            table, sizes, link = risk.table, np.diff(risk.table.starts), link_of(TableModel(risk.predictor, risk.table, Batching(0)))
+            table, sizes, link = (
+                risk.table,
+                np.diff(risk.table.starts),
+                link_of(TableModel(risk.predictor, risk.table, Batching(0))),
+            )
             assert link is not None
             shares = np.repeat(risk.shares / np.maximum(sizes, 1), sizes)
             self.form += penalty_form(risk.predictor.penalty, origin)
             if link == LINEAR:
                 self.form += rows_form(np.asarray(table.features, float), table.targets[0], shares, origin)
             else:
-                self._rows = client_rows(link, table, [table.every_row], shares, np.zeros((1, 1), np.int64), origin, 0.0, True)
+                self._rows = client_rows(
+                    link, table, [table.every_row], shares, np.zeros((1, 1), np.int64), origin, 0.0, True
+                )
         elif isinstance(risk, FormulaRisk) and all(own.curvature_by_weight() is not None for _, own in risk.terms):
             self.form += sum(share * formula_form(formula, origin) for share, formula in risk.terms)
         else:
@@ -52,8 +58,12 @@ class NormalRisk:
             fit_rows(self._rows, 0, moment[..., None].copy(), fits, squares)
             value, fit = value + self._rows.losses[0], fit + fits[:-1, :, 0]
         if risk := self._formulas:
-            found = fit_gradient(lambda points: risk.gradients(points[0])[None], (self._origin + offset)[None], covariance[None])
-            return RiskExpansion(float(found.weights @ risk.values(found.points[0])), found.gradient[0], found.hessian[0])
+            found = fit_gradient(
+                lambda points: risk.gradients(points[0])[None], (self._origin + offset)[None], covariance[None]
+            )
+            return RiskExpansion(
+                float(found.weights @ risk.values(found.points[0])), found.gradient[0], found.hessian[0]
+            )
         return RiskExpansion(float(value), fit @ z, fit[:, :-1])
 
 

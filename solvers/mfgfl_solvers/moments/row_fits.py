@@ -63,10 +63,18 @@ def client_rows(
 ) -> ClientRows:  # fmt: skip
     """`rows` has each client's rows of the table, and `shares` are those rows' in the same order."""
     sizes, width = np.array([own.size for own in rows]), table.features.shape[1]
-    starts, outputs, chosen = np.append(0, (-(-sizes // _PADDING) * _PADDING).cumsum()), origin.size // width, np.concatenate(rows)
+    starts, outputs, chosen = (
+        np.append(0, (-(-sizes // _PADDING) * _PADDING).cumsum()),
+        origin.size // width,
+        np.concatenate(rows),
+    )
     places = np.arange(chosen.size) + np.repeat(starts[:-1] - (sizes.cumsum() - sizes), sizes)
     x, labels = aligned_zeros((width, starts[-1]), float), aligned_zeros((2, 2, starts[-1]), float)
-    x[:, places], labels[:, 0, places], labels[:, 1, places] = table.features[chosen].T, table.targets[:, chosen], shares
+    x[:, places], labels[:, 0, places], labels[:, 1, places] = (
+        table.features[chosen].T,
+        table.targets[:, chosen],
+        shares,
+    )
     return ClientRows(
         link, x, labels, starts, version, origin, noise_scale, np.zeros(len(rows) * with_loss), np.zeros(len(rows)),
         aligned_zeros((2 * outputs + 3 * outputs**2 + 1, _BLOCK), float), np.zeros((2, outputs, width)),
@@ -123,7 +131,10 @@ def fit_rows(rows: ClientRows, phase: int, moments: Floats, fits: Floats, square
             for i in range(width):
                 own, constant = i * outputs + a, rows.vectors[1, a, i]
                 for b in range(outputs):
-                    hessian, square = rows.matrices[1, max(a, b), min(a, b), i], rows.matrices[2, max(a, b), min(a, b), i]
+                    hessian, square = (
+                        rows.matrices[1, max(a, b), min(a, b), i],
+                        rows.matrices[2, max(a, b), min(a, b), i],
+                    )
                     for j in range(width):
                         fits[own, j * outputs + b, k], squares[own, j * outputs + b, k] = hessian[j], square[j]
                         constant -= hessian[j] * moments[j * outputs + b, last, k]

@@ -70,7 +70,10 @@ def undo_single_output(link: int, labels: Floats, first: int, count: int, by_row
             change, chance = of_slope + 2.0 * own * of_square, own + target
             if link != LINEAR:
                 change = chance * (1.0 - chance) * (change + (1.0 - 2.0 * chance) * load(by_row, CURVATURE, r, 0.0))
-            of_mean, of_deviation = of_mean + _WEIGHTS[node] * change, of_deviation + _WEIGHTS[node] * _NODES[node] * change
+            of_mean, of_deviation = (
+                of_mean + _WEIGHTS[node] * change,
+                of_deviation + _WEIGHTS[node] * _NODES[node] * change,
+            )
         store(by_row, MEAN, r, share * of_mean)
         store(by_row, VARIANCE, r, 0.5 * share * of_deviation / deviation)
 
@@ -100,7 +103,9 @@ def expect_softmax(classes: int, labels: Floats, first: int, count: int, by_row:
                 by_row[slopes + a, r] += weight * (chances[a] - (a == target))
                 for b in range(a + 1):
                     by_row[curvatures + a * classes + b, r] += weight * chances[a] * ((a == b) - chances[b])
-                    by_row[squares + a * classes + b, r] += weight * (chances[a] - (a == target)) * (chances[b] - (b == target))
+                    by_row[squares + a * classes + b, r] += (
+                        weight * (chances[a] - (a == target)) * (chances[b] - (b == target))
+                    )
 
 
 @kernel()

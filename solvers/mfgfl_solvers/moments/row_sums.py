@@ -1,4 +1,4 @@
-"""Linear and quadratic forms of a block of rows, and their transposes. `x` is (feature, row), so rows share a register."""
+"""Linear and quadratic forms of a block of rows, and their transposes. `x` is (feature, row)."""
 
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel

@@ -52,14 +52,18 @@ class RunClosure:
         fleet, candidates, form = problem.fleet, participation.candidates, problem.algorithm.client.step_form()
         assert form is not None
         self._weights, steps = cohort_weights(participation, fleet), fleet.clock_steps
-        noise = fleet.noise[candidates] ** 2 / fleet.step if fleet.noise.size else np.zeros((candidates.size, origin.size))
+        noise = (
+            fleet.noise[candidates] ** 2 / fleet.step if fleet.noise.size else np.zeros((candidates.size, origin.size))
+        )
         motion = Motion(fleet.step, rounds * steps, steps, 0.0, 0.0, form.proximal, noise, self._weights.mean)
         self.clients, self._size = ClientMoments(problem.model, candidates, motion, origin), origin.size
 
     def first_law(self, deviations: Floats) -> ServerLaw:
         return ServerLaw(np.zeros(2 * self._size), np.diag(np.append(deviations**2, np.zeros(self._size))))
 
-    def forward(self, index: int, law: ServerLaw, rates: Floats, step: float, beta: float, keeps_tape: bool = False) -> RoundLaw:
+    def forward(
+        self, index: int, law: ServerLaw, rates: Floats, step: float, beta: float, keeps_tape: bool = False
+    ) -> RoundLaw:
         """`rates` are (client, weight or 1)."""
         size, weights, (offset, covariance) = self._size, self._weights, law.of_weights()
         start, rates = second_moment(offset, covariance), np.broadcast_to(rates, (1, len(rates), size))
@@ -67,7 +71,11 @@ class RunClosure:
         runs = self.clients.forward(stage, keeps_tape=keeps_tape)
         transfer, spread = matrices_at(runs, -1)
         moves, noise = transfer[:, :size] - np.eye(size, size + 1), spread[:, :size, :size]
-        mean_move, covarying, moved = np.tensordot(weights.mean, moves, 1), weights.covariance_times(moves), moves @ start
+        mean_move, covarying, moved = (
+            np.tensordot(weights.mean, moves, 1),
+            weights.covariance_times(moves),
+            moves @ start,
+        )
         scatter = np.tensordot(moved, covarying, ([0, 2], [0, 2])) + np.tensordot(weights.noise, noise, 1)
         gathering, stepping = np.eye(2 * size), np.eye(2 * size)
         gathering[size:] *= beta
@@ -83,7 +91,9 @@ class RunClosure:
         """The derivatives in the round's start, its rates (client, weight), its step and its momentum."""
         size, weights, start, (offset, _) = self._size, self._weights, taken.start, taken.start.of_weights()
         w, m = slice(size), slice(size, None)
-        of_stepping = 2 * of_end.covariance @ taken.stepping @ taken.middle.covariance + np.outer(of_end.mean, taken.middle.mean)
+        of_stepping = 2 * of_end.covariance @ taken.stepping @ taken.middle.covariance + np.outer(
+            of_end.mean, taken.middle.mean
+        )
         of_mean, of_covariance = taken.stepping.T @ of_end.mean, taken.stepping.T @ of_end.covariance @ taken.stepping
         of_gathering = 2 * of_covariance @ taken.gathering @ start.covariance + np.outer(of_mean, start.mean)
         of_mean_move, of_scatter = np.column_stack([of_gathering[m, w], of_mean[m]]), of_covariance[m, m]
@@ -92,7 +102,12 @@ class RunClosure:
         ends[1, w, w] = of_scatter[..., None] * weights.noise
         times = self.clients.motion.round_steps + 1
         of_rates, of_moment = self.clients.backward(
-            taken.stage, taken.runs, taken.runs[0].field, 0 * weights.mean, np.zeros((2, times, size + 1, size + 1)), ends
+            taken.stage,
+            taken.runs,
+            taken.runs[0].field,
+            0 * weights.mean,
+            np.zeros((2, times, size + 1, size + 1)),
+            ends,
         )
         of_moment += np.tensordot(taken.moves, pulled, ([0, 1], [0, 1]))
         of_moment = (of_moment + of_moment.T) / 2

@@ -11,7 +11,7 @@ constant and Q is linear in S. All matrices are square, of the size of z.
 
 from typing import Any, NamedTuple
 
-from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Motion
+from mfgfl_solvers.models.products import matrix
 from mfgfl_solvers.moments.batched import (
     FIRST_TRANSPOSED,
     PLAIN,
@@ -22,9 +22,9 @@ from mfgfl_solvers.moments.batched import (
     fill,
 )
 from mfgfl_solvers.moments.row_fits import ClientRows, fit_rows, undo_row_fits
+from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Motion
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.models.products import matrix
 from mfgfl_solvers.runtime.simd.lanes import lane_count, load, store
 from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 from mfgfl_solvers.runtime.simd.sums import dot
@@ -82,7 +82,11 @@ def _prepare_time(game: StepTables, rows: Any, time: int, transfer: Floats, spre
 @kernel()
 def _set_sum(out: Floats, first: Floats, scale: float, second: Floats) -> None:
     use_widest_registers()
-    flat, left, right = matrix(out, 0, 1, out.size, 0), matrix(first, 0, 1, out.size, 0), matrix(second, 0, 1, out.size, 0)
+    flat, left, right = (
+        matrix(out, 0, 1, out.size, 0),
+        matrix(first, 0, 1, out.size, 0),
+        matrix(second, 0, 1, out.size, 0),
+    )
     for index in range(0, out.size, lane_count(out)):
         store(flat, 0, index, load(left, 0, index, 0.0) + scale * load(right, 0, index, 0.0))
 
@@ -168,7 +172,8 @@ def run_backward(
 ) -> None:  # fmt: skip
     """The gradient of Σ cost_weights · cost, plus that of a function of the server.
 
-    Its derivatives in Σ ω T and in Σ ω² N, by time, are the two sources. `adjoints` (2, …) holds those in the last T and N.
+    Its derivatives in Σ ω T and in Σ ω² N, by time, are the two sources. `adjoints` (2, …) holds those in the last
+    T and N.
     """
     use_widest_registers()
     size, influence = transfer.shape[1], motion.influence

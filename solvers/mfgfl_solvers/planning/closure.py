@@ -35,10 +35,14 @@ class Moments:
     def state_at(self, server: Floats) -> Floats:
         return second_moment(server - self.setting.start_mean, np.zeros(1))
 
-    def forward(self, stage: int, start: Any, rates: Floats, aim: Aim, seed: int, field: Floats | None = None) -> StageRun:
+    def forward(
+        self, stage: int, start: Any, rates: Floats, aim: Aim, seed: int, field: Floats | None = None
+    ) -> StageRun:
         setting, answered = self.setting, None if field is None else field - self._origin
         first_spread = np.diag(np.append(setting.start_std**2, 0)) if start is None else None
-        this = Stage(stage, self.state_at(setting.start_mean) if start is None else start, rates, setting.loss_weights(stage))
+        this = Stage(
+            stage, self.state_at(setting.start_mean) if start is None else start, rates, setting.loss_weights(stage)
+        )
         runs = self.clients.forward(this, first_spread, answered)
         own_field, cost = np.sum([run.field for run in runs], axis=0), np.concatenate([run.cost for run in runs])
         average = self._weighted([run.transfer for run in runs], power=1)
@@ -65,7 +69,11 @@ class Moments:
         return transfer[..., :-1, :] @ run.tape.stage.start[:, -1] + self.setting.start_mean, spread[..., :-1, :-1]
 
     def statistics(self, run: StageRun, times: Integers) -> ClientStatistics:
-        (mean, covariance), (transfer, spread), stage = self.normals(run, times), matrices_at(run.tape.runs, times), run.tape.stage
+        (mean, covariance), (transfer, spread), stage = (
+            self.normals(run, times),
+            matrices_at(run.tape.runs, times),
+            run.tape.stage,
+        )
         forms = np.concatenate([block.running_loss_forms(stage, times) for block in self.clients.blocks], axis=-1)
         loss = 0.5 * np.einsum("tijk,tkij->tk", forms, transfer @ stage.start @ transfer.swapaxes(2, 3) + spread)
         return ClientStatistics(mean, np.einsum("tkii->tki", covariance), loss, run.field[times, MEAN_GRADIENT])

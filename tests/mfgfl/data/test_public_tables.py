@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from mfgfl.data.loading import load_federation
-from mfgfl.errors import InputError
 from mfgfl.game.data_settings import Data
 from support import SHARED, needs_public_data
 
@@ -56,8 +55,9 @@ def test_chem97():
 
 def test_contraception():
     keys = {"model": "logistic", "features": ["age", "urban", "livch"]}
-    with pytest.raises(InputError, match=r"line 2, column 'livch': '3\+'.*data\.categorical"):
-        public("contraception.csv", "district", "use", **keys)
+    guessed = public("contraception.csv", "district", "use", **keys)
+    assert any("'livch' counts up to '3+'" in warning for warning in guessed.warnings)
+    assert least_log_loss(guessed) == pytest.approx(0.635142, abs=1e-6)
     federation = public("contraception.csv", "district", "use", categorical=["livch"], **keys)
     assert least_log_loss(federation) == pytest.approx(0.635142, abs=1e-6)
 
