@@ -40,8 +40,7 @@ class Code(StrEnum):
     PILING_UP = auto()
     MASS_AT_EDGE = auto()
     COARSE_GRID = auto()
-    WINDOW_DIFFUSION = auto()
-    WINDOW_TAIL = auto()
+    COARSE_WINDOW = auto()
     LONG_STEPS = auto()
     OTHER_GAME = auto()
 

@@ -82,14 +82,14 @@ def _marginal_cloud(
 def _joint_cloud(
     axes: Axes, result: GridView, key: str, check: CheckView, time: int, kind: int, weights: Sequence[int]
 ) -> None:
-    nodes, density = result.marginal(int(np.searchsorted(result.time, check.time[time])), kind, weights)
+    nodes, density = _joint_density(result, time, kind, weights)
     ordered = np.sort(density, axis=None)[::-1]
     levels = ordered[np.searchsorted(np.cumsum(ordered) / ordered.sum(), _CONTOUR_MASSES)]
     inside = np.argwhere(density >= levels[0])
     first, last = np.maximum(inside.min(axis=0) - 2, 0), inside.max(axis=0) + 3
     across, up = slice(first[0], last[0]), slice(first[1], last[1])
     shown = np.unique(0.999 * levels)
-    axes.contour(nodes[0][across], nodes[1][up], density[across, up].T, shown, colors="black", linewidths=0.7, zorder=1)
+    axes.contour(*nodes[:, across, up], density[across, up], shown, colors="black", linewidths=0.7, zorder=1)
     if np.isfinite(check.distance):
         x, y = check.samples[time, kind, list(weights)]
         axes.scatter(x, y, s=3, color=CHECK_STYLES[key][1], alpha=0.6, linewidths=0, zorder=2)
@@ -105,6 +105,17 @@ def _share_limits(panels: np.ndarray) -> None:
         padding = max(2e-3 * max(abs(low), abs(high)) - (high - low), 0) / 2
         for axes in panels:
             axes.set(**{f"{axis}lim": (low - padding, high + padding)})
+
+
+def _joint_density(result: GridView, time: int, kind: int, weights: Sequence[int]) -> tuple[Floats, Floats]:
+    """Of two weights at a compared time, with its nodes (weight, row, column), whose rows may be tilted."""
+    if (cloud := result.joint_cloud(time, kind)) is None:
+        nodes, density = result.marginal(int(np.searchsorted(result.time, result.compared_time[time])), kind, weights)
+        return np.array(np.meshgrid(*nodes, indexing="ij")), density
+    chosen = np.eye(len(cloud.centre))[list(weights)]
+    axes = np.linalg.cholesky(chosen @ cloud.axes @ cloud.axes.T @ chosen.T)
+    origin, spacing, density, _ = cloud.along(np.linalg.solve(axes, chosen))
+    return np.tensordot(axes, (origin + spacing * np.indices(density.shape).T).T, 1), density
 
 
 def _marginal(result: GridView, index: Index) -> tuple[Floats, Floats, float]:

@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from mfgfl_solvers.pde.tilted import TiltedMasses
 from mfgfl_solvers.runtime.arrays import Floats
 
 
@@ -58,6 +59,7 @@ class GridView(EquilibriumView, Protocol):
     def marginal_spacing(self) -> Floats: ...
     @property
     def marginal_mass(self) -> Floats: ...
+    def joint_cloud(self, time: int, kind: int) -> TiltedMasses | None: ...
 
     def marginal(self, saved: int, kind: int, weights: Sequence[int]) -> tuple[list[Floats], Floats]: ...
 

@@ -35,6 +35,7 @@ class Check(Record):
     types: tuple[str, ...] = stored("type", name="type")
     parameters: tuple[str, ...] = stored("parameter", name="parameter")
     distances: Floats = stored("time", "type", "parameter", name="distance")
+    joint_distances: Floats | None = stored("time", "type", "principal_axis", name="joint_distance", optional=True)
     absolute_distances: Floats = stored("time", "type", "parameter", name="absolute_distance")
     mean: Floats = stored("time", "type", "parameter")
     std: Floats = stored("time", "type", "parameter")
@@ -45,26 +46,51 @@ class Check(Record):
     server_time: Floats = stored("server_time")
     server: Floats = stored("server_time", "parameter")
 
+    cost: Floats | None = stored("type", optional=True)
+    """What the particles paid on average. FedAvg has none."""
+    cost_error: Floats | None = stored("type", optional=True)
+    cost_gap: Floats | None = stored("type", optional=True)
+    """This cost less the solved one."""
+    allowed_cost_gap: Floats | None = stored("type", optional=True)
+
     @property
     def distance(self) -> float:
         """The largest Wasserstein-1 distance of a marginal, in the samples' standard deviations."""
         return float(self.distances.max())
 
     @property
+    def joint_distance(self) -> float | None:
+        """`distance` along the samples' principal axes, where it sees a tilt."""
+        return None if self.joint_distances is None else float(self.joint_distances.max())
+
+    @property
     def threshold(self) -> float:
         return 2 * self.sampling_floor + self.tolerance
 
     @property
+    def density_agrees(self) -> bool:
+        return self.distance <= self.threshold and (self.joint_distance or 0.0) <= self.threshold
+
+    @property
+    def cost_agrees(self) -> bool:
+        if self.cost_gap is None or self.allowed_cost_gap is None:
+            return True
+        return bool(np.all(np.abs(self.cost_gap) <= self.allowed_cost_gap))
+
+    @property
     def agrees(self) -> bool:
-        return self.distance <= self.threshold
+        return self.density_agrees and self.cost_agrees
 
     @property
     def final_server(self) -> Floats:
         return self.server[-1]
 
     def summary(self) -> dict[str, Any]:
+        by_type = {key: getattr(self, key) for key in ("cost", "cost_error")}
         return {
             "distance": self.distance,
+            **({} if self.joint_distance is None else {"joint_distance": self.joint_distance}),
+            **{key: value.tolist() for key, value in by_type.items() if value is not None},
             "absolute_distance": float(self.absolute_distances.max()),
             "sampling_floor": self.sampling_floor,
             "tolerance": self.tolerance,
@@ -90,7 +116,7 @@ class Comparison(Result):
     particles: Check = not_stored()
     fedavg: Check | None = not_stored(default=None)
     correlated_particles: Check | None = not_stored(default=None)
-    """Particles with the whole covariance of the gradient noise, run only to explain a disagreement."""
+    """Particles with the noise's whole covariance, in files from when `particles` had its diagonal."""
 
     verdict: str
     cause: str
@@ -119,15 +145,18 @@ class Comparison(Result):
             [
                 _CHECKS[name],
                 f"{check.count:,}",
-                *(f"{value:.3f}" for value in (check.distance, check.sampling_floor, check.threshold)),
+                f"{check.distance:.3f}",
+                "-" if check.joint_distance is None else f"{check.joint_distance:.3f}",
+                *(f"{value:.3f}" for value in (check.sampling_floor, check.threshold)),
                 *(f"{value:.1e}" for value in (check.absolute_distances.max(), check.server_gap)),
+                "-" if check.cost_gap is None else f"{np.abs(check.cost_gap).max():.1e}",
                 "yes" if check.agrees else "NO",
             ]
             for name, check in self.checks.items()
         ]
-        header = ["density against", "copies", "distance", "floor", "allowed", "absolute", "server gap", "agrees"]
+        header = ["density against", "copies", "distance", "joint", "floor", "allowed", "absolute", "server gap"]
         verdict = textwrap.fill(printable(self.verdict), 100)
-        return "\n\n".join([self.equilibrium.report(), text_table(header, rows), verdict])
+        return "\n\n".join([self.equilibrium.report(), text_table([*header, "cost gap", "agrees"], rows), verdict])
 
     def _draw(self, choices: FigureChoices) -> "Figure":
         from mfgfl.figures.layout import draw

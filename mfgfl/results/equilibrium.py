@@ -17,6 +17,8 @@ from mfgfl_solvers.runtime.arrays import Floats, Integers
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from mfgfl_solvers.pde.tilted import TiltedMasses
+
 _SUMMARY_KEYS = (
     *("engine", "objective", "aggregation", "converged", "iterations", "residual", "tolerance", "exploitability"),
     *("exploitability_error", "types", "parameters", "share", "cost", "final_mean", "final_std", "final_server"),
@@ -197,6 +199,9 @@ class GridEquilibrium(Equilibrium):
     marginal_origin: Floats = stored("compared_time", "type", "parameter")
     marginal_spacing: Floats = stored("compared_time", "type", "parameter")
     marginal_mass: Floats = stored("compared_time", "type", "parameter", "cell")
+    joint_centre: Floats | None = stored("compared_time", "type", "parameter", optional=True)
+    joint_axes: Floats | None = stored("compared_time", "type", "parameter", "joint_axis", optional=True)
+    joint_mass: Floats | None = stored("compared_time", "type", "j*", optional=True)
 
     @property
     def axes(self) -> tuple[Floats, ...]:
@@ -211,6 +216,14 @@ class GridEquilibrium(Equilibrium):
             nodes = list(self.window_origin[saved, kind, :, None] + self.window_spacing[saved, kind, :, None] * cells)
         masses = np.einsum(density, list(range(density.ndim)), list(weights))
         return [nodes[weight] for weight in weights], masses / masses.sum()
+
+    def joint_cloud(self, time: int, kind: int) -> "TiltedMasses | None":
+        """At a compared time, in the cloud's own axes. None for one weight, and for files that do not store it."""
+        from mfgfl_solvers.pde.tilted import TiltedMasses
+
+        if self.joint_centre is None or self.joint_axes is None or self.joint_mass is None:
+            return None
+        return TiltedMasses(self.joint_centre[time, kind], self.joint_axes[time, kind], self.joint_mass[time, kind])
 
     def summary(self) -> dict[str, Any]:
         grid = {

@@ -13,6 +13,7 @@ from mfgfl_solvers.runtime.arrays import Floats
 # A summary's lists of numbers, by their last name. Its single numbers need no entry.
 _DIMENSIONS = {
     "cost": ("type",),
+    "cost_error": ("type",),
     "final_mean": ("type", "parameter"),
     "final_std": ("type", "parameter"),
     "final_server": ("parameter",),

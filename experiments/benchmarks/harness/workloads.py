@@ -10,7 +10,6 @@ from mfgfl.problem.client_types import type_losses
 from mfgfl.problem.game_scope import client_types
 from mfgfl.training.trainer import Trainer
 from mfgfl.verbs.compare import simulations
-from mfgfl_solvers.pde.cloud import follow
 from mfgfl_solvers.pde.passes import Passes
 from mfgfl_solvers.runtime.arrays import Floats
 from peers.softmax_training import BATCH, LOCAL_STEPS, SEATS, STEP
@@ -47,13 +46,13 @@ class ParticleRun:
 
     def of(self, count: int) -> Callable[[], Floats]:
         """A run of `count` a type, which returns their final positions (weight, type · count)."""
-        losses, box = type_losses(self.types), self.feedback.lattice
+        losses = type_losses(self.types)
 
         def run() -> Floats:
-            cloud = simulations.particles(self.types, losses, box, self.steps, count, seed=0, correlated=False).cloud
-            for _ in follow(cloud, self.feedback):
+            simulation = simulations.particles(self.types, losses, self.feedback, self.steps, count, 0, is_wide=True)
+            for _ in simulation.steps:
                 pass
-            return cloud.positions
+            return simulation.cloud.positions
 
         return run
 

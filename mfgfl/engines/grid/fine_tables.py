@@ -5,33 +5,45 @@ import numpy as np
 from mfgfl.engines.grid.sizing.budget import tabulation_seconds
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
 from mfgfl_solvers.motion import Motion
-from mfgfl_solvers.pde.cloud import FineLossTables
+from mfgfl_solvers.pde.cloud import GRADIENT, LOSS, FineLossTables, entry_count
 from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.simd.octets import OCTET_SIZE
+from mfgfl_solvers.runtime.simd.packs import aligned_zeros
 
 _POINTS = {1: 8193, 2: 385, 3: 81}
 _MOST_BYTES, _MOST_SECONDS = 200e6, 5.0
+FOR_WIDE_CLOUDS = 1 / 3
+"""The refinement that is enough for clouds that the fixed grid resolves. Such a table stays in the cache."""
 
 
 def tabulate_finely(
-    types: ClientTypes,
-    losses: TypeLosses,
-    grid: Lattice,
-    motion: Motion,
-    correlated: bool = False,
-    refinement: float = 1.0,
+    types: ClientTypes, losses: TypeLosses, grid: Lattice, motion: Motion, refinement: float = 1.0
 ) -> FineLossTables:
-    """On the grid's box, as finely as is cheap. With `correlated`, the noise's whole covariance is kept."""
+    """On the grid's box, as finely as is cheap, with the spacing then divided by `refinement`."""
     weights, count = len(grid.shape), len(losses.losses)
-    below_diagonal = np.tril_indices(weights if correlated else 0, -1)
-    affordable = min(_MOST_BYTES / (8 * count * (3 * weights + 1)), _MOST_SECONDS / tabulation_seconds(losses, 1))
+    noise, below_diagonal = GRADIENT + weights, np.tril_indices(weights, -1)
+    channels = noise + entry_count(weights)
+    octets = -(-channels // OCTET_SIZE)
+    affordable = min(_MOST_BYTES / (8 * OCTET_SIZE * octets * count), _MOST_SECONDS / tabulation_seconds(losses, 1))
     points = int(refinement * (min(_POINTS[weights], affordable ** (1 / weights)) - 1)) + 1
     lattice = Lattice(grid.low, grid.high, tuple(max(points, own) for own in grid.shape))
-    values, gradient = np.empty((count, lattice.size)), np.empty((count, weights, lattice.size))
-    noise = np.empty((count, weights + below_diagonal[0].size, lattice.size))
+    tables, values = aligned_zeros((count, octets, lattice.size, OCTET_SIZE), float), np.empty((count, lattice.size))
+    rows, has_noise = np.zeros((octets * OCTET_SIZE, lattice.size)), False
     for index, loss in enumerate(losses.losses):
         table = loss.tabulate(lattice.positions)
-        values[index], gradient[index] = table.value, table.gradient
-        noise[index] = np.concatenate([table.variance, table.covariance[below_diagonal]])
-    return FineLossTables(
-        lattice, gradient, noise, losses.running_loss(lattice.positions, values), losses.table_of(motion)
-    )
+        values[index], rows[GRADIENT:noise] = table.value, _unbiased(table.gradient, lattice)
+        rows[noise:channels] = np.concatenate([table.variance, table.covariance[below_diagonal]])
+        tables[index] = rows.reshape(octets, OCTET_SIZE, -1).swapaxes(1, 2)
+        has_noise |= bool(table.variance.any())
+    tables[:, 0, :, LOSS] = _unbiased(losses.running_loss(lattice.positions, values), lattice)
+    return FineLossTables(lattice, tables, channels if has_noise else noise, losses.table_of(motion))
+
+
+def _unbiased(rows: Floats, lattice: Lattice) -> Floats:
+    """A chord lies above a curve by a twelfth of the second difference on average, so the nodes give that back."""
+    shaped = rows.reshape(-1, *lattice.shape)
+    result = shaped.copy()
+    for axis in range(1, shaped.ndim):
+        result.swapaxes(0, axis)[1:-1] -= np.diff(shaped.swapaxes(0, axis), 2, axis=0) / 12
+    return result.reshape(rows.shape)

@@ -9,12 +9,12 @@ from mfgfl.engines.clock import Clock
 from mfgfl.engines.grid.statistics import marginal_masses, mean_and_std, negligible_width, policy_cost
 from mfgfl.progress import Progress
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
-from mfgfl_solvers.pde import windows as window_tally
 from mfgfl_solvers.pde.cloud import follow
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import ForwardPass
 from mfgfl_solvers.pde.problem import GridProblem
+from mfgfl_solvers.pde.tilted import TiltedMasses
 from mfgfl_solvers.pde.windows import Windows
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -35,6 +35,9 @@ class History:
     marginal_origin: Floats
     marginal_spacing: Floats
     marginal_mass: Floats
+    joint_centre: Floats | None = None
+    joint_axes: Floats | None = None
+    joint_mass: Floats | None = None
     window_origin: Floats | None = None
     window_spacing: Floats | None = None
     window_density: Floats | None = None
@@ -45,10 +48,8 @@ class History:
 
 @dataclass(frozen=True)
 class WindowQuality:
-    grid_share: float
-    """The largest share of a cloud's variance that its window made, at any compared time."""
-    cut_mass: float
-    """The most that a window held back at its edge in one step."""
+    unresolved_mass: float
+    """The most negative mass in a marginal of some width at a compared time: a sign of detail finer than a cell."""
     outside_mass: Floats
     """(weight, 2): the most that any type ever has below and above the grid's box."""
 
@@ -62,7 +63,9 @@ def fixed_grid_history(problem: GridProblem, flow: ForwardPass, clock: Clock) ->
     # In batches of about a megabyte, so that large grids need no second copy of the policy.
     batches = np.array_split(saved, min(flow.policy.nbytes // 2**20 + 1, saved.size))
     rates = np.hstack([mean_and_std(flow.masses[slots, :, None], flow.policy[slots]) for slots in batches])
-    compared = marginals[np.searchsorted(kept, clock.compared)]
+    checked = np.searchsorted(kept, clock.compared)
+    compared, middle, upright = marginals[checked], (lattice.low + lattice.high) / 2, np.diag(lattice.spacing)
+    clouds = [[TiltedMasses(middle, upright, own.reshape(lattice.shape)) for own in flow.masses[at]] for at in checked]
     return History(
         cost=policy_cost(problem, flow),
         mean=mean,
@@ -76,54 +79,64 @@ def fixed_grid_history(problem: GridProblem, flow: ForwardPass, clock: Clock) ->
         marginal_origin=np.zeros(compared.shape[:3]) + lattice.low,
         marginal_spacing=np.zeros(compared.shape[:3]) + lattice.spacing,
         marginal_mass=compared,
+        **_joint_fields(clouds),
     )
 
 
 def window_history(
     windows: Windows, feedback: FeedbackPolicy, clock: Clock, progress: Progress
 ) -> tuple[History, WindowQuality]:
-    motion, unit = windows.motion, windows.unit_window
+    motion, weights = windows.motion, np.eye(len(feedback.lattice.shape))
     saved_steps, compared_steps = (set(clock.steps(ticks, motion.steps)) for ticks in (clock.saved, clock.compared))
-    saved, compared, rates, shares = [], [], [], []
-    cut_mass = 0.0
+    saved, compared, rates, widths = [], [], [], []
     for step in follow(windows, feedback):
         progress.advance_to(step / motion.steps)
-        cut_mass = max(cut_mass, windows.tallies[..., window_tally.CUT_MASS].max())
         # A step's rates are known once it has been taken, and the final time repeats the last.
-        for _ in range((step - 1 in saved_steps) + (step == motion.steps)):
-            rates.append(windows.tallies[..., [window_tally.RATE, window_tally.RATE_VARIANCE]])
-        frame = (windows.centre + unit.low * windows.spacing, windows.spacing.copy())
+        rates += [windows.rates.copy() for _ in range((step - 1 in saved_steps) + (step == motion.steps))]
         if step in saved_steps:
-            saved.append((*frame, windows.masses.copy(), windows.field(), windows.mean_loss.copy()))
+            upright = _by_field([cloud.along(weights)[:3] for cloud in windows.clouds()])
+            saved.append((*upright, *windows.mean_and_std(), windows.field(), windows.mean_loss.copy()))
         if step in compared_steps:
-            compared.append((*frame, _stacked(marginal_masses(windows.masses, unit))))
-            shares.append(windows.tallies[..., window_tally.GRID_SHARE].copy())
-    origin, spacing, masses, field, running_loss = map(np.array, zip(*saved, strict=True))
-    marginal_origin, marginal_spacing, marginal_mass = map(np.array, zip(*compared, strict=True))
-    place, width = mean_and_std(_stacked(marginal_masses(masses, unit)), np.arange(unit.shape[0], dtype=float))
-    mean_rate, rate_variance = np.moveaxis(np.array(rates), -1, 0)
-    shaped = masses.reshape(*masses.shape[:2], *unit.shape)
+            compared.append(windows.clouds())
+            widths.append(windows.mean_and_std()[1])
+    origin, spacing, masses, mean, std, field, running_loss = _by_field(saved)
+    marginal_origin, marginal_spacing, marginal_mass, mended = (
+        part.reshape(*np.shape(widths), -1)
+        for part in _by_field([cloud.along(axis[None]) for row in compared for cloud in row for axis in weights])
+    )
+    mean_rate, rate_std = _by_field(rates)
     history = History(
         cost=windows.cost(),
-        mean=origin + place * spacing,
-        std=width * spacing,
+        mean=mean,
+        std=std,
         mean_rate=mean_rate,
-        rate_std=np.sqrt(rate_variance),
+        rate_std=rate_std,
         server=field[:, SERVER],
         mean_gradient=field[:, MEAN_GRADIENT],
         running_loss=running_loss,
-        density=_on_fixed_grid(shaped, origin, spacing, feedback.lattice),
-        marginal_origin=marginal_origin,
-        marginal_spacing=marginal_spacing,
+        density=_on_fixed_grid(masses, origin, spacing, feedback.lattice),
+        marginal_origin=marginal_origin[..., 0],
+        marginal_spacing=marginal_spacing[..., 0],
         marginal_mass=marginal_mass,
+        **_joint_fields(compared),
         window_origin=origin,
         window_spacing=spacing,
-        window_density=shaped / np.expand_dims(spacing.prod(axis=2), tuple(range(2, shaped.ndim))),
+        window_density=masses / np.expand_dims(spacing.prod(axis=2), tuple(range(2, masses.ndim))),
     )
-    widths = mean_and_std(marginal_mass, np.arange(unit.shape[0], dtype=float))[1] * marginal_spacing
-    matters = widths > negligible_width(history.mean, history.std, feedback.lattice)
-    grid_share = float(np.max(shares, where=matters, initial=0.0))
-    return history, WindowQuality(grid_share, cut_mass, windows.outside.max(axis=0))
+    has_width = np.array(widths) > negligible_width(mean, std, feedback.lattice)
+    return history, WindowQuality(mended[..., 0].max(where=has_width, initial=0.0), windows.outside.max(axis=0))
+
+
+def _by_field(records: list[Any]) -> list[Floats]:
+    return [np.array(column) for column in zip(*records, strict=True)]
+
+
+def _joint_fields(clouds: list[list[TiltedMasses]]) -> dict[str, Floats]:
+    """From clouds by compared time and type. One weight's marginal is its whole law."""
+    if len(clouds[0][0].centre) == 1:
+        return {}
+    parts = _by_field([_by_field([(own.centre, own.axes, own.mended()) for own in row]) for row in clouds])
+    return dict(zip(("joint_centre", "joint_axes", "joint_mass"), parts, strict=True))
 
 
 def _stacked(by_weight: list[Floats]) -> Floats:

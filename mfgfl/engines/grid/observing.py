@@ -9,11 +9,10 @@ import numpy as np
 from mfgfl.engines.clock import Clock, clock_of
 from mfgfl.engines.grid import warnings as checks
 from mfgfl.engines.grid.discretisation import Discretisation
-from mfgfl.engines.grid.fine_tables import tabulate_finely
-from mfgfl.engines.grid.history import History, WindowQuality, fixed_grid_history, window_history
+from mfgfl.engines.grid.history import History, fixed_grid_history
 from mfgfl.engines.grid.sizing.automatic import widened
-from mfgfl.engines.grid.sizing.budget import require_affordable_windows
 from mfgfl.engines.grid.statistics import measure_resolution, policy_cost
+from mfgfl.engines.grid.windowing import follow_in_windows, has_correlated_noise
 from mfgfl.errors import InputError
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
 from mfgfl.progress import Progress
@@ -21,7 +20,6 @@ from mfgfl_solvers.motion import SERVER
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import Passes, Policy
-from mfgfl_solvers.pde.windows import Windows
 from mfgfl_solvers.runtime.arrays import Flags, Floats
 
 Outcome = TypeVar("Outcome")
@@ -67,7 +65,7 @@ def observe(
     progress: Progress,
     refinement: float = 1.0,
 ) -> Observation:
-    """`refinement` divides the spacing of the windows, and of the loss tables that they read. It may be below 1."""
+    """`refinement` divides the windows' cells, their loss tables' spacing and, where it is free, their time step."""
     types, problem, steps = grid.types, passes.problem, passes.problem.motion.steps
     progress.label, progress.fraction = "Measuring the result", None
     clock, in_rounds = clock_of(types.game, steps, saved_times), types.game.dynamics.aggregation == "rounds"
@@ -77,16 +75,17 @@ def observe(
     edge_mass, warnings = resolution.edge_mass, list[str]()
     _require_clear_of_walls(edge_mass, may_widen)
     is_coarse = checks.is_too_coarse(resolution)
-    if is_coarse or in_rounds:
-        history, quality = _in_windows(grid, FeedbackPolicy(passes, policy), clock, refinement, progress)
-        edge_mass = np.maximum(edge_mass, quality.outside_mass)
+    is_wide = not (is_coarse or in_rounds)
+    if not is_wide or has_correlated_noise(grid, flow):
+        run = follow_in_windows(grid, FeedbackPolicy(passes, policy), clock, refinement, is_wide, progress)
+        history, edge_mass = run.history, np.maximum(edge_mass, run.quality.outside_mass)
         _require_clear_of_walls(edge_mass, may_widen)
         if not np.isfinite(history.cost).all():
             raise InputError("training.step: SGD diverges at these rates. Lower it, or control.max.")
-        warnings += checks.window_warnings(types, history, quality)
+        warnings += checks.window_warnings(types, run)
         if in_rounds:
             warnings += checks.step_warnings(types, history, flow.field[clock.steps(clock.saved, steps), SERVER])
-        else:
+        elif is_coarse:
             warnings.append(checks.coarseness_warning(types, resolution))
     else:
         history = fixed_grid_history(problem, flow, clock)
@@ -97,35 +96,10 @@ def observe(
         flow.policy[np.searchsorted(kept, clock.saved)],
         values,
         policy_cost(problem, flow) - values[0] @ problem.start_mass,
-        (
-            *checks.edge_warnings(types, grid.lattice, edge_mass),
-            *warnings,
-            *checks.correlation_warnings(types, grid.losses, history),
-        ),
+        (*checks.edge_warnings(types, grid.lattice, edge_mass), *warnings),
     )
 
 
 def _require_clear_of_walls(edge_mass: Floats, may_widen: bool) -> None:
     if may_widen and np.any(edge_mass > checks.EDGE_MASS):
         raise _AtTheEdge(edge_mass > checks.EDGE_MASS)
-
-
-@np.errstate(all="ignore")  # SGD may diverge.
-def _in_windows(
-    grid: Discretisation, feedback: FeedbackPolicy, clock: Clock, refinement: float, progress: Progress
-) -> tuple[History, WindowQuality]:
-    types, population = grid.types, grid.types.population
-    progress.label = "Following the densities in moving windows"
-    require_affordable_windows(types, clock.simulated_steps, refinement)
-    motion = types.motion(clock.simulated_steps)
-    fine_tables = tabulate_finely(types, grid.losses, grid.lattice, motion, refinement=refinement)
-    windows = Windows(
-        motion,
-        fine_tables,
-        types.costs,
-        population.reference_rate,
-        population.start_mean,
-        population.start_std,
-        refinement,
-    )
-    return window_history(windows, feedback, clock, progress)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mfgfl.problem.client_types import ClientTypes
 from mfgfl_solvers.motion import SERVER
 from mfgfl_solvers.pde import tally
 from mfgfl_solvers.pde.lattice import Lattice
@@ -23,6 +24,12 @@ def policy_cost(problem: GridProblem, flow: ForwardPass) -> Floats:
         + costs.spread / 2 * total[..., tally.OFFSET_SQUARED].sum(axis=1)
     )
     return problem.motion.dt * running + costs.terminal * flow.tallies[-1, :, -1, tally.LOSS]
+
+
+def cost_at_stake(types: ClientTypes, cost: Floats, running_loss: Floats) -> Floats:
+    """By type: J less what the least mean loss of any time would cost, so that a constant in F does not count."""
+    constant = (types.costs.running * types.game.duration + types.costs.terminal) * running_loss.min(axis=0)
+    return np.maximum(cost - constant, 1e-4 * np.abs(cost))
 
 
 def marginal_masses(masses: Floats, lattice: Lattice) -> list[Floats]:
@@ -49,6 +56,8 @@ class Resolution:
 
     grid_share: Floats
     """(type, weight): the largest share of a cloud's variance that the grid's own diffusion made."""
+    noise_share: Floats
+    """(type, weight): the grid's share of all the diffusion. It smears each peak of a cloud, however wide the whole."""
     narrowest: Floats
     """(type, weight): the least standard deviation, in cells."""
     edge_mass: Floats
@@ -68,7 +77,9 @@ def measure_resolution(problem: GridProblem, flow: ForwardPass, start_std: Float
     if motion.round_steps == motion.steps:
         judged = slice(motion.steps // 10, None)
     mean, width = offset + flow.field[:, None, SERVER], np.sqrt(variance) * spacing
+    added, true = (tallies[:-1, ..., part].sum(axis=0) for part in (tally.GRID_VARIANCE, tally.TRUE_VARIANCE))
     return Resolution(
+        noise_share=added / np.maximum(added + true, 1e-12),
         grid_share=(artificial[judged] / np.maximum(variance[judged], 1e-12)).max(axis=0),
         narrowest=np.sqrt(variance[judged].min(axis=0)),
         edge_mass=tallies[..., [tally.AT_LOW_EDGE, tally.AT_HIGH_EDGE]].max(axis=(0, 1)),

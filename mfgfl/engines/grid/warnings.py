@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mfgfl.engines.grid.history import History, WindowQuality
+from mfgfl.engines.grid.history import History
 from mfgfl.engines.grid.statistics import Resolution
-from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl.engines.grid.windowing import TOLERATED_GAP, WindowRun
+from mfgfl.problem.client_types import ClientTypes
 from mfgfl.warnings import Code
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.arrays import Floats
@@ -15,8 +16,6 @@ EDGE_MASS = 1e-4
 # This share of the variance widens a cloud by 2.6%.
 _GRID_SHARE = 0.05
 _LEAST_CELLS_A_STD = 1.5
-_WINDOW_GRID_SHARE, _WINDOW_CUT_MASS = 0.15, 1e-5
-_STRONG_CORRELATION = 0.8
 _STEP_GAP = 0.03
 # Beside the loss that is at stake, an effort this small leaves the rates at the ends of their box.
 _NEGLIGIBLE_EFFORT = 1e-3
@@ -28,7 +27,8 @@ _PILING_UP = Code.PILING_UP(
 
 
 def is_too_coarse(resolution: Resolution) -> bool:
-    return bool(resolution.grid_share.max() > _GRID_SHARE or resolution.narrowest.min() < _LEAST_CELLS_A_STD)
+    share = max(resolution.grid_share.max(), resolution.noise_share.max())
+    return bool(share > _GRID_SHARE or resolution.narrowest.min() < _LEAST_CELLS_A_STD)
 
 
 def edge_warnings(types: ClientTypes, lattice: Lattice, edge_mass: Floats) -> Iterator[str]:
@@ -48,46 +48,25 @@ def coarseness_warning(types: ClientTypes, resolution: Resolution) -> str:
             f"its own numerical diffusion makes {share:.0%} of the variance of '{types.names[kind]}' "
             f"in {types.parameters[axis]}"
         )
+    elif resolution.noise_share.max() > _GRID_SHARE:
+        fault = f"its own numerical diffusion is {resolution.noise_share.max():.0%} of all the noise that a type feels"
     return Code.COARSE_GRID(
         f"The grid is coarse: {fault}. The densities were recomputed in moving windows, but the policy is only "
         "first-order accurate. Use more grid.points or tighter grid.bounds to check it."
     )
 
 
-def window_warnings(types: ClientTypes, history: History, quality: WindowQuality) -> Iterator[str]:
+def window_warnings(types: ClientTypes, run: WindowRun) -> Iterator[str]:
     cost, duration, choice = types.game.cost, types.game.duration, np.max(types.highest_rate - types.lowest_rate)
-    at_stake = (cost.running * duration + cost.terminal) * np.ptp(history.running_loss)
+    at_stake = (cost.running * duration + cost.terminal) * np.ptp(run.history.running_loss)
     if choice and cost.effort * choice**2 * duration <= _NEGLIGIBLE_EFFORT * at_stake and not types.noise.all():
         yield _PILING_UP
-    elif quality.grid_share > _WINDOW_GRID_SHARE:
-        yield Code.WINDOW_DIFFUSION(
-            f"Even in its window, numerical diffusion makes up to {quality.grid_share:.0%} of a cloud's variance. "
-            "Check the spreads with `compare`."
-        )
-    elif quality.cut_mass > _WINDOW_CUT_MASS:
-        yield Code.WINDOW_TAIL(
-            f"A cloud has a long tail, and its window holds back a mass of {quality.cut_mass:.0e}. Its spread may be "
-            "too small. Check it with `compare`."
-        )
-
-
-def correlation_warnings(types: ClientTypes, losses: TypeLosses, history: History) -> Iterator[str]:
-    """Judged by the noise that each type gathers along its mean path."""
-    weights = len(types.parameters)
-    if weights == 1 or not types.population.federation:
-        return
-    strongest = np.zeros(len(types.names))
-    for kind, (loss, rates) in enumerate(zip(losses.losses, history.mean_rate.transpose(1, 2, 0), strict=False)):
-        covariance = rates[:, None] * rates * loss.tabulate(history.mean[:, kind].T).covariance
-        covariance = covariance.mean(axis=2) + np.diag(types.noise[kind] ** 2)
-        scale = np.sqrt(np.diag(covariance)) + 1e-150
-        strongest[kind] = np.abs(np.tril(covariance / scale / scale[:, None], -1)).max()
-    if count := np.sum(strongest > _STRONG_CORRELATION):
-        yield (
-            f"The gradient noise of {count} type{'s' * int(count > 1)} is strongly correlated between weights "
-            f"({strongest.max():.2f} for '{types.names[strongest.argmax()]}'). The grid keeps only each weight's "
-            "own variance, so real training's clouds are tilted, and their spreads may differ. `compare` checks the "
-            "spreads, and its figure `clouds` shows the tilt."
+    elif run.gap and run.gap.relative > TOLERATED_GAP:
+        yield Code.COARSE_WINDOW(
+            "A cloud has a long tail, a distant part or a peak that is narrow beside its window's cells. Windows of "
+            "two sizes differ by "
+            f"{run.gap.cost:.1e} in cost and {run.gap.moments:.1e} in a mean or a standard deviation, and the "
+            "results may be as far off. Check them with `compare`."
         )
 
 

@@ -5,19 +5,22 @@ from numbers import Integral, Real
 from mfgfl.engines.clock import clock_of
 from mfgfl.engines.given_rates import require_same_players
 from mfgfl.engines.grid.solved_policy import solved_feedback
+from mfgfl.engines.grid.statistics import cost_at_stake
 from mfgfl.engines.solved_game import solved_types
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.problem.client_types import type_losses
 from mfgfl.problem.game_scope import client_types
 from mfgfl.progress import showing_progress
-from mfgfl.results.comparison import Check, Comparison
+from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
 from mfgfl.results.result import log_warnings
 from mfgfl.verbs.compare import simulations
-from mfgfl.verbs.compare.measuring import least_unit, run_check
+from mfgfl.verbs.compare.density import GridDensity
+from mfgfl.verbs.compare.measuring import run_check, with_costs
 from mfgfl.verbs.compare.verdict import judge
 from mfgfl.warnings import Code
+from mfgfl_solvers.particles.particles import Particles
 
 NEEDS_A_GRID = (
     'compare checks a density, and a schedule has none. For up to three weights, set solver.engine = "grid". '
@@ -63,41 +66,35 @@ def compare(
         steps = clock_of(types.game, result.steps, 2).simulated_steps
         particles = simulations.particle_count(types, steps, particles and int(particles))
         replicas = simulations.replica_count(types, replicas and int(replicas))
-        feedback = solved_feedback(result, solved)
-
-        def check_particles(correlated: bool) -> Check:
-            progress.label = f"Simulating {particles:,} {'correlated ' * correlated}particles a type"
-            simulation = simulations.particles(types, losses, feedback.lattice, steps, particles, seed, correlated)
-            return run_check(result, simulation, feedback, float(particle_tolerance), progress)
-
-        on_fedavg = on_correlated = None
+        feedback, density, on_fedavg = solved_feedback(result, solved), GridDensity(result), None
         if replicas:
             progress.label = f"Running FedAvg on {replicas:,} copies of each client"
-            simulation = simulations.fedavg(types, feedback, replicas, seed)
-            on_fedavg = run_check(result, simulation, feedback, float(fedavg_tolerance), progress)
-        on_particles = check_particles(correlated=False)
-        may_be_correlated = result.aggregation == "rounds" and types.game.data and len(types.parameters) > 1
-        if on_fedavg and not on_fedavg.agrees and may_be_correlated:
-            on_correlated = check_particles(correlated=True)
+            run = simulations.fedavg(types, feedback, replicas, seed)
+            on_fedavg = run_check(density, run, float(fedavg_tolerance), progress)
+        progress.label = f"Simulating {particles:,} particles a type"
+        run = simulations.particles(types, losses, feedback, steps, particles, seed, density.is_wide)
+        on_particles = run_check(density, run, float(particle_tolerance), progress)
+        assert isinstance(run.cloud, Particles)
+        at_stake = cost_at_stake(solved, result.cost, result.running_loss)
+        on_particles = with_costs(on_particles, run.cloud.costs(), result.cost, at_stake)
     notes = (
         ()
         if is_same_game
         else (Code.OTHER_GAME("The simulations follow a game that differs from the one that was solved."),)
     )
     log_warnings(notes)
-    verdict = judge(result, on_particles, on_fedavg, on_correlated, is_same_game)
+    verdict = judge(density, on_particles, on_fedavg, is_same_game)
     return Comparison(
         origin=result.origin,
         warnings=result.warnings + notes,
         equilibrium=result,
         particles=on_particles,
         fedavg=on_fedavg,
-        correlated_particles=on_correlated,
         verdict=verdict.text,
         cause=verdict.cause,
         seed=seed,
         parameters=result.parameters,
-        least_unit=least_unit(result),
+        least_unit=density.least_unit,
     )
 
 

@@ -1,78 +1,79 @@
-"""Running a simulation under the solved policy, and measuring its distance from the density."""
+"""Measuring a simulation's distance from a density, and its costs' from the solved ones."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
-from mfgfl.engines.grid.solved_policy import lattice_of
-from mfgfl.engines.grid.statistics import negligible_width
 from mfgfl.progress import Progress
 from mfgfl.results.comparison import Check
-from mfgfl.results.equilibrium import GridEquilibrium
+from mfgfl.verbs.compare.density import Density, Marginal
 from mfgfl.verbs.compare.simulations import Simulation
 from mfgfl_solvers.motion import SERVER
-from mfgfl_solvers.particles.copied_run import CopiedRun
-from mfgfl_solvers.particles.distance import Distribution, of_cells, of_samples, sampling_floor, wasserstein
-from mfgfl_solvers.pde.cloud import follow
-from mfgfl_solvers.pde.feedback import FeedbackPolicy
+from mfgfl_solvers.particles.distance import of_cells, of_samples, sampling_floor, wasserstein
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _BINS = 64
 _MOST_KEPT_SAMPLES, _KEPT_NUMBERS = 300, 1e6
 # A simulation that gets this far has diverged, and squares of its numbers would overflow.
 _RUNAWAY = 1e100
+# Across a cloud on a line, the unit of distance is at least this share of its weights' standard deviations.
+_THINNEST = 0.05
+# A cost may miss by so many standard errors, and by this part of the tolerance as a share of the cost's size.
+_COST_ERRORS, _COST_PART_OF_TOLERANCE = 4.0, 0.1
 
 
-class _Marginal(NamedTuple):
-    distance: float
-    mean: float
-    std: float
-    first_bin: float
-    bin_width: float
+class _Measures(NamedTuple):
+    """Of one type at one time, by weight."""
+
+    distance: Floats
+    mean: Floats
+    std: Floats
+    first_bin: Floats
+    bin_width: Floats
     histogram: Floats
 
 
-def least_unit(result: GridEquilibrium) -> Floats:
-    return negligible_width(result.mean, result.std, lattice_of(result))
-
-
-def run_check(
-    result: GridEquilibrium, simulation: Simulation, feedback: FeedbackPolicy, tolerance: float, progress: Progress
-) -> Check:
-    cloud, motion = simulation.cloud, simulation.cloud.motion
+def run_check(density: Density, simulation: Simulation, tolerance: float, progress: Progress) -> Check:
+    result, cloud, motion = density.result, simulation.cloud, simulation.cloud.motion
     compared_steps, server_steps = (
-        np.minimum(np.rint(times / motion.dt), motion.steps) for times in (result.compared_time, result.time)
+        np.minimum(np.rint(times / motion.dt), motion.steps) for times in (density.times, result.time)
     )
+    shape = (density.times.size, len(result.types), len(result.parameters))
     shares = [np.repeat(members / simulation.count, simulation.count) for members in simulation.member_shares]
     ends = np.cumsum([len(own) for own in shares])
-    kept = int(np.clip(_KEPT_NUMBERS / result.marginal_origin.size, 1, _MOST_KEPT_SAMPLES))
+    kept = int(np.clip(_KEPT_NUMBERS / np.prod(shape), 1, _MOST_KEPT_SAMPLES))
     picks = np.array([_evenly_by_share(own, kept) + end - len(own) for own, end in zip(shares, ends, strict=True)])
-    marginals, samples, server = [], [], []
+    marginals = [density.marginal(*index) for index in np.ndindex(shape)]
+    measures, joint, samples, server = list[_Measures](), list[Floats | None](), [], []
     with np.errstate(all="ignore"):
-        for step in cloud.steps() if isinstance(cloud, CopiedRun) else follow(cloud, feedback):
+        for step in simulation.steps:
             progress.advance_to(step / motion.steps)
             if repeats := np.count_nonzero(server_steps == step):
                 server += [cloud.field()[SERVER]] * repeats
             for time in np.flatnonzero(compared_steps == step).tolist():
-                samples.append(cloud.positions[:, picks].swapaxes(0, 1))
-                for kind, weight in np.ndindex(result.marginal_origin.shape[1:]):
-                    own = cloud.positions[weight, ends[kind] - len(shares[kind]) : ends[kind]]
-                    marginals.append(_measure(own, shares[kind], density_marginal(result, (time, kind, weight))))
+                positions = cloud.positions
+                samples.append(positions[:, picks].swapaxes(0, 1))
+                for kind, own in enumerate(np.split(positions, ends[:-1], axis=1)):
+                    first = len(measures) * len(own)
+                    measures.append(_measure(own, shares[kind], marginals[first : first + len(own)]))
+                    joint.append(_joint_distances(own, shares[kind], measures[-1], density, time, kind))
     absolute, mean, std, origin, spacing, histogram = (
-        np.reshape(column, result.marginal_origin.shape + np.shape(column[0]))
-        for column in zip(*marginals, strict=True)
+        np.reshape(column, shape[:2] + column[0].shape) for column in zip(*measures, strict=True)
     )
-    unit = np.fmax(std, least_unit(result))
-    sizes = np.array([1 / np.sum(own**2) for own in shares])[:, None]
+    unit, sizes = np.fmax(std, density.least_unit), np.array([1 / np.sum(own**2) for own in shares])[:, None]
+    _, widths, masses = map(np.array, zip(*marginals, strict=True))
+    known = [own for own in joint if own is not None]
     return Check(
         count=simulation.count,
         tolerance=tolerance,
-        sampling_floor=sampling_floor(result.marginal_mass, result.marginal_spacing / unit, sizes),
+        sampling_floor=sampling_floor(masses.reshape(*shape, -1), widths.reshape(shape) / unit, sizes),
         server_gap=float(np.nan_to_num(np.abs(server - result.server), nan=np.inf, posinf=np.inf).max()),
-        time=result.compared_time,
+        time=density.times,
         types=result.types,
         parameters=result.parameters,
         distances=absolute / unit,
+        joint_distances=np.reshape(known, shape) if len(known) == len(joint) else None,
         absolute_distances=absolute,
         mean=mean,
         std=std,
@@ -85,8 +86,14 @@ def run_check(
     )
 
 
-def density_marginal(result: GridEquilibrium, index: tuple[int, int, int]) -> Distribution:
-    return of_cells(result.marginal_origin[index], result.marginal_spacing[index], result.marginal_mass[index])
+@np.errstate(all="ignore")
+def with_costs(check: Check, paid: Floats, solved: Floats, at_stake: Floats) -> Check:
+    """`paid` is (type, copy). Neighbouring copies have mirrored noise, so the error is that of their pairs."""
+    pairs = paid[:, : paid.shape[1] // 2 * 2].reshape(len(paid), -1, 2).mean(axis=2)
+    cost, spread = paid.mean(axis=1), paid.std(axis=1)
+    error = pairs.std(axis=1) / np.sqrt(pairs.shape[1] - 1) if pairs.shape[1] > 1 else spread
+    allowed = _COST_ERRORS * error + _COST_PART_OF_TOLERANCE * check.tolerance * (at_stake + spread)
+    return dataclasses.replace(check, cost=cost, cost_error=error, cost_gap=cost - solved, allowed_cost_gap=allowed)
 
 
 def distance_between(first: Check, second: Check, least: Floats) -> float:
@@ -105,22 +112,45 @@ def _evenly_by_share(shares: Floats, count: int) -> Integers:
     return np.searchsorted(np.cumsum(shares), (np.arange(count) + 0.5) / count)
 
 
-def _measure(values: Floats, shares: Floats, density: Distribution) -> _Marginal:
-    if not np.all(np.abs(values) < _RUNAWAY):
-        return _Marginal(np.inf, np.nan, np.nan, np.nan, np.nan, np.zeros(_BINS))
-    if np.ptp(shares) > 0:
-        order = np.argsort(values)
-        values, shares = values[order], shares[order]
-    else:
-        values = np.sort(values)
-    mean = float(np.sum(shares * values))
-    width = (values[-1] - values[0]) / _BINS
-    bins = np.minimum((values - values[0]) / (width or 1.0), _BINS - 1).astype(int)
-    return _Marginal(
-        wasserstein(density, of_samples(values, shares)),
-        mean,
-        float(np.sqrt(np.sum(shares * (values - mean) ** 2))),
-        values[0] + width / 2,
-        width,
-        np.bincount(bins, shares, _BINS).astype(float),
-    )
+def _measure(samples: Floats, shares: Floats, marginals: list[Marginal]) -> _Measures:
+    measures = _Measures._make([*np.full((5, len(samples)), np.nan), np.zeros((len(samples), _BINS))])
+    for weight, marginal in enumerate(marginals):
+        values, own = _ordered(samples[weight], shares)
+        if not (values[0] > -_RUNAWAY and values[-1] < _RUNAWAY):
+            measures.distance[weight] = np.inf
+            continue
+        mean, width = np.einsum("n,n", own, values), (values[-1] - values[0]) / _BINS
+        firsts = np.searchsorted(values, values[0] + width * np.arange(_BINS))
+        is_filled, offsets = np.diff(firsts, append=values.size) > 0, values - mean
+        measures.distance[weight] = wasserstein(of_cells(*marginal), of_samples(values, own))
+        measures.mean[weight], measures.std[weight] = mean, np.sqrt(np.einsum("n,n,n", own, offsets, offsets))
+        measures.first_bin[weight], measures.bin_width[weight] = values[0] + width / 2, width
+        measures.histogram[weight, is_filled] = np.add.reduceat(own, firsts[is_filled])
+    return measures
+
+
+def _joint_distances(
+    samples: Floats, shares: Floats, measures: _Measures, density: Density, time: int, kind: int
+) -> Floats | None:
+    """Along the principal axes of the standardised samples, which the weights' units cannot turn."""
+    unit = np.fmax(measures.std, density.least_unit)
+    if len(samples) == 1 or not np.isfinite(measures.distance).all():
+        return measures.distance / unit
+    offsets = samples - measures.mean[:, None]
+    variances, axes = np.linalg.eigh((offsets * shares) @ offsets.T / np.outer(unit, unit))
+    distances = np.empty(len(samples))
+    for index, (variance, direction) in enumerate(zip(variances[::-1], axes.T[::-1] / unit, strict=True)):
+        if (marginal := density.along(time, kind, direction)) is None:
+            return None
+        distance = wasserstein(of_cells(*marginal), of_samples(*_ordered(direction @ samples, shares)))
+        distances[index] = distance / np.sqrt(
+            max(variance, _THINNEST**2, np.sum((direction * density.least_unit) ** 2))
+        )
+    return distances
+
+
+def _ordered(values: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    if shares.min() == shares.max():
+        return np.sort(values), shares
+    order = np.argsort(values)
+    return values[order], shares[order]

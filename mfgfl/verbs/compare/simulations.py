@@ -1,11 +1,12 @@
 """Setting up the particles and FedAvg, and choosing their sizes."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from mfgfl.engines.grid.fine_tables import tabulate_finely
+from mfgfl.engines.grid.fine_tables import FOR_WIDE_CLOUDS, tabulate_finely
 from mfgfl.limits import require_feasible
 from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
@@ -14,8 +15,8 @@ from mfgfl_solvers.federated.continuum import CopiedClients
 from mfgfl_solvers.motion import Motion
 from mfgfl_solvers.particles.copied_run import CopiedRun
 from mfgfl_solvers.particles.particles import Particles
+from mfgfl_solvers.pde.cloud import follow
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
-from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.arrays import Floats
 
 _SECONDS_A_PARTICLE_MOVE, _SECONDS_A_ROW = 4e-9, 1.2e-8
@@ -29,6 +30,8 @@ class Simulation:
     """A cloud whose columns are `count` copies of each member of each type, in order."""
 
     cloud: Particles | CopiedRun
+    steps: Iterator[int]
+    """Moves the cloud, and yields 0 and then each step as it is reached."""
     count: int
     member_shares: tuple[Floats, ...]
     """For each type, its members' shares of it."""
@@ -63,11 +66,19 @@ def _count(name: str, wanted: int | None, *, usual: int, least: int, seconds: fl
 
 
 def particles(
-    types: ClientTypes, losses: TypeLosses, box: Lattice, steps: int, count: int, seed: int, correlated: bool
+    types: ClientTypes,
+    losses: TypeLosses,
+    feedback: FeedbackPolicy,
+    steps: int,
+    count: int,
+    seed: int,
+    is_wide: bool = False,
 ) -> Simulation:
+    """`is_wide` says that the fixed grid resolves the clouds."""
     motion, (start, stream) = types.motion(steps), _start(types, len(types.names), count, seed, _PARTICLE_STREAM)
-    fine_tables = tabulate_finely(types, losses, box, motion, correlated)
-    return Simulation(Particles(motion, fine_tables, start, stream), count, (np.ones(1),) * len(types.names))
+    fine_tables = tabulate_finely(types, losses, feedback.lattice, motion, FOR_WIDE_CLOUDS if is_wide else 1.0)
+    cloud = Particles(motion, fine_tables, types.costs, types.population.reference_rate, start, stream)
+    return Simulation(cloud, follow(cloud, feedback), count, (np.ones(1),) * len(types.names))
 
 
 def fedavg_motion(types: ClientTypes) -> Motion:
@@ -92,7 +103,7 @@ def fedavg(types: ClientTypes, feedback: FeedbackPolicy, count: int, seed: int) 
     start, stream = _start(types, types.clients.size, count, seed, _FEDAVG_STREAM)
     run = CopiedRun(CopiedClients(model, motion, types.clients, count), start, rates, stream)
     shares = tuple(np.ones(1) if own.size == 1 else influence[own] / influence[own].sum() for own in types.members)
-    return Simulation(run, count, shares)
+    return Simulation(run, run.steps(), count, shares)
 
 
 def _start(types: ClientTypes, groups: int, count: int, seed: int, purpose: int) -> tuple[Floats, int]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mfgfl.results.comparison import Check
-from mfgfl.results.equilibrium import GridEquilibrium
-from mfgfl.verbs.compare.measuring import distance_between, least_unit
+from mfgfl.verbs.compare.density import Density
+from mfgfl.verbs.compare.measuring import distance_between
 from mfgfl.warnings import Code
 
 _ERRORS_BY_CHANCE = 3.0
@@ -18,35 +18,35 @@ class Verdict(NamedTuple):
     cause: str = ""
 
 
-def judge(
-    result: GridEquilibrium, particles: Check, fedavg: Check | None, correlated: Check | None, is_same_game: bool
-) -> Verdict:
-    first = _on_particles(result, particles, is_same_game)
+def judge(density: Density, particles: Check, fedavg: Check | None, is_same_game: bool) -> Verdict:
+    first = _on_particles(density, particles, is_same_game)
     if fedavg is None:
         return first
-    second = _on_fedavg(result, particles, fedavg, correlated)
+    second = _on_fedavg(density, particles, fedavg)
     return Verdict(f"{first.text} {second.text}", first.cause or second.cause)
 
 
-def _on_particles(result: GridEquilibrium, particles: Check, is_same_game: bool) -> Verdict:
+def _on_particles(density: Density, particles: Check, is_same_game: bool) -> Verdict:
     if particles.agrees:
-        return Verdict(f"The density matches the particles{_weakness(particles, 'particles')}")
-    miss = f"The density does NOT match the particles: {_worst(particles)}"
+        return Verdict(f"The density matches the particles{_weakness(particles, 'particles')}{_on_costs(particles)}")
+    result, miss = density.result, f"The density does NOT match the particles: {_worst(particles)}"
+    if particles.density_agrees:
+        miss = f"The costs do NOT match the particles': {_worst_cost(particles)}"
     if not is_same_game:
         return Verdict(f"{miss} The particles follow another game than the one that was solved.", "model")
     if Code.PILING_UP in result.warning_codes:
         return Verdict(f"{miss} {_PILES}", "grid")
-    if _may_be_chance(result, particles):
+    if not particles.density_agrees and _may_be_chance(density, particles):
         return Verdict(f"{miss} The likely cause is the sample size: use more --particles.", "sample size")
     return Verdict(f"{miss} The likely cause is the grid: use more grid.points or wider grid.bounds.", "grid")
 
 
-def _on_fedavg(result: GridEquilibrium, particles: Check, fedavg: Check, correlated: Check | None) -> Verdict:
+def _on_fedavg(density: Density, particles: Check, fedavg: Check) -> Verdict:
     if fedavg.agrees:
         return Verdict(f"Real FedAvg matches the density{_weakness(fedavg, 'replicas')}")
     if not np.isfinite(fedavg.distance):
         return Verdict("Real FedAvg diverged. The cause is the step size: lower training.step.", "step size")
-    miss, least = f"Real FedAvg does NOT match the density: {_worst(fedavg)}", least_unit(result)
+    result, miss = density.result, f"Real FedAvg does NOT match the density: {_worst(fedavg)}"
     if result.aggregation == "continuous":
         return Verdict(
             f"{miss} The cause is the model itself, and is to be expected: equation (35) never resets a client to "
@@ -54,17 +54,11 @@ def _on_fedavg(result: GridEquilibrium, particles: Check, fedavg: Check, correla
             'clients, use dynamics.aggregation = "rounds".',
             "model",
         )
-    if not particles.agrees and distance_between(particles, fedavg, least) <= fedavg.threshold:
+    if not particles.density_agrees and distance_between(particles, fedavg, density.least_unit) <= fedavg.threshold:
         return Verdict(f"{miss} It does match the particles, so the cause is the same.")
-    if correlated and (remaining := distance_between(correlated, fedavg, least)) < 0.7 * fedavg.distance:
-        return Verdict(
-            f"{miss} The likely cause is correlated noise, of which the grid keeps only the diagonal: particles "
-            f"with the full covariance come within {remaining:.2g} of FedAvg.",
-            "correlated noise",
-        )
     if Code.PILING_UP in result.warning_codes:
         return Verdict(f"{miss} " + (_PILES if particles.agrees else "The likely cause is the same."), "grid")
-    if _may_be_chance(result, fedavg):
+    if _may_be_chance(density, fedavg):
         return Verdict(f"{miss} The likely cause is the sample size: use more --replicas.", "sample size")
     if result.clustering_error:
         return Verdict(
@@ -80,23 +74,45 @@ def _on_fedavg(result: GridEquilibrium, particles: Check, fedavg: Check, correla
     )
 
 
-def _may_be_chance(result: GridEquilibrium, check: Check) -> bool:
+def _may_be_chance(density: Density, check: Check) -> bool:
     """The error of a sample's own server shifts all its clouds, which is much for one of almost no width."""
-    server_error = np.sqrt(np.sum(result.share**2 @ check.std**2, axis=0) / check.count)
+    server_error = np.sqrt(np.sum(density.result.share**2 @ check.std**2, axis=0) / check.count)
     shift = np.minimum(check.server_gap, _ERRORS_BY_CHANCE * server_error)
-    unexplained = (check.absolute_distances - shift) / np.fmax(check.std, least_unit(result))
-    return bool(unexplained.max() <= _ERRORS_BY_CHANCE * check.sampling_floor + check.tolerance)
+    unexplained = np.max((check.absolute_distances - shift) / np.fmax(check.std, density.least_unit))
+    jointly = (check.joint_distance or 0.0) - np.linalg.norm(shift / density.least_unit)
+    return bool(max(unexplained, jointly) <= _ERRORS_BY_CHANCE * check.sampling_floor + check.tolerance)
+
+
+def _on_costs(check: Check) -> str:
+    return "" if check.cost_gap is None else f" The costs agree to {np.abs(check.cost_gap).max():.1e}."
+
+
+def _worst_cost(check: Check) -> str:
+    cost, gap, allowed = np.array([check.cost, check.cost_gap, check.allowed_cost_gap])
+    kind = np.argmax(np.abs(gap) - allowed)
+    return (
+        f"'{check.types[kind]}' pays {cost[kind]:.5g} as particles, and {cost[kind] - gap[kind]:.5g} in the solution."
+    )
 
 
 def _weakness(check: Check, flag: str) -> str:
     if check.sampling_floor <= check.tolerance:
-        return f", to {check.distance:.2g} standard deviations{' along each weight' * (len(check.parameters) > 1)}."
+        if len(check.parameters) == 1:
+            return f", to {check.distance:.2g} standard deviations."
+        jointly = "" if check.joint_distance is None else f" and {check.joint_distance:.2g} along the principal axes"
+        return f", to {check.distance:.2g} standard deviations along each weight{jointly}."
     return (
         f", but a sample this small would hide a gap of {check.threshold:.2g} standard deviations: use more --{flag}."
     )
 
 
 def _worst(check: Check) -> str:
+    if check.distance <= check.threshold and check.joint_distances is not None:
+        time, kind, _ = np.unravel_index(check.joint_distances.argmax(), check.joint_distances.shape)
+        return (
+            f"along a principal axis, '{check.types[kind]}' is off by {check.joint_distance:.2g} standard deviations "
+            f"at time {check.time[time]:.4g}."
+        )
     time, kind, weight = np.unravel_index(check.distances.argmax(), check.distances.shape)
     return (
         f"{check.parameters[weight]} of '{check.types[kind]}' is off by {check.distance:.2g} standard deviations "

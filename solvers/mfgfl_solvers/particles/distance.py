@@ -8,7 +8,8 @@ from mfgfl_solvers.runtime.jit import kernel
 Distribution = tuple[Floats, Floats]
 """Knots of a piecewise linear distribution function: increasing places, and levels from 0 to 1."""
 
-_MOST_BINOMIAL_DRAWS = 2e7
+_MOST_BINOMIAL_DRAWS = 2e6
+_MOST_ATOMS = 4096
 
 
 def of_cells(first_centre: float | Floats, width: float | Floats, masses: Floats) -> Distribution:
@@ -17,6 +18,11 @@ def of_cells(first_centre: float | Floats, width: float | Floats, masses: Floats
 
 
 def of_samples(ordered: Floats, shares: Floats) -> Distribution:
+    """Of very many samples, neighbours merge at their mean, which moves a distance by under 1e-4 deviations."""
+    if ordered.size > 2 * _MOST_ATOMS:
+        firsts = np.arange(0, ordered.size, ordered.size // _MOST_ATOMS)
+        sums, shares = np.add.reduceat(ordered * shares, firsts), np.add.reduceat(shares, firsts)
+        ordered, shares = np.maximum.accumulate(sums[shares > 0] / shares[shares > 0]), shares[shares > 0]
     levels = np.concatenate([[0.0], np.cumsum(shares)])
     return np.repeat(ordered, 2), np.repeat(levels, 2)[1:-1].copy()
 

@@ -6,20 +6,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Motion
-from mfgfl_solvers.pde.cloud import FineLossTables, drift_of, push_and_anchor
-from mfgfl_solvers.pde.interpolation import BLOCK, Cells, blend, locate, new_cells
+from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Costs, Motion
+from mfgfl_solvers.pde.cloud import (
+    GRADIENT,
+    LOSS,
+    FineLossTables,
+    drift_of,
+    entry_count,
+    entry_of_axes,
+    push_and_anchor,
+    step_covariance,
+)
+from mfgfl_solvers.pde.interpolation import BLOCK, Cells, blend, blend_channels, locate, new_cells
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.normals import fill_mirrored_normals
-from mfgfl_solvers.runtime.simd.extremes import larger
-from mfgfl_solvers.runtime.simd.packs import packed_zeros
+from mfgfl_solvers.runtime.simd.extremes import clip, larger
+from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, packed_zeros
 from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 from mfgfl_solvers.runtime.streams import draw
 from mfgfl_solvers.runtime.threads import Team
 
 _PARTICLES_FOR_THREADS = 40_000
-_NO_MOVE = -1
+_LEAST_DIVISOR = 1e-37
 
 
 class _State(NamedTuple):
@@ -27,147 +36,167 @@ class _State(NamedTuple):
 
     copies: int
     stream: int
-    extra_rate: float
+    reference_rate: Floats
     positions: Floats
-    gradient: Floats
-    noise: Floats
+    owed: Floats
+    """(weight,): the last step's move by β m. A step learns m only as it goes, so the next one adds this."""
+    running_cost: Floats
     sums: Floats
-    """(task, channel, weight)"""
+    """(task, channel, weight): of the gradients before a step, and of the positions after it."""
     frame: Floats
-    gradient_table: Floats
-    noise_table: Floats
+    tables: Floats
     table_of: Integers
 
 
 class _Scratch(NamedTuple):
     cells: Cells
+    spare: Floats
+    losses: Floats
     rates: Floats
     normals: Floats
-    factor: Floats
-    """(weight, weight, point): the Cholesky factor of a step's covariance."""
+    covariance: Floats
 
 
 class Particles:
     def __init__(
-        self, motion: Motion, fine_tables: FineLossTables, start: Floats, stream: int, extra_rate: float = 0.0
-    ) -> None:
-        """`start` is (weight, type · count), and `extra_rate` is added to the policy's rate."""
+        self, motion: Motion, fine_tables: FineLossTables, costs: Costs, reference_rate: Floats, start: Floats,
+        stream: int,
+    ) -> None:  # fmt: skip
+        """`start` is (weight, type · count)."""
         weights, types = len(start), len(motion.influence)
         count = start.shape[1] // types
         tasks = types * math.ceil(count / BLOCK)
-        self.motion, self.positions = motion, start
+        self.motion, self._costs, self._channels = motion, Costs(*map(float, costs)), fine_tables.channels
         self._shares = np.repeat(motion.influence / count, tasks // types)
-        noise_table = fine_tables.noise if fine_tables.noise.any() else fine_tables.noise[:, :0].copy()
+        self._server = start.reshape(weights, types, count).mean(axis=2) @ motion.influence
         self._state = _State(
             count,
             stream,
-            float(extra_rate),
+            np.full((types, weights), reference_rate, dtype=float),
             start,
-            np.empty_like(start),
-            np.zeros((noise_table.shape[1], start.shape[1])),
+            np.zeros(weights),
+            np.zeros(start.shape[1]),
             np.zeros((tasks, 2, weights)),
             fine_tables.lattice.frame,
-            fine_tables.gradient,
-            noise_table,
+            fine_tables.tables,
             fine_tables.table_of,
         )
         self._team, self._local = Team(tasks, start.size >= _PARTICLES_FOR_THREADS), threading.local()
-        self._read_losses(0)
+
+    @property
+    def positions(self) -> Floats:
+        return self._state.positions + self._state.owed[:, None]
 
     def field(self) -> Floats:
-        return np.einsum("t,tcw->cw", self._shares, self._state.sums)
+        return np.array([np.zeros_like(self._server), self._server])  # The push of m is `owed`.
 
     def gather_at(self, step: int, server: Floats) -> None:
-        self.positions[:] = server[:, None]
-        self._read_losses(step)
+        self._state.positions[:], self._state.owed[:], self._server = server[:, None], 0.0, server
 
     def advance(self, step: int, field: Floats, policy_frame: Floats, policy: Floats) -> None:
-        self._run(step, step + 1, field, policy_frame, policy)
+        motion, state = self.motion, self._state
 
-    def _read_losses(self, step: int) -> None:
-        self._run(_NO_MOVE, step, np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0, 0)))
-
-    def _run(self, moving_step: int, reached_step: int, field: Floats, policy_frame: Floats, policy: Floats) -> None:
         def work(first: int, last: int) -> None:
-            if not hasattr(self._local, "scratch"):
-                weights = len(self.positions)
-                rows = packed_zeros(2 + weights, weights, BLOCK)
-                self._local.scratch = _Scratch(new_cells(weights), rows[0], rows[1], rows[2:])
-            _run_tasks(
-                self.motion, self._state, first, last, moving_step, reached_step, field, policy_frame, policy,
-                self._local.scratch,
-            )  # fmt: skip
+            _step_tasks(motion, self._costs, state, first, last, step, field, policy_frame, policy, self._scratch())
 
         self._team.run(work)
+        means = np.einsum("t,tcw->cw", self._shares, state.sums)
+        state.owed[:] = -motion.dt * motion.coupling * means[MEAN_GRADIENT]
+        self._server = means[SERVER] + state.owed
 
+    def costs(self) -> Floats:
+        """(type, copy): what each has paid, once the last step has been taken."""
+        state, positions, scratch = self._state, self.positions, self._scratch()
+        paid = self.motion.dt * state.running_cost
+        for kind, table in enumerate(state.table_of[-1]):
+            for begin in range(kind * state.copies, (kind + 1) * state.copies, BLOCK):
+                count = min(BLOCK, (kind + 1) * state.copies - begin)
+                locate(state.frame, positions, begin, count, True, scratch.cells)
+                blend_channels(state.frame, state.tables[table], scratch.cells, count, scratch.losses, 0)
+                paid[begin : begin + count] += self._costs.terminal * scratch.losses[LOSS, :count]
+        return paid.reshape(-1, state.copies)
 
-@kernel()
-def _run_tasks(
-    motion: Motion, state: _State, first: int, last: int, moving_step: int, reached_step: int, field: Floats,
-    policy_frame: Floats, policy: Floats, scratch: _Scratch,
-) -> None:  # fmt: skip
-    blocks = -(-state.copies // BLOCK)
-    for task in range(first, last):
-        kind, block = divmod(task, blocks)
-        begin, count = kind * state.copies + block * BLOCK, min(BLOCK, state.copies - block * BLOCK)
-        if moving_step != _NO_MOVE:
-            locate(policy_frame, state.positions, begin, count, False, scratch.cells)
-            for axis in range(policy.shape[1]):
-                blend(policy_frame, policy[kind, axis], scratch.cells, count, scratch.rates[axis])
-                stream = draw(draw(draw(state.stream, moving_step), task), axis)
-                fill_mirrored_normals(stream, count, scratch.normals[axis], scratch.factor[0, 0])
-            _move(motion, state, kind, begin, count, field, scratch)
-        _read_block(state, state.table_of[reached_step, kind], begin, count, scratch.cells, state.sums[task])
-
-
-@kernel()
-def _move(motion: Motion, state: _State, kind: int, begin: int, count: int, field: Floats, scratch: _Scratch) -> None:
-    use_widest_registers()
-    weights, root_dt, extra = state.positions.shape[0], math.sqrt(motion.dt), state.extra_rate
-    is_correlated, channel = state.noise_table.shape[1] > weights, weights
-    for axis in range(weights):
-        position, gradient, rate = state.positions[axis, begin:], state.gradient[axis, begin:], scratch.rates[axis]
-        own, normal = scratch.factor[axis, axis], scratch.normals[axis]
-        base, (push, anchor) = motion.noise_variance[kind, axis], push_and_anchor(motion, field, axis)
-        if not state.noise.size:
-            kick = math.sqrt(motion.dt * base)
-            for i in range(count):
-                drift = drift_of(motion, push, anchor, position[i], gradient[i], rate[i] + extra)
-                position[i] += motion.dt * drift + kick * normal[i]
-            continue
-        variance = state.noise[axis, begin:]
-        for i in range(count):
-            position[i] += motion.dt * drift_of(motion, push, anchor, position[i], gradient[i], rate[i] + extra)
-            own[i] = base + (rate[i] + extra) ** 2 * variance[i]
-        for other in range(axis if is_correlated else 0):
-            # The last row of a 3 × 3 factor is the only one with an earlier column to subtract.
-            entry, pivot = scratch.factor[axis, other], scratch.factor[other, other]
-            left, right, overlap = scratch.factor[axis, 0], scratch.factor[other, 0], float(other)
-            covariance, other_rate = state.noise[channel, begin:], scratch.rates[other]
-            for i in range(count):
-                rest = (rate[i] + extra) * (other_rate[i] + extra) * covariance[i] - overlap * left[i] * right[i]
-                # Interpolated covariances can be a little less than semidefinite.
-                limit = math.sqrt(larger(own[i], 0.0))
-                entry[i] = min(max(rest / pivot[i], -limit), limit) if pivot[i] > 0 else 0.0
-                own[i] -= entry[i] * entry[i]
-                position[i] += root_dt * entry[i] * scratch.normals[other, i]
-            channel += 1
-        for i in range(count):
-            own[i] = math.sqrt(larger(own[i], 0.0))
-            position[i] += root_dt * own[i] * normal[i]
+    def _scratch(self) -> _Scratch:
+        if not hasattr(self._local, "scratch"):
+            # Rows a power of two apart would compete for the same sets of the cache.
+            weights, length = len(self._server), BLOCK + PACK_SIZE
+            rows = [packed_zeros(count, length) for count in (self._channels, weights, weights, entry_count(weights))]
+            self._local.scratch = _Scratch(new_cells(weights), packed_zeros(length), *rows)
+        scratch: _Scratch = self._local.scratch
+        return scratch
 
 
 @kernel(reorder=True)
-def _read_block(state: _State, loss: int, begin: int, count: int, cells: Cells, sums: Floats) -> None:
+def _step_tasks(
+    motion: Motion, costs: Costs, state: _State, first: int, last: int, step: int, field: Floats,
+    policy_frame: Floats, policy: Floats, scratch: _Scratch,
+) -> None:  # fmt: skip
     use_widest_registers()
-    locate(state.frame, state.positions, begin, count, True, cells)
-    for channel in range(state.noise_table.shape[1]):
-        blend(state.frame, state.noise_table[loss, channel], cells, count, state.noise[channel, begin:])
-    for axis in range(state.positions.shape[0]):
-        position, gradient = state.positions[axis, begin:], state.gradient[axis, begin:]
-        blend(state.frame, state.gradient_table[loss, axis], cells, count, gradient)
-        position_sum = gradient_sum = 0.0
+    blocks, weights, cells, losses = -(-state.copies // BLOCK), len(state.positions), scratch.cells, scratch.losses
+    for task in range(first, last):
+        kind, block = divmod(task, blocks)
+        begin, count = kind * state.copies + block * BLOCK, min(BLOCK, state.copies - block * BLOCK)
+        for axis in range(weights if motion.coupling else 0):
+            position, owed = state.positions[axis, begin:], state.owed[axis]
+            for i in range(count):
+                position[i] += owed
+        locate(state.frame, state.positions, begin, count, True, cells)
+        blend_channels(state.frame, state.tables[state.table_of[step, kind]], cells, count, losses, 0)
+        locate(policy_frame, state.positions, begin, count, False, cells)
+        for axis in range(weights):
+            blend(policy_frame, policy[kind, axis], cells, count, scratch.rates[axis])
+            stream = draw(draw(draw(state.stream, step), task), axis)
+            fill_mirrored_normals(stream, count, scratch.normals[axis], scratch.spare)
+            _pay_and_drift(motion, costs, state, kind, axis, begin, count, field, scratch)
+        step_covariance(motion, kind, scratch.rates, losses[GRADIENT + weights :], count, scratch.covariance)
+        for axis in range(weights):
+            position, gradient = state.positions[axis, begin:], losses[GRADIENT + axis]
+            _kick(position, axis, count, scratch.covariance, scratch.normals)
+            position_sum = gradient_sum = 0.0
+            for i in range(count):
+                position_sum += position[i]
+                gradient_sum += gradient[i]
+            state.sums[task, SERVER, axis], state.sums[task, MEAN_GRADIENT, axis] = position_sum, gradient_sum
+
+
+@kernel(inline=True)
+def _pay_and_drift(
+    motion: Motion, costs: Costs, state: _State, kind: int, axis: int, begin: int, count: int, field: Floats,
+    scratch: _Scratch,
+) -> None:  # fmt: skip
+    position, paid, rate = state.positions[axis, begin:], state.running_cost[begin:], scratch.rates[axis]
+    loss, gradient, running = scratch.losses[LOSS], scratch.losses[GRADIENT + axis], costs.running * (axis == 0)
+    (push, anchor), server = push_and_anchor(motion, field, axis), field[SERVER, axis]
+    reference, effort, spread = state.reference_rate[kind, axis], costs.effort / 2, costs.spread / 2
+    for i in range(count):
+        paid[i] += running * loss[i] + effort * (rate[i] - reference) ** 2 + spread * (position[i] - server) ** 2
+        position[i] += motion.dt * drift_of(motion, push, anchor, position[i], gradient[i], rate[i])
+
+
+@kernel(inline=True)
+def _root(variance: float) -> float:
+    """In single precision, like the normal draws."""
+    return np.float64(np.sqrt(np.float32(larger(variance, 0.0))))
+
+
+@kernel()
+def _kick(position: Floats, axis: int, count: int, covariance: Floats, normals: Floats) -> None:
+    """Add one weight's noise, and overwrite its row of the covariance with that of Cholesky's factor."""
+    use_widest_registers()
+    weights, own, normal = len(normals), covariance[axis], normals[axis]
+    for other in range(axis):
+        entry, pivot, other_normal = covariance[entry_of_axes(axis, other, weights)], covariance[other], normals[other]
+        if other:  # Only the last entry of a 3 × 3 factor has an earlier column to subtract.
+            left, right = covariance[3], covariance[4]
+            for i in range(count):
+                entry[i] -= left[i] * right[i]
         for i in range(count):
-            position_sum += position[i]
-            gradient_sum += gradient[i]
-        sums[SERVER, axis], sums[MEAN_GRADIENT, axis] = position_sum, gradient_sum
+            # Beyond a table's box, a covariance can be less than semidefinite.
+            factor = np.float64(np.float32(entry[i]) / np.float32(larger(pivot[i], _LEAST_DIVISOR)))
+            limit = _root(own[i])
+            entry[i] = factor = clip(factor, -limit, limit)
+            own[i] -= factor * factor
+            position[i] += factor * other_normal[i]
+    for i in range(count):
+        own[i] = _root(own[i])
+        position[i] += own[i] * normal[i]

@@ -1,4 +1,4 @@
-"""What the three kinds of cloud share: their losses, their clock and their loop."""
+"""What the three kinds of cloud share: their losses, their step, their clock and their loop."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,9 +11,13 @@ from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
+from mfgfl_solvers.runtime.simd.extremes import larger
+from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 
 ANCHOR = 2
 """A third channel of the current mean field: the server at the start of the round."""
+LOSS, GRADIENT = 0, 1
+"""A table's channels are F, then ∇L by weight, and then the entries of the gradient noise's covariance."""
 
 
 @dataclass(frozen=True)
@@ -21,12 +25,10 @@ class FineLossTables:
     """The types' losses, tabulated more finely than the policy."""
 
     lattice: Lattice
-    gradient: Floats
-    """(loss, weight, node)"""
-    noise: Floats
-    """(loss, channel, node): s² by weight, then, if it is kept, the covariance below the diagonal by rows."""
-    running_loss: Floats
-    """(loss, node): F"""
+    tables: Floats
+    """(loss, octet, node, channel in the octet)"""
+    channels: int
+    """Those in use. They leave out the gradient noise if there is none."""
     table_of: Integers
 
 
@@ -62,3 +64,41 @@ def drift_of(motion: Motion, push: float, anchor: float, position: float, gradie
 @kernel(inline=True)
 def push_and_anchor(motion: Motion, field: Floats, axis: int) -> tuple[float, float]:
     return motion.consensus * field[SERVER, axis] - motion.coupling * field[MEAN_GRADIENT, axis], field[ANCHOR, axis]
+
+
+def entry_count(weights: int) -> int:
+    """A covariance is stored as its diagonal, and then the entries below the diagonal by rows."""
+    return weights * (weights + 1) // 2
+
+
+@kernel(inline=True)
+def axes_of_entry(entry: int, weights: int) -> tuple[int, int]:
+    """For up to three weights."""
+    below = entry - weights
+    return (entry, entry) if below < 0 else (min(below + 1, 2), below // 2)
+
+
+@kernel(inline=True)
+def entry_of_axes(first: int, second: int, weights: int) -> int:
+    """Of two different axes."""
+    return weights + first + second - 1
+
+
+@kernel()
+def step_covariance(motion: Motion, kind: int, rates: Floats, noise: Floats, count: int, result: Floats) -> None:
+    """One step's covariance (entry, point), dt (σσᵀ + Λ S Λ), where S is `noise`, or 0 if that has no entries.
+
+    Windows and particles take all their noise from here.
+    """
+    use_widest_registers()
+    for entry in range(len(result)):
+        first, second = axes_of_entry(entry, len(rates))
+        additive, target = motion.dt * motion.noise_variance[kind, first] * (first == second), result[entry]
+        if not len(noise):
+            for i in range(count):
+                target[i] = additive
+            continue
+        # A table that is continued beyond its box can turn negative.
+        left, right, own, least = rates[first], rates[second], noise[entry], 0.0 if first == second else -np.inf
+        for i in range(count):
+            target[i] = additive + motion.dt * left[i] * right[i] * larger(own[i], least)

@@ -1,81 +1,193 @@
-"""Spreading each node's mass over a window with a given mean and variance: the chain's move at any step length."""
+"""Laying masses on a window's nodes so that each keeps its own mean and covariance.
+
+A mass is shared by the weights of cubic interpolation, averaged over its noise. Some of those weights are negative:
+that is the price of adding no diffusion. Sums over such masses are accurate even for a peak narrower than a cell, and
+`mend` turns them into a density. Lengths are in cells, and a window has `points` nodes along each axis.
+"""
 
 import math
 
-from mfgfl_solvers.runtime.arrays import Floats, Integers
+import numpy as np
+
+from mfgfl_solvers.pde.cloud import entry_of_axes
+from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.extremes import clip, larger
+from mfgfl_solvers.runtime.simd.elementary import bounded_exp
+from mfgfl_solvers.runtime.simd.extremes import clip, larger, smaller
+from mfgfl_solvers.runtime.simd.lanes import lane_count, load, store
+from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 
-# Up to this variance in cells², three nodes do. Beyond it a sampled bell has the right moments to 1e-3 cells².
-_THREE_NODE_VARIANCE = 0.6
-_BELL_RADIUS = 4.8
-# Less mass than this goes to the nearest node.
-_NEGLIGIBLE_MASS = 1e-13
+# Up to this variance a few nodes do. Beyond it a sampled bell has the right moments to 2e-5.
+_NARROW_VARIANCE = 0.75
+_BELL_RADIUS = 5.2
+# A mass times its variance. Half a window's nodes lie so far out that a narrow stencil does for them.
+_NEGLIGIBLE_SPREAD = 2e-8
+_MENDING_SWEEPS = 3
+
+
+def new_stencils(points: int) -> Floats:
+    """Room for one mass's shares along three axes, and then the shares' numbers."""
+    return np.tile(np.arange(2.0 * points), (4, 1))
+
+
+@kernel(inline=True)
+def _cubic(centre: float, variance: float, points: int) -> tuple[int, tuple[float, float, float, float]]:
+    """The first of four nodes, and the shares that give them a normal's first three moments."""
+    centre = clip(centre, 1.0, points - 2.0)
+    below = min(int(centre), points - 3)
+    mean = centre - below
+    square = mean * mean + variance
+    last = mean * (square + 2 * variance - 1) * (1 / 6)
+    return below - 1, (0.5 * (square - mean) - last, 1 - square + 3 * last, 0.5 * (square + mean) - 3 * last, last)
+
+
+@kernel(inline=True)
+def _bell(centre: float, variance: float, width: int, shares: Floats, row: int) -> None:
+    """`centre` counts from the first share."""
+    fall, height = -0.5 / variance, 1 / math.sqrt(2 * math.pi * variance)
+    for i in range(0, width, lane_count(shares)):
+        away = load(shares, 3, i, 0.0) - centre
+        store(shares, row, i, height * bounded_exp(fall * away * away))
+
+
+@kernel(inline=True)
+def _bell_radius(variance: float, points: int) -> int:
+    return int(smaller(_BELL_RADIUS * math.sqrt(variance) + 1, points - 1.0))
+
+
+@kernel(inline=True)
+def _stencil(centre: float, variance: float, points: int, shares: Floats, row: int) -> tuple[int, int]:
+    """Fill a row of `shares`, and return their first node and their number."""
+    if variance > _NARROW_VARIANCE:
+        centre, radius = clip(centre, 0.0, points - 1.0), _bell_radius(variance, points)
+        first = max(int(centre) - radius + 1, 0)
+        width = min(int(centre) + radius + 1, points) - first
+        _bell(centre - first, variance, width, shares, row)
+        return first, width
+    first, (shares[row, 0], shares[row, 1], shares[row, 2], shares[row, 3]) = _cubic(centre, variance, points)
+    return first, 4
+
+
+@kernel(inline=True)
+def _add_line(
+    mass: float, centre: float, variance: float, start: int, stride: int, points: int, shares: Floats, result: Floats
+) -> None:
+    if variance > _NARROW_VARIANCE:
+        first, width = _stencil(centre, variance, points, shares, 2)
+        for i in range(width):
+            result[np.uint64(start + (first + i) * stride)] += mass * shares[2, i]
+    else:  # The usual case, unrolled.
+        first, four = _cubic(centre, variance, points)
+        for i in range(4):
+            result[np.uint64(start + (first + i) * stride)] += mass * four[i]
+
+
+@kernel(inline=True)
+def _regression(covariance: float, larger_variance: float) -> float:
+    return clip(covariance / larger_variance, -1.0, 1.0) if larger_variance > 0 else 0.0
 
 
 @kernel()
-def _stencil(centre: float, variance: float, points: int, shares: Floats) -> tuple[int, int, float]:
-    """Fill `shares[begin:end]`, and return the two with the variance added. The edge takes what falls outside."""
-    centre = clip(centre, 0.0, points - 1.0)
-    nearest = int(centre + 0.5)
-    shift = centre - nearest
-    is_narrow = variance <= _THREE_NODE_VARIANCE
-    radius = 1 if is_narrow else int(clip(_BELL_RADIUS * math.sqrt(variance) + 1, 1.0, 8.0 * points))
-    begin, end = max(nearest - radius, 0), min(nearest + radius + 1, points)
-    for i in range(begin, end):
-        shares[i] = 0.0
-    if is_narrow:
-        spread = larger(variance + shift * shift, abs(shift))
-        shares[nearest] = 1 - spread
-        shares[begin] += 0.5 * (spread - shift)
-        shares[end - 1] += 0.5 * (spread + shift)
-        return begin, end, spread - shift * shift - variance
-    # Neighbouring values of a bell differ by a ratio that itself changes by a constant factor.
-    decay, lean = math.exp(-0.5 / variance), math.exp(shift / variance)
-    up_ratio, down_ratio, up, down, total = decay * lean, decay / lean, 1.0, 1.0, 1.0
-    shares[nearest] = 1.0
-    for distance in range(1, radius + 1):
-        up, down = up * up_ratio, down * down_ratio
-        up_ratio, down_ratio = up_ratio * (decay * decay), down_ratio * (decay * decay)
-        shares[min(nearest + distance, end - 1)] += up
-        shares[max(nearest - distance, begin)] += down
-        total += up + down
-    scale = 1 / total
-    for i in range(begin, end):
-        shares[i] *= scale
-    return begin, end, 0.0
+def deposit(masses: Floats, centres: Floats, covariances: Floats, points: int, shares: Floats, result: Floats) -> None:
+    """`centres` is (weight, mass) and `covariances` (entry, mass). The edge takes what falls outside.
 
-
-@kernel()
-def deposit(
-    masses: Floats, centres: Floats, variances: Floats, points: int, shares: Floats, spans: Integers,
-    result: Floats, added_variance: Floats,
-) -> None:  # fmt: skip
-    """`centres` and `variances` are (weight, node), in the new window's cells. `shares` is (3, points)."""
-    weights = centres.shape[0]
+    A mass spreads along the axis of its largest variance first, and from each node there by its conditional law.
+    """
+    weights, strides = len(centres), (points * points, points, 1)
     for i in range(result.size):
         result[i] = 0.0
-    # A window of fewer than three weights has leading axes of one node.
-    for padding in range(3 - weights):
-        spans[padding, 0], spans[padding, 1], shares[padding, 0] = 0, 1, 1.0
-    for node in range(masses.size):
-        mass = masses[node]
-        if mass < _NEGLIGIBLE_MASS:
-            nearest = 0
-            for axis in range(weights):
-                nearest = nearest * points + int(clip(centres[axis, node], 0.0, points - 1.0) + 0.5)
-            result[nearest] += mass
+    for i in range(masses.size):
+        if weights == 1:
+            _add_line(masses[i], centres[0, i], covariances[0, i], 0, 1, points, shares, result)
             continue
-        for axis in range(weights):
-            slot = 3 - weights + axis
-            spans[slot, 0], spans[slot, 1], added = _stencil(
-                centres[axis, node], variances[axis, node], points, shares[slot]
-            )
-            added_variance[axis] += mass * added
-        inner = shares[2, spans[2, 0] : spans[2, 1]]
-        for plane in range(spans[0, 0], spans[0, 1]):
-            for row in range(spans[1, 0], spans[1, 1]):
-                part = mass * shares[0, plane] * shares[1, row]
-                line = result[(plane * points + row) * points + spans[2, 0] :]
-                for i in range(inner.size):
-                    line[i] += part * inner[i]
+        outer = 0
+        for axis in range(1, weights):
+            outer = axis if covariances[axis, i] > covariances[outer, i] else outer
+        middle, inner = (1 - outer, 1 - outer) if weights == 2 else (int(outer == 0), 2 - int(outer == 2))
+        variance = covariances[outer, i]
+        to_middle = _regression(covariances[entry_of_axes(outer, middle, weights), i], variance)
+        to_inner = _regression(covariances[entry_of_axes(outer, inner, weights), i], variance)
+        middle_variance = larger(covariances[middle, i] - to_middle**2 * variance, 0.0)
+        inner_variance, onward = larger(covariances[inner, i] - to_inner**2 * variance, 0.0), 0.0
+        if weights == 3:
+            shared = covariances[entry_of_axes(middle, inner, 3), i] - to_middle * to_inner * variance
+            if inner_variance > middle_variance:
+                middle, to_middle, middle_variance, inner, to_inner, inner_variance = (
+                    inner, to_inner, inner_variance, middle, to_middle, middle_variance,
+                )  # fmt: skip
+            onward = _regression(shared, middle_variance)
+            inner_variance = larger(inner_variance - onward**2 * middle_variance, 0.0)
+        if abs(masses[i]) * variance < _NEGLIGIBLE_SPREAD:
+            variance, middle_variance = smaller(variance, _NARROW_VARIANCE), smaller(middle_variance, _NARROW_VARIANCE)
+            inner_variance = smaller(inner_variance, _NARROW_VARIANCE)
+        first, width = _stencil(centres[outer, i], variance, points, shares, 0)
+        stride = strides[3 - weights + inner]
+        for plane in range(width):
+            mass, away = masses[i] * shares[0, plane], first + plane - centres[outer, i]
+            start, centre = (first + plane) * strides[3 - weights + outer], centres[inner, i] + to_inner * away
+            if weights == 2:
+                _add_line(mass, centre, inner_variance, start, stride, points, shares, result)
+                continue
+            middle_centre = centres[middle, i] + to_middle * away
+            first_row, rows = _stencil(middle_centre, middle_variance, points, shares, 1)
+            for row in range(first_row, first_row + rows):
+                part, own = mass * shares[1, row - first_row], centre + onward * (row - middle_centre)
+                _add_line(part, own, inner_variance, start + row * strides[middle], stride, points, shares, result)
+
+
+@kernel()
+def blur(masses: Floats, variance: float, stride: int, points: int, stencils: Floats, result: Floats) -> None:
+    """Give every mass the same variance along one axis. What passes the edge is lost."""
+    use_widest_registers()
+    shares, radius = stencils[0], 2
+    if variance > _NARROW_VARIANCE:
+        radius = _bell_radius(variance, points)
+        _bell(float(radius), variance, 2 * radius + 1, stencils, 0)
+    else:  # With a normal's fourth moment too.
+        shares[0] = shares[4] = variance * (3 * variance - 1) / 24
+        shares[1] = shares[3] = variance / 2 - 4 * shares[0]
+        shares[2] = 1 - 2 * (shares[0] + shares[1])
+    for i in range(result.size):
+        result[i] = 0.0
+    for tap in range(-radius, radius + 1):
+        share, length = shares[radius + tap], (points - abs(tap)) * stride
+        for begin in range(0, masses.size, points * stride):
+            source, target = masses[begin + max(-tap, 0) * stride :], result[begin + max(tap, 0) * stride :]
+            for i in range(length):
+                target[i] += share * source[i]
+
+
+@kernel()
+def mend(masses: Floats, points: int) -> float:
+    """Fill each negative mass from its neighbours, so that a peak keeps its own, and return how much there was."""
+    negative = 0.0
+    for i in range(masses.size):
+        negative -= smaller(masses[i], 0.0)
+    for _ in range(_MENDING_SWEEPS):
+        for i in range(masses.size):
+            if masses[i] < 0:
+                offered = _take_from_neighbours(masses, i, points, 0.0)
+                if offered > 0:
+                    part = smaller(-masses[i] / offered, 1.0)
+                    masses[i] += part * _take_from_neighbours(masses, i, points, part)
+    total = 0.0
+    for i in range(masses.size):
+        masses[i] = larger(masses[i], 0.0)
+        total += masses[i]
+    for i in range(masses.size):
+        masses[i] /= total
+    return negative
+
+
+@kernel()
+def _take_from_neighbours(masses: Floats, node: int, points: int, part: float) -> float:
+    """Returns the positive mass that they had."""
+    total, stride = 0.0, 1
+    while stride < masses.size:
+        place = node // stride % points
+        for side in (-1, 1):
+            if 0 <= place + side < points and masses[node + side * stride] > 0:
+                total += masses[node + side * stride]
+                masses[node + side * stride] *= 1 - part
+        stride *= points
+    return total

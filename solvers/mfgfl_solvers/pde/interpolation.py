@@ -7,9 +7,11 @@ import numpy as np
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.extremes import clip
+from mfgfl_solvers.runtime.simd.octets import OCTET_SIZE, load_octet, store_octet, transpose_octets
 from mfgfl_solvers.runtime.simd.packs import (
     PACK_SIZE,
     Pack,
+    Row,
     load,
     load_neighbours,
     packed_zeros,
@@ -19,6 +21,7 @@ from mfgfl_solvers.runtime.simd.packs import (
 from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 
 BLOCK = 512
+_POINTS_AT_ONCE = 32
 
 
 class Cells(NamedTuple):
@@ -28,10 +31,12 @@ class Cells(NamedTuple):
     """(point,): the node below, as an unsigned integer."""
     fraction: Floats
     """(weight, point)"""
+    octets: Floats
+    """Room for `blend_channels`."""
 
 
 def new_cells(weights: int) -> Cells:
-    return Cells(np.zeros(BLOCK, np.uint32), packed_zeros(weights, BLOCK))
+    return Cells(np.zeros(BLOCK, np.uint32), packed_zeros(weights, BLOCK), packed_zeros(_POINTS_AT_ONCE * OCTET_SIZE))
 
 
 @kernel()
@@ -81,6 +86,42 @@ def blend(frame: Floats, table: Floats, cells: Cells, count: int, out: Floats) -
                 far = _across_plane(table, row * int(frame[2, 1]), row, cells, index)
                 value = _between(value, far, load(row_from(cells.fraction[0], 0), index))
         store_before(row_from(out, 0), index, count, value)
+
+
+@kernel(inline=True)
+def _octet_along_row(table: Row, place: int, fraction: float) -> Pack:
+    return _between(load_octet(table, place), load_octet(table, place + OCTET_SIZE), fraction)
+
+
+@kernel(inline=True)
+def _octet_across_plane(table: Row, place: int, row: int, along: float, across: float) -> Pack:
+    return _between(_octet_along_row(table, place, along), _octet_along_row(table, place + row, along), across)
+
+
+@kernel()
+def blend_channels(frame: Floats, tables: Floats, cells: Cells, count: int, out: Floats, begin: int) -> None:
+    """`blend` for tables (octet, node, channel), into `out[channel, begin:]`, whose rows are padded to whole octets."""
+    weights, row = frame.shape[1], int(frame[2, -1]) * OCTET_SIZE
+    plane, middle = row * int(frame[2, weights // 2]), max(weights - 2, 0)
+    for first in range(0, count, _POINTS_AT_ONCE):
+        corner, along = row_from(cells.corner, first), row_from(cells.fraction[-1], first)
+        across, through = row_from(cells.fraction[middle], first), row_from(cells.fraction[0], first)
+        points = min(_POINTS_AT_ONCE, count - first)
+        for channel in range(0, len(out), OCTET_SIZE):
+            table = row_from(tables[channel // OCTET_SIZE, 0], 0)
+            for i in range(points):
+                place = corner[i] * OCTET_SIZE
+                if weights == 1:
+                    value = _octet_along_row(table, place, along[i])
+                else:
+                    value = _octet_across_plane(table, place, row, along[i], across[i])
+                    if weights == 3:
+                        far = _octet_across_plane(table, place + plane, row, along[i], across[i])
+                        value = _between(value, far, through[i])
+                store_octet(row_from(cells.octets, 0), i * OCTET_SIZE, value)
+            for i in range(0, points, OCTET_SIZE):
+                source, target = row_from(cells.octets, i * OCTET_SIZE), row_from(out[channel], begin + first + i)
+                transpose_octets(source, target, out.shape[1], len(out) - channel)
 
 
 @kernel()

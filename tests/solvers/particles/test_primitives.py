@@ -4,8 +4,7 @@ from scipy import stats
 from scipy.interpolate import RegularGridInterpolator
 
 from mfgfl_solvers.particles.distance import of_cells, of_samples, sampling_floor, wasserstein
-from mfgfl_solvers.pde.deposit import deposit
-from mfgfl_solvers.pde.interpolation import interpolate, new_cells
+from mfgfl_solvers.pde.interpolation import blend_channels, interpolate, locate, new_cells
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.normals import fill_normals
 from mfgfl_solvers.runtime.streams import draw
@@ -40,17 +39,24 @@ def test_interpolation_is_multilinear_and_constant_outside(shape):
     np.testing.assert_allclose(out[1], reference(np.clip(points.T, lattice.low, lattice.high)), atol=1e-12)
 
 
-@pytest.mark.parametrize("variances", [(0.25, 0.5), (0.61, 0.9), (4.0, 17.0)])
-def test_a_deposit_keeps_the_mass_and_has_the_moments_asked_for(variances):
-    result, added, centres = np.empty(65 * 65), np.zeros(2), np.array([[30.3], [33.6]])
-    deposit(
-        np.ones(1), centres, np.array(variances)[:, None], 65, np.empty((3, 65)), np.empty((3, 2), int), result, added
-    )
-    offsets = np.indices((65, 65)).reshape(2, -1) - centres
-    assert result.min() >= 0
-    assert result.sum() == pytest.approx(1, abs=1e-14)
-    np.testing.assert_allclose(offsets @ result, 0, atol=1e-4)
-    np.testing.assert_allclose(offsets**2 @ result, variances, atol=1e-3)
+@pytest.mark.parametrize(("shape", "channels"), [((9,), 3), ((6, 8), 6), ((5, 7, 6), 10)])
+def test_channels_side_by_side_are_interpolated_and_continued_alike(shape, channels):
+    generator, weights = np.random.default_rng(0), len(shape)
+    lattice, cells = Lattice(-np.ones(weights), 1 + np.arange(weights, dtype=float), shape), new_cells(weights)
+    tables, points = generator.normal(size=(2, lattice.size, 8)), generator.normal(0, 1.5, (weights, 203))
+    out = np.empty((channels, 208))
+    locate(lattice.frame, points, 0, 203, True, cells)
+    blend_channels(lattice.frame, tables, cells, 203, out, 0)
+    values = np.hstack(tables)[:, :channels].reshape(*shape, -1)
+    reference = RegularGridInterpolator(lattice.axes, values, bounds_error=False, fill_value=None)
+    np.testing.assert_allclose(out[:, :203], reference(points.T).T, atol=1e-10)
+
+
+def test_merging_neighbours_keeps_a_large_samples_distance():
+    samples = np.sort(np.random.default_rng(0).normal(size=50_000))
+    masses, shares = np.diff(stats.norm.cdf(np.linspace(-6, 6, 61))), np.full(50_000, 2e-5)
+    expected = stats.wasserstein_distance(-6 + (np.arange(300_000) + 0.5) / 25_000, samples, np.repeat(masses, 5000))
+    assert wasserstein(of_cells(-5.9, 0.2, masses), of_samples(samples, shares)) == pytest.approx(expected, abs=1e-4)
 
 
 def test_distance_equals_scipys():

@@ -17,7 +17,7 @@ _SECONDS_A_ROUND = 2e-4
 _SECONDS_A_ROW_POINT = 1.5e-8
 _TYPICAL_ITERATIONS = 8
 _SAVED_BYTES_WANTED = 128e6
-_SECONDS_A_WINDOW_NODE = 5e-8
+_SECONDS_A_WINDOW_NODE = {1: 1e-7, 2: 1e-7, 3: 2e-7}
 
 
 def saved_time_count(types: ClientTypes, lattice: Lattice) -> int:
@@ -34,7 +34,12 @@ def iteration_seconds(types: ClientTypes, lattice: Lattice, steps: float) -> flo
 
 def window_seconds(types: ClientTypes, steps: int, refinement: float = 1.0) -> float:
     weights = len(types.parameters)
-    return len(types.names) * float(steps) * window_points(weights, refinement) ** weights * _SECONDS_A_WINDOW_NODE
+    return (
+        len(types.names)
+        * float(steps)
+        * window_points(weights, refinement) ** weights
+        * _SECONDS_A_WINDOW_NODE[weights]
+    )
 
 
 def tabulation_seconds(losses: TypeLosses, nodes: float) -> float:

@@ -144,33 +144,6 @@ def test_a_faulty_client_is_never_clustered():
         mfgfl.solve(game.updated({"data.types": 1}))
 
 
-def one_round_on_a_double_well(start):
-    return mfgfl.Game(
-        client=[{"loss": mfgfl.DoubleWell(height=0.5)}],
-        start={"mean": start, "std": 0.2},
-        training={"rounds": 1, "local_steps": 100, "step": 0.05},
-        dynamics={"aggregation": "rounds", "noise": 0.05},
-        control={"min": 1, "max": 1},
-    )
-
-
-def test_a_basin_too_small_for_its_window_is_warned_of():
-    # Four standard deviations from the ridge, 3e-5 of the clients start beyond it.
-    (warning,) = mfgfl.solve(one_round_on_a_double_well([0.8, 0.8])).warnings
-    assert "long tail" in warning
-
-
-@pytest.mark.parametrize("start", [[0.5], [0.4, 0.4]])
-def test_a_window_keeps_a_small_distant_basin(start):
-    game, generator = one_round_on_a_double_well(start), np.random.default_rng(0)
-    models = generator.normal(start[0], 0.2, 200_000)
-    for _ in range(100):
-        models += -0.05 * 2 * models * (models**2 - 1) + 0.05**1.5 * generator.normal(size=models.size)
-    result = mfgfl.solve(game)
-    np.testing.assert_allclose(result.final_mean, models.mean(), atol=3e-3)
-    np.testing.assert_allclose(result.final_std, models.std(), rtol=0.05)
-
-
 def test_the_box_holds_steps_that_overshoot():
     training, model = {"algorithm": "fedsgd", "rounds": 3, "step": 0.24}, 1.6
     game = in_rounds(

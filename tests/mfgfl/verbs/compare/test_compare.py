@@ -1,10 +1,13 @@
+import dataclasses
+import json
+
 import numba
 import numpy as np
 import pytest
 
 import mfgfl
 from closed_forms import sgd_rounds
-from support import SHARED, case, needs_public_data, quadratic, solved
+from support import CASES, SHARED, case, needs_public_data, quadratic, solved
 
 
 @pytest.mark.parametrize("name", ["smooth", "bang_bang", pytest.param("sgd_noise", marks=pytest.mark.slow)])
@@ -76,6 +79,7 @@ def test_a_seed_gives_the_same_numbers_on_any_number_of_threads():
 def test_the_density_predicts_real_fedavg(settings):
     comparison = mfgfl.compare(mfgfl.solve(small_federation(**settings)), particles=5000, replicas=5000)
     assert comparison.particles.distance < 0.06
+    assert comparison.particles.joint_distance < 0.06
     assert comparison.fedavg.distance < 0.1
     assert comparison.fedavg.server_gap < 1e-4
     assert comparison.cause == ""
@@ -120,24 +124,54 @@ def test_clouds_of_no_width_give_finite_figures():
         assert np.isfinite(check.sampling_floor)
 
 
-def test_correlated_noise_is_warned_of_and_named():
-    # Each site has one value of x, so the gradient's two entries are proportional.
+def with_proportional_noise(**settings):
+    """Each site has one value of x, so the gradient's two entries are proportional."""
     table = {
         "site": np.repeat(["a", "b"], 40),
         "x": np.repeat([1.0, -1.0], 40),
         "y": np.random.default_rng(0).normal(size=80),
     }
-    game = mfgfl.Game(
+    return mfgfl.Game(
         data={"table": table, "client": "site", "target": "y"},
         training={"rounds": 2, "local_steps": 60, "step": 0.05},
         dynamics={"aggregation": "rounds"},
         control={"min": 1, "max": 1},
-    )
-    result = mfgfl.solve(game)
-    assert any("correlated" in warning for warning in result.warnings)
-    comparison = mfgfl.compare(result, particles=5000, replicas=5000)
-    assert comparison.cause == "correlated noise"
-    np.testing.assert_allclose(comparison.correlated_particles.std, comparison.fedavg.std, rtol=0.06)
+    ).updated(settings)
+
+
+def test_the_density_has_the_tilt_of_real_fedavg(tmp_path):
+    comparison = mfgfl.compare(mfgfl.solve(with_proportional_noise()), particles=5000, replicas=5000)
+    assert (comparison.cause, comparison.warnings) == ("", ())
+    for key in ("particles", "fedavg"):
+        assert max(comparison.summary()[key][name] for name in ("distance", "joint_distance")) < 0.06
+    np.testing.assert_allclose(comparison.equilibrium.final_std, comparison.fedavg.std[-1], rtol=0.03)
+    comparison.save(tmp_path / "tilted.h5")
+    assert mfgfl.load(tmp_path / "tilted.h5") == comparison
+
+
+def test_a_wrong_tilt_alone_is_a_disagreement():
+    result = mfgfl.solve(with_proportional_noise())
+    mirrored = dataclasses.replace(result, joint_axes=result.joint_axes * [[1], [-1]])
+    comparison = mfgfl.compare(mirrored, particles=5000, replicas=0)
+    assert comparison.particles.distance < 0.06
+    assert comparison.particles.joint_distance > 1
+    assert (comparison.particles.agrees, comparison.cause) == (False, "grid")
+
+
+def test_the_particles_pay_the_solved_costs():
+    expected = json.loads((CASES / "expected.json").read_text(encoding="utf-8"))["smooth"]["cost"]
+    particles = mfgfl.compare(solved("smooth"), particles=50_000, replicas=0).summary()["particles"]
+    assert max(particles["cost_error"]) < 1e-3
+    np.testing.assert_allclose(particles["cost"], expected, atol=2e-3)
+
+
+def test_a_wrong_cost_alone_is_a_disagreement():
+    result = dataclasses.replace(solved("smooth"), cost=solved("smooth").cost * [1, 1.02])
+    comparison = mfgfl.compare(result, particles=50_000, replicas=0)
+    assert comparison.particles.density_agrees
+    assert (comparison.particles.agrees, comparison.cause) == (False, "grid")
+    assert "'b' pays" in comparison.verdict
+    assert "matches" not in comparison.verdict
 
 
 def test_too_few_minibatches_are_blamed_on_the_step_size():
@@ -191,7 +225,7 @@ def test_rounds_on_the_heart_data(settings, to_particles, to_fedavg):
 @pytest.mark.parametrize(
     ("file", "keys", "cause"),
     [
-        ("radon.csv", {"client": "county", "target": "log.radon", "features": ["basement"]}, "correlated noise"),
+        ("radon.csv", {"client": "county", "target": "log.radon", "features": ["basement"]}, ""),
         ("chem97.csv", {"client": "school", "target": "score", "features": ["gcsescore"], "types": 8}, "model"),
     ],
 )

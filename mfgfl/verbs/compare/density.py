@@ -1,0 +1,64 @@
+"""What `compare` needs to know of a density."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from mfgfl.engines.grid.solved_policy import lattice_of
+from mfgfl.engines.grid.statistics import negligible_width
+from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
+from mfgfl_solvers.runtime.arrays import Floats
+
+# The mass of a normal's middle cell, if its standard deviation is 1.5 cells.
+_RESOLVED_PEAK = 0.26
+
+
+class Marginal(NamedTuple):
+    """Cell i is centred on origin + i · spacing, and its mass is spread evenly over it."""
+
+    origin: float
+    spacing: float
+    masses: Floats
+
+
+class Density(Protocol):
+    """Each type's law at the compared times. `time` and `kind` are indices."""
+
+    @property
+    def result(self) -> Equilibrium:
+        """It has the names, the costs and the server's path."""
+
+    @property
+    def times(self) -> Floats: ...
+
+    @property
+    def least_unit(self) -> Floats:
+        """(weight,): a cloud narrower than this is a point."""
+
+    def marginal(self, time: int, kind: int, weight: int) -> Marginal:
+        """All have the same number of cells."""
+
+    def along(self, time: int, kind: int, direction: Floats) -> Marginal | None:
+        """The law of direction · w, or None if the density does not know it."""
+
+
+class GridDensity:
+    def __init__(self, result: GridEquilibrium) -> None:
+        self.result, self.times = result, result.compared_time
+        self.least_unit = negligible_width(result.mean, result.std, lattice_of(result))
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the fixed grid resolves every peak."""
+        peaks = self.result.marginal_mass.max(axis=3) / self.result.marginal_spacing
+        return bool(np.all(peaks * lattice_of(self.result).spacing < _RESOLVED_PEAK))
+
+    def marginal(self, time: int, kind: int, weight: int) -> Marginal:
+        result, index = self.result, (time, kind, weight)
+        return Marginal(result.marginal_origin[index], result.marginal_spacing[index], result.marginal_mass[index])
+
+    def along(self, time: int, kind: int, direction: Floats) -> Marginal | None:
+        if (cloud := self.result.joint_cloud(time, kind)) is None:
+            return None
+        origin, spacing, masses, _ = cloud.along(direction[None])
+        return Marginal(origin[0], spacing[0], masses)
