@@ -32,8 +32,9 @@ def tabulate_finely(
     rows, has_noise = np.zeros((octets * OCTET_SIZE, lattice.size)), False
     for index, loss in enumerate(losses.losses):
         table = loss.tabulate(lattice.positions)
-        values[index], rows[GRADIENT:noise] = table.value, _unbiased(table.gradient, lattice)
+        values[index], rows[GRADIENT:noise] = table.value, table.gradient
         rows[noise:channels] = np.concatenate([table.variance, table.covariance[below_diagonal]])
+        rows[GRADIENT:channels] = _unbiased(rows[GRADIENT:channels], lattice)
         tables[index] = rows.reshape(octets, OCTET_SIZE, -1).swapaxes(1, 2)
         has_noise |= bool(table.variance.any())
     tables[:, 0, :, LOSS] = _unbiased(losses.running_loss(lattice.positions, values), lattice)

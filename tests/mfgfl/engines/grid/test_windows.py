@@ -110,12 +110,13 @@ def test_windows_that_cannot_afford_the_peaks_say_how_far_off_they_are(monkeypat
     assert Code.COARSE_WINDOW in mfgfl.solve(game).warning_codes
 
 
+@pytest.mark.slow
 def test_a_cloud_without_noise_has_pontryagins_spread():
     result = mfgfl.solve(case("smooth", dynamics__noise=0, grid={}), estimate_error=True)
     assert abs(result.final_std[0, 0] - 0.01387) < min(1.5e-4, 1.5 * result.final_std_error[0, 0])
 
 
-@pytest.mark.parametrize("start", [[0.5], [0.8], [0.4, 0.4], [0.8, 0.8]])
+@pytest.mark.parametrize("start", [[0.5], [0.8], [0.4, 0.4], pytest.param([0.8, 0.8], marks=pytest.mark.slow)])
 def test_a_window_grows_to_keep_a_small_distant_basin(start):
     """From 0.8, only 3e-5 of the clients start beyond the ridge, and they make a fifth of the final variance."""
     game = mfgfl.Game(
