@@ -19,7 +19,7 @@ from mfgfl_solvers.pde.windows import Windows
 from mfgfl_solvers.runtime.arrays import Floats
 
 TOLERATED_GAP = 0.01
-_WANTED_GAP, _RESOLVED_MASS = 2e-3, 2e-3
+_WANTED_GAP, _RESOLVED_MASS = 2e-3, 5e-3
 _FINER, _MOST_FINER_RUNS, _SECONDS_FOR_A_FINER_RUN = 1.6, 4, 6.0
 # Dropping such a correlation moves no standard deviation by more than half as much.
 _NEGLIGIBLE_CORRELATION = 0.005

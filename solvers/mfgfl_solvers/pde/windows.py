@@ -35,10 +35,12 @@ from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 from mfgfl_solvers.runtime.simd.sums import dot
 from mfgfl_solvers.runtime.threads import Team
 
-# By the number of weights: nodes along an axis, and the standard deviations from the middle to an edge at first.
-_POINTS = {1: 257, 2: 41, 3: 29}
+# By the number of weights: nodes along an axis, the standard deviations that a window first reaches, and the share of
+# its cells that they take. The rest are spare, so that a long tail does not at once coarsen the core.
+_POINTS = {1: 513, 2: 65, 3: 33}
+_USUAL_SHARE = {1: 0.5, 2: 0.61, 3: 0.87}
 _REACH = {1: 8.0, 2: 6.0, 3: 5.6}
-_FEWEST_POINTS = 19
+_FEWEST_POINTS = 23
 _STD_FLOOR = 1e-9
 _NEGLIGIBLE_MASS = 1e-13
 # Lighter masses, far out in the tails, do not limit the noise that all nodes share.
@@ -61,6 +63,8 @@ class _State(NamedTuple):
     """Arrays are by type first. Those by node list only the `occupied` nodes, except for `window`."""
 
     points: int
+    usual_reach: float
+    usual_cells: float
     offsets: Floats
     least_std: Floats
     reference_rate: Floats
@@ -110,6 +114,8 @@ class Windows:
         nodes = points**weights
         self._state = state = _State(
             points=points,
+            usual_reach=_REACH[weights],
+            usual_cells=_USUAL_SHARE[weights] * (points // 2 - 1),
             offsets=node_offsets(self._shape),
             least_std=_STD_FLOOR * np.maximum(box.high - box.low, np.abs(box.high)),
             reference_rate=np.full((types, weights), reference_rate, dtype=float),
@@ -183,9 +189,9 @@ class Windows:
         return scratch
 
     def _restart(self, step: int, mean: Floats, std: Floats) -> None:
-        state, scratch, reach = self._state, self._scratch(), _REACH[len(mean)]
+        state, scratch, reach = self._state, self._scratch(), self._state.usual_reach
         half = np.full(len(mean), state.points // 2, dtype=float)
-        spacing = np.maximum(std, state.least_std) * reach / (half - 1)
+        spacing = np.maximum(std, state.least_std) * reach / state.usual_cells
         state.centre[:], state.axes[:], state.reach[:] = mean, np.diag(spacing), reach
         state.window[:] = Lattice(-half, half, self._shape).normal_mass(np.zeros_like(mean), std / spacing)
         for kind in range(len(state.window)):
@@ -311,6 +317,11 @@ def _fitted_reach(
     return reach
 
 
+@kernel(inline=True)
+def _cells_a_std(state: _State, reach: float) -> float:
+    return smaller(state.usual_cells / smaller(reach, state.usual_reach), (state.points // 2 - 1) / reach)
+
+
 @kernel()
 def _split_off_shared_noise(masses: Floats, noise: Floats, weights: int, room: Floats) -> float:
     """Take from the masses' covariances the most variance that they all have in every direction, and return it."""
@@ -350,14 +361,14 @@ def _move(state: _State, kind: int, scratch: _Scratch) -> None:
             axes[axis, axis] ** 2 / larger(scratch.covariance[axis], axes[axis, axis] ** 2),
         )
         reach[axis] = _fitted_reach(masses, place, noise[axis], reach[axis], cells, importance)
-        scale = cells / reach[axis]
+        scale = _cells_a_std(state, reach[axis])
         for i in range(weights):
             axes[i, axis] /= scale
         for i in range(occupied):
             place[i] = place[i] * scale + points // 2
     for entry in range(len(noise)):
         first, second = axes_of_entry(entry, weights)
-        covariance, scale = noise[entry], cells**2 / (reach[first] * reach[second])
+        covariance, scale = noise[entry], _cells_a_std(state, reach[first]) * _cells_a_std(state, reach[second])
         for i in range(occupied):
             covariance[i] *= scale
     # One blur of the window is much cheaper than a wide stencil for each mass.

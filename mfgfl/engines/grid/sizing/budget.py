@@ -17,7 +17,7 @@ _SECONDS_A_ROUND = 2e-4
 _SECONDS_A_ROW_POINT = 1.5e-8
 _TYPICAL_ITERATIONS = 8
 _SAVED_BYTES_WANTED = 128e6
-_SECONDS_A_WINDOW_NODE = {1: 1e-7, 2: 1e-7, 3: 2e-7}
+_SECONDS_A_WINDOW_NODE = {1: 5e-8, 2: 5e-8, 3: 2e-7}
 
 
 def saved_time_count(types: ClientTypes, lattice: Lattice) -> int:
