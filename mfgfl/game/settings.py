@@ -97,6 +97,7 @@ class Grid(Section):
     points: int | tuple[int, ...] | None = None
     steps: Count | None = None
     saved_times: Annotated[Count, Field(ge=2)] | None = None
+    scheme: Literal["high_order", "monotone"] | None = None
 
     @field_validator("bounds", mode="before")
     @classmethod

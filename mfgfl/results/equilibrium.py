@@ -183,6 +183,9 @@ class Equilibrium(Result):
 class GridEquilibrium(Equilibrium):
     """A feedback policy Λ(t, w), with its value and density."""
 
+    scheme: str | None = None
+    """Files of the first release have none, and are monotone."""
+
     w1: Floats = stored("w1")
     w2: Floats | None = stored("w2", optional=True)
     w3: Floats | None = stored("w3", optional=True)
@@ -230,6 +233,7 @@ class GridEquilibrium(Equilibrium):
             "bounds": [axis[[0, -1]].tolist() for axis in self.axes],
             "points": [axis.size for axis in self.axes],
             "steps": self.steps,
+            "scheme": self.scheme or "monotone",
             "windows": self.window_density is not None,
         }
         return {**super().summary(), "grid": grid}
@@ -238,9 +242,8 @@ class GridEquilibrium(Equilibrium):
         points = " × ".join(str(axis.size) for axis in self.axes)
         box = " × ".join(f"[{axis[0]:.3g}, {axis[-1]:.3g}]" for axis in self.axes)
         windows = ", densities in moving windows" * (self.window_density is not None)
-        return (
-            f"{self.objective.capitalize()} feedback on a grid: {points} points on {box}, {self.steps} steps{windows}."
-        )
+        steps = f"{self.steps} {'high-order ' * (self.scheme == 'high_order')}steps"
+        return f"{self.objective.capitalize()} feedback on a grid: {points} points on {box}, {steps}{windows}."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -48,7 +48,7 @@ def _beside_nash(planned: Equilibrium, types: ClientTypes, progress: Progress) -
     """Selfish play's cost, on the plan's own grid so that the two share its error."""
     settings = {"solver.objective": "nash"}
     if grid := planned.summary().get("grid"):
-        settings |= {"grid.bounds": grid["bounds"], "grid.points": grid["points"]}
+        settings |= {"grid.bounds": grid["bounds"], "grid.points": grid["points"], "grid.scheme": grid["scheme"]}
     selfish_types = types.playing(types.game.updated(settings))
     try:
         _require_solvable(selfish_types, None)

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from mfgfl.engines.fixed_point import update_rule
-from mfgfl.engines.grid.sizing.budget import require_affordable
+from mfgfl.engines.grid.sizing.budget import require_affordable, saved_time_count
 from mfgfl.errors import InputError
 from mfgfl.game.settings import Solver
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
@@ -18,7 +18,8 @@ from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import Passes, Policy, Unstable
 from mfgfl_solvers.pde.planner import PlannerPasses
 from mfgfl_solvers.pde.problem import GridProblem
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 Outcome = TypeVar("Outcome")
 
@@ -37,32 +38,52 @@ class GridSolution:
 
 
 class Discretisation:
-    def __init__(self, types: ClientTypes, losses: TypeLosses, lattice: Lattice) -> None:
-        require_affordable(types, losses, lattice, steps=1)
-        self.types, self.losses, self.lattice = types, losses, lattice
+    def __init__(self, types: ClientTypes, losses: TypeLosses, lattice: Lattice, scheme: Scheme = MONOTONE) -> None:
+        require_affordable(types, losses, lattice, 1, scheme)
+        self.types, self.losses, self.lattice, self.scheme = types, losses, lattice, scheme
         weights = len(lattice.shape)
         self.tables = np.empty((len(losses.losses), 2 * weights + 1, lattice.size))
         for table, loss in zip(self.tables, losses.losses, strict=True):
             own = loss.tabulate(lattice.positions)
             table[:weights], table[weights:-1], table[-1] = own.gradient, own.variance, own.value
         self.tables[:, -1] = losses.running_loss(lattice.positions, self.tables[:, -1])
-        self.start_mass = lattice.normal_mass(types.population.start_mean, types.population.start_std)
+        self.start_mass = lattice.normal_mass(
+            types.population.start_mean, types.population.start_std, scheme is HIGH_ORDER
+        )
 
     def problem(self, steps: int) -> GridProblem:
         types = self.types
-        motion = types.motion(steps)
+        motion, tables = types.motion(steps * self.scheme.stages), self.tables
+        table_of = self.losses.table_of(motion)
+        if self.scheme is HIGH_ORDER and self.losses.switches:
+            tables, table_of = self._blended_at_faults(steps)
         return GridProblem(
             self.lattice,
             motion,
             types.costs,
-            self.tables,
-            self.losses.table_of(motion),
+            tables,
+            table_of,
             types.lowest_rate,
             types.highest_rate,
             types.population.reference_rate,
             self.start_mass,
             types.shares,
+            self.scheme,
         )
+
+    def _blended_at_faults(self, steps: int) -> tuple[Floats, Integers]:
+        """A step within which a fault comes gets the mean of the losses over it, or the error would be first order."""
+        motion, tables = self.types.motion(steps), list(self.tables)
+        table_of = self.losses.table_of(motion)
+        before = table_of.copy()
+        for index, (kind, time) in enumerate(self.losses.switches, len(self.types.names)):
+            step, share = divmod(time / motion.dt, 1)
+            if step < steps and 1e-9 < share < 1 - 1e-9:
+                row = int(step)
+                tables.append(tables[table_of[row, kind]] + (1 - share) * (tables[index] - tables[before[row, kind]]))
+                table_of[row, kind], before[row, kind] = len(tables) - 1, index
+                table_of[-1, kind] = max(table_of[-1, kind], index)
+        return np.array(tables), np.repeat(table_of, self.scheme.stages, axis=0)[: steps * self.scheme.stages + 1]
 
     def passes(self, steps: int) -> Passes:
         problem = self.problem(steps)
@@ -83,14 +104,15 @@ class Discretisation:
         return self.types.game.duration / max(longest, 1e-200)
 
     def automatic_steps(self, field: Floats | None = None) -> int:
-        return self.whole_steps(max(self.stable_steps(field), _LEAST_STEPS_A_POINT * max(self.lattice.shape)))
+        least = _LEAST_STEPS_A_POINT * max(self.lattice.shape) / self.scheme.stages
+        return self.whole_steps(max(self.stable_steps(field), least))
 
     def given_or_automatic_steps(self, field: Floats | None) -> tuple[int, list[str]]:
         """With a note if the given number had to change."""
         game = self.types.game
         if game.grid.steps is None:
             # A guess's own steps are kept where they will do, so that a solution is recognised as one.
-            steps, guessed = self.automatic_steps(field), 0 if field is None else len(field) - 1
+            steps, guessed = self.automatic_steps(field), 0 if field is None else (len(field) - 1) // self.scheme.stages
             return guessed if steps <= guessed == self.whole_steps(guessed) <= 1.3 * steps else steps, []
         if game.dynamics.aggregation == "continuous" or game.grid.steps % game.sgd_steps == 0:
             return game.grid.steps, []
@@ -102,12 +124,16 @@ class Discretisation:
 
     def _step_multiple(self) -> int:
         game = self.types.game
-        return game.sgd_steps if game.dynamics.aggregation == "rounds" else _STEP_MULTIPLE
+        if game.dynamics.aggregation == "rounds":
+            return game.sgd_steps
+        if self.scheme is MONOTONE:
+            return _STEP_MULTIPLE
+        return min(math.lcm(saved_time_count(self.types, self.lattice) - 1, 10), _STEP_MULTIPLE)
 
     def run(self, work: Callable[[Passes], Outcome], steps: int, may_add_steps: bool = True) -> Outcome:
         """Stability depends on a mean field that is not known in advance, so `work` may have to start again."""
         while True:
-            require_affordable(self.types, self.losses, self.lattice, steps)
+            require_affordable(self.types, self.losses, self.lattice, steps, self.scheme)
             try:
                 return work(self.passes(steps))
             except Unstable as unstable:
@@ -139,10 +165,10 @@ class Discretisation:
         if guess is None:
             guess = passes.mean_field(passes.reference_policy())
         unit = self._field_unit()[: 4 if is_planned else 2]
-        guess = np.pad(guess, [(0, 0), (0, 2), (0, 0)])[:, : len(unit)]
+        guess = np.pad(guess, [(0, 0), (0, 2), (0, 0)])[:, : len(unit)].copy()
         fixed_point = find_fixed_point(
             outcome_of_best_response,
-            resample_field(guess, problem.motion.steps),
+            guess if len(guess) == problem.motion.steps + 1 else _resampled(guess, problem),
             unit,
             update_rule(solver),
             solver.tolerance,
@@ -162,8 +188,8 @@ class Discretisation:
         return np.where(sizes > 0, sizes, 1.0)
 
 
-def resample_field(field: Floats, steps: int) -> Floats:
-    if len(field) == steps + 1:
-        return field
-    old, new = np.linspace(0, 1, len(field)), np.linspace(0, 1, steps + 1)
-    return np.ascontiguousarray(np.apply_along_axis(lambda path: np.interp(new, old, path), 0, field))
+def _resampled(field: Floats, problem: GridProblem) -> Floats:
+    """From a field at even times."""
+    old, new = np.linspace(0, 1, len(field)), problem.scheme.row_times(problem.time_steps)
+    paths = [np.interp(new, old, path) for path in field.reshape(len(field), -1).T]
+    return np.stack(paths, axis=1).reshape(-1, *field.shape[1:])

@@ -19,6 +19,7 @@ from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
 from mfgfl_solvers.motion import MEAN_GRADIENT, PUSH_PRICE, SERVER
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.planner import PlannerPasses
+from mfgfl_solvers.pde.schemes import scheme_named
 from mfgfl_solvers.runtime.arrays import Floats
 
 MOST_WEIGHTS = 3
@@ -36,13 +37,13 @@ def solve_on_grid(
     def solve_in(grid: Discretisation, may_widen: bool) -> GridEquilibrium:
         steps, notes = grid.given_or_automatic_steps(field)
         if estimate_error:
-            require_affordable(types, losses, *_refined(grid, steps))
+            require_affordable(types, losses, *_refined(grid, steps), grid.scheme)
         result = _solve(grid, steps, types.game.grid.steps is None, may_widen, field, progress)
         if estimate_error and result.converged:
             result = _with_error_estimate(result, grid, progress)
         return dataclasses.replace(result, warnings=(*notes, *result.warnings))
 
-    return in_a_wide_enough_box(types, losses, lattice, solve_in)
+    return in_a_wide_enough_box(types, losses, lattice, scheme_named(types.game.grid.scheme), solve_in)
 
 
 def grid_losses(types: ClientTypes) -> TypeLosses:
@@ -86,11 +87,11 @@ def _solve(
     progress.label, progress.fraction = "Solving", None
     watch = partial(progress.follow_residuals, tolerance=game.solver.tolerance)
     solution = grid.run(lambda passes: grid.equilibrium(passes, game.solver, guess, watch), steps, may_add_steps)
-    passes, fixed_point, steps = solution.passes, solution.fixed_point, solution.passes.problem.motion.steps
+    passes, fixed_point, steps = solution.passes, solution.fixed_point, solution.passes.problem.time_steps
     seen = observe(grid, passes, solution.policy, saved_time_count(types, lattice), may_widen, progress, refinement)
     clock, history, values, prices = seen.clock, seen.history, seen.least_values, None
     if isinstance(passes, PlannerPasses):
-        values = passes.least_values(fixed_point.point, clock.steps(clock.saved, steps))
+        values = passes.least_values(fixed_point.point, clock.steps(clock.saved, passes.problem.motion.steps))
         prices = fixed_point.point[:, PUSH_PRICE:]
     axes: dict[str, Any] = {f"w{position}": axis for position, axis in enumerate(lattice.axes, 1)}
     by_node = (clock.saved.size, len(types.names))
@@ -105,11 +106,12 @@ def _solve(
         exploitability=float(types.shares @ seen.regret),
         seconds=0.0,
         steps=steps,
+        scheme=grid.scheme.name,
         time=clock.times(clock.saved),
         compared_time=clock.times(clock.compared),
         risk=losses.risk(history.server.T),
         residuals=fixed_point.residuals,
-        step_time=np.linspace(0, game.duration, steps + 1),
+        step_time=game.duration * grid.scheme.row_times(steps),
         field_gradient=fixed_point.point[:, MEAN_GRADIENT],
         field_server=fixed_point.point[:, SERVER],
         field_prices=prices,
@@ -129,7 +131,13 @@ def _with_error_estimate(result: GridEquilibrium, grid: Discretisation, progress
     lattice, steps = _refined(grid, result.steps)
     factor = _REFINEMENT[len(lattice.shape)]
     finer = _solve(
-        Discretisation(grid.types, grid.losses, lattice), steps, True, False, field_of(result), progress, factor
+        Discretisation(grid.types, grid.losses, lattice, grid.scheme),
+        steps,
+        True,
+        False,
+        field_of(result),
+        progress,
+        factor,
     )
     if not finer.converged:
         warning = "There is no estimate of the discretisation error, because the finer solve did not converge."

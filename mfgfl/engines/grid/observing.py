@@ -20,6 +20,7 @@ from mfgfl_solvers.motion import SERVER
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import Passes, Policy
+from mfgfl_solvers.pde.schemes import Scheme
 from mfgfl_solvers.runtime.arrays import Flags, Floats
 
 Outcome = TypeVar("Outcome")
@@ -45,15 +46,19 @@ class Observation:
 
 
 def in_a_wide_enough_box(
-    types: ClientTypes, losses: TypeLosses, lattice: Lattice, work: Callable[[Discretisation, bool], Outcome]
+    types: ClientTypes,
+    losses: TypeLosses,
+    lattice: Lattice,
+    scheme: Scheme,
+    work: Callable[[Discretisation, bool], Outcome],
 ) -> Outcome:
     """Run `work(grid, may_widen)`, again in a wider box if the clients get further than the pilots foresaw."""
     for _ in range(0 if types.game.grid.bounds else _MOST_WIDENINGS):
         try:
-            return work(Discretisation(types, losses, lattice), True)
+            return work(Discretisation(types, losses, lattice, scheme), True)
         except _AtTheEdge as edge:
             lattice = widened(lattice, edge.walls, types.population.start_mean)
-    return work(Discretisation(types, losses, lattice), False)
+    return work(Discretisation(types, losses, lattice, scheme), False)
 
 
 def observe(
@@ -68,7 +73,8 @@ def observe(
     """`refinement` divides the windows' cells, their loss tables' spacing and, where it is free, their time step."""
     types, problem, steps = grid.types, passes.problem, passes.problem.motion.steps
     progress.label, progress.fraction = "Measuring the result", None
-    clock, in_rounds = clock_of(types.game, steps, saved_times), types.game.dynamics.aggregation == "rounds"
+    clock = clock_of(types.game, problem.time_steps, saved_times)
+    in_rounds = types.game.dynamics.aggregation == "rounds"
     kept = clock.saved if in_rounds else np.union1d(clock.saved, clock.compared)
     flow = passes.flow(policy, clock.steps(kept, steps))
     resolution = measure_resolution(problem, flow, types.population.start_std)

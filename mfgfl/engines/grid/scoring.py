@@ -19,6 +19,7 @@ from mfgfl.results.equilibrium import GridEquilibrium, ScheduleEquilibrium
 from mfgfl.results.evaluation import Evaluation
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import Passes
+from mfgfl_solvers.pde.schemes import scheme_named
 
 
 def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Evaluation:
@@ -48,7 +49,9 @@ def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Eva
             warnings=(*notes, *seen.warnings),
         )
 
-    return in_a_wide_enough_box(types, losses, lattice, evaluate_in)
+    is_own = isinstance(policy, GridEquilibrium) and policy.game == game
+    scheme = scheme_named(policy.scheme if is_own else game.grid.scheme)
+    return in_a_wide_enough_box(types, losses, lattice, scheme, evaluate_in)
 
 
 def _rates_and_lattice(types: ClientTypes, losses: TypeLosses, policy: Any) -> tuple[RatesAt, Lattice]:

@@ -10,6 +10,7 @@ from mfgfl.results.equilibrium import GridEquilibrium
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import Passes
+from mfgfl_solvers.pde.schemes import scheme_named
 
 
 def lattice_of(result: GridEquilibrium) -> Lattice:
@@ -19,7 +20,7 @@ def lattice_of(result: GridEquilibrium) -> Lattice:
 
 def solved_feedback(result: GridEquilibrium, types: ClientTypes) -> FeedbackPolicy:
     lattice = lattice_of(result)
-    problem = Discretisation(types, type_losses(types), lattice).problem(result.steps)
+    problem = Discretisation(types, type_losses(types), lattice, scheme_named(result.scheme)).problem(result.steps)
     passes = Passes(problem)
     feedback = FeedbackPolicy(passes, passes.best_response(field_of(result)))
     stored = result.policy[0].reshape(*problem.lowest_rate.shape, -1)

@@ -16,7 +16,7 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 def policy_cost(problem: GridProblem, flow: ForwardPass) -> Floats:
     """J by type, of the policy that made the flow."""
-    costs, total = problem.costs, flow.tallies[:-1].sum(axis=0)
+    costs, total = problem.costs, problem.scheme.integral(flow.tallies[:-1])
     # The last axis moves first, so its tally is of the step's starting masses.
     running = (
         costs.running * total[:, -1, tally.LOSS]
@@ -60,6 +60,8 @@ class Resolution:
     """(type, weight): the grid's share of all the diffusion. It smears each peak of a cloud, however wide the whole."""
     narrowest: Floats
     """(type, weight): the least standard deviation, in cells."""
+    negative_mass: float
+    """The most that any type ever has: the high-order scheme's ripples around what it cannot resolve."""
     edge_mass: Floats
     """(weight, 2): the most that any type ever has beside the low and the high wall."""
     reach: Floats
@@ -82,6 +84,7 @@ def measure_resolution(problem: GridProblem, flow: ForwardPass, start_std: Float
         noise_share=added / np.maximum(added + true, 1e-12),
         grid_share=(artificial[judged] / np.maximum(variance[judged], 1e-12)).max(axis=0),
         narrowest=np.sqrt(variance[judged].min(axis=0)),
+        negative_mass=float(tallies[judged, ..., tally.NEGATIVE_MASS].max()),
         edge_mass=tallies[..., [tally.AT_LOW_EDGE, tally.AT_HIGH_EDGE]].max(axis=(0, 1)),
         reach=np.stack([(mean - width).min(axis=(0, 1)), (mean + width).max(axis=(0, 1))], axis=1),
     )

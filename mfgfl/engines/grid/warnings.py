@@ -16,6 +16,7 @@ EDGE_MASS = 1e-4
 # This share of the variance widens a cloud by 2.6%.
 _GRID_SHARE = 0.05
 _LEAST_CELLS_A_STD = 1.5
+_NEGATIVE_MASS = 0.02
 _STEP_GAP = 0.03
 # Beside the loss that is at stake, an effort this small leaves the rates at the ends of their box.
 _NEGLIGIBLE_EFFORT = 1e-3
@@ -28,7 +29,8 @@ _PILING_UP = Code.PILING_UP(
 
 def is_too_coarse(resolution: Resolution) -> bool:
     share = max(resolution.grid_share.max(), resolution.noise_share.max())
-    return bool(share > _GRID_SHARE or resolution.narrowest.min() < _LEAST_CELLS_A_STD)
+    is_rippled = resolution.negative_mass > _NEGATIVE_MASS
+    return bool(share > _GRID_SHARE or resolution.narrowest.min() < _LEAST_CELLS_A_STD or is_rippled)
 
 
 def edge_warnings(types: ClientTypes, lattice: Lattice, edge_mass: Floats) -> Iterator[str]:
@@ -43,7 +45,9 @@ def edge_warnings(types: ClientTypes, lattice: Lattice, edge_mass: Floats) -> It
 def coarseness_warning(types: ClientTypes, resolution: Resolution) -> str:
     kind, axis = np.unravel_index(resolution.grid_share.argmax(), resolution.grid_share.shape)
     share, fault = resolution.grid_share[kind, axis], f"a cloud is only {resolution.narrowest.min():.2g} cells wide"
-    if share > _GRID_SHARE:
+    if resolution.negative_mass > _NEGATIVE_MASS:
+        fault = f"ripples hold {resolution.negative_mass:.0%} of a cloud's mass"
+    elif share > _GRID_SHARE:
         fault = (
             f"its own numerical diffusion makes {share:.0%} of the variance of '{types.names[kind]}' "
             f"in {types.parameters[axis]}"
@@ -51,8 +55,8 @@ def coarseness_warning(types: ClientTypes, resolution: Resolution) -> str:
     elif resolution.noise_share.max() > _GRID_SHARE:
         fault = f"its own numerical diffusion is {resolution.noise_share.max():.0%} of all the noise that a type feels"
     return Code.COARSE_GRID(
-        f"The grid is coarse: {fault}. The densities were recomputed in moving windows, but the policy is only "
-        "first-order accurate. Use more grid.points or tighter grid.bounds to check it."
+        f"The grid is coarse: {fault}. The densities were recomputed in moving windows, but the policy is still "
+        "the coarse grid's. Use more grid.points or tighter grid.bounds to check it."
     )
 
 

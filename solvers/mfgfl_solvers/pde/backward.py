@@ -1,79 +1,29 @@
-"""The HJB equation: the chain's expectation under the best rate, from the last step to the first.
+"""The HJB equation, from the last step to the first, on one thread or several."""
 
-`values` is (2, type, node), and step n lives in `values[n % 2]`. Each row, like each row of `scratch`, has a margin
-of `chain.reach[-1]` on both sides, so that a neighbour can be read before it is known to exist.
-"""
+from typing import Any
 
-from typing import NamedTuple
-
-from mfgfl_solvers.pde.chain import AxisMove, Chain, Prices, choice_of, move_of, node_at, prices_of
-from mfgfl_solvers.pde.hamiltonian import best_rate, twice_hamiltonian, twice_least_hamiltonian
+from mfgfl_solvers.pde.chain import BackwardArrays, Chain
+from mfgfl_solvers.pde.high_order import step_values as high_order_step
+from mfgfl_solvers.pde.monotone import step_values as monotone_step
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, Pack, Row, copy_packs, load, row_from, store, where_set
+from mfgfl_solvers.runtime.simd.packs import copy_packs, row_from
 from mfgfl_solvers.runtime.stages import StageBoard, claim_task, finish_task, open_next_stage, task_count
 from mfgfl_solvers.runtime.threads import Team
 
 
-class BackwardArrays(NamedTuple):
-    """What a backward pass reads and writes."""
-
-    field: Floats
-    exact: bool
-    """Whether to take the grid's true minimum, in which case no policy is written."""
-    values: Floats
-    policy: Floats
-    """Step n's goes to `policy[n − first]`, unless there are no steps here."""
-    slots: Integers
-    saved: Floats
-    """The value of step n goes to `saved[slots[n]]`, unless that is negative."""
-
-
 @kernel(inline=True)
-def _look_around(
-    move: AxisMove, prices: Prices, running: float, later: Row, stride: int, index: int
-) -> tuple[Pack, Pack, Pack]:
-    """The value with the costs that no rate changes, and its first and second differences."""
-    value = load(later, index)
-    down = where_set(move.has_below, index, load(later, index - stride) - value)
-    up = where_set(move.has_above, index, load(later, index + stride) - value)
-    if running:
-        value = value + running * load(move.loss, index)
-    if prices.spread or prices.position or prices.gradient:
-        away = load(move.position, index) - prices.server
-        value = value + (0.5 * prices.spread * away + prices.position) * away
-        value = value + prices.gradient * load(move.gradient, index)
-    return value, up - down, up + down
-
-
-@kernel(inline=True)
-def _step_tile(chain: Chain, work: BackwardArrays, slot: int, step: int, kind: int, tile: int, scratch: Floats) -> None:
-    weights, margin, nodes = chain.strides.size, chain.reach[-1], chain.tile_edges[-1]
-    begin, end = chain.tile_edges[tile], chain.tile_edges[tile + 1]
-    later, keeps_policy = row_from(work.values[(step + 1) & 1, kind], margin), work.policy.shape[0] > 0
-    for axis in range(weights):
-        # The nodes that later axes will look at are done here too, so that tiles never wait for each other.
-        halo, stride = margin - chain.reach[axis + 1], chain.strides[axis]
-        low, high = max(begin - halo, 0), min(end + halo, nodes)
-        earlier = row_from(scratch[axis], margin - low) if halo else row_from(work.values[step & 1, kind], margin)
-        move, choice = move_of(chain, work.field, step, kind, axis), choice_of(chain, kind, axis)
-        prices, running = prices_of(chain, work.field, step, kind, axis), 0.0 if halo else chain.running * chain.dt
-        if work.exact:
-            for index in range(low, high, PACK_SIZE):
-                value, rise, bend = _look_around(move, prices, running, later, stride, index)
-                store(earlier, index, value + 0.5 * twice_least_hamiltonian(choice, node_at(move, index), rise, bend))
-        else:
-            policy = row_from(work.policy[slot, kind, axis], 0)
-            for index in range(low, high, PACK_SIZE):
-                value, rise, bend = _look_around(move, prices, running, later, stride, index)
-                node = node_at(move, index)
-                rate = best_rate(choice, node, rise, bend)
-                store(earlier, index, value + 0.5 * twice_hamiltonian(choice, node, rise, bend, rate))
-                if keeps_policy:
-                    store(policy, index, rate)
-        later = earlier
+def _step_tile(
+    chain: Chain, inner: Any, work: BackwardArrays, slot: int, step: int, kind: int, tile: int, scratch: Floats
+) -> None:
+    if inner is None:  # Numba settles this test of an argument early, and compiles only the scheme in use.
+        monotone_step(chain, work, slot, step, kind, tile, scratch)
+    else:
+        high_order_step(chain, work, slot, step, kind, tile, scratch)
     if work.slots[step] >= 0:
-        copy_packs(later, row_from(work.saved[work.slots[step], kind], 0), begin, end)
+        value = row_from(work.values[(step + work.saved_lead) & (len(work.values) - 1), kind], chain.reach[-1])
+        saved = row_from(work.saved[work.slots[step], kind], 0)
+        copy_packs(value, saved, chain.tile_edges[tile], chain.tile_edges[tile + 1])
 
 
 @kernel()
@@ -85,7 +35,7 @@ def _step_tasks(
     for kind in range(tasks[0] // tiles, (tasks[1] + tiles - 1) // tiles):
         for step in range(steps[1] - 1, steps[0] - 1, -1):
             for tile in range(max(tasks[0] - kind * tiles, 0), min(tasks[1] - kind * tiles, tiles)):
-                _step_tile(chain, work, step - first, step, kind, tile, scratch)
+                _step_tile(chain, chain.inner, work, step - first, step, kind, tile, scratch)
 
 
 def backward_steps(

@@ -1,11 +1,6 @@
-"""The Markov chain that stands in for the diffusion.
+"""A game on a lattice as the kernels of both schemes read it: a move along an axis, with its rates and costs.
 
-Along one axis, a node moves one cell up or down with probabilities (spread ± shift) / 2, where
-
-    shift = drift · dt / h,    spread = max(variance rate · dt / h² + shift², |shift|).
-
-A step then has the mean and variance of an Euler step, unless the `max` has to add diffusion to keep both
-probabilities positive. A move into a wall stays where it is.
+A node's `shift` is its drift in cells a step, and its `variance` is that of a step, in cells².
 """
 
 from typing import Any, NamedTuple
@@ -19,6 +14,8 @@ from mfgfl_solvers.runtime.simd.packs import Pack, Row, filled, load, row_from
 # Columns of Chain.by_type and Chain.by_axis.
 BASE_VARIANCE, LOWEST, HIGHEST, REFERENCE, INFLUENCE, LEVERAGE = range(6)
 LOW, HIGH, LOW_EDGE, HIGH_EDGE, CELLS_A_DRIFT, DRIFT_A_CELL, LEAST_PUSH, GREATEST_PUSH = range(8)
+# Less mass than this stays where it is. That conserves it, and keeps tails clear of slow denormal numbers.
+IMMOBILE_MASS = 1e-150
 
 
 class Chain(NamedTuple):
@@ -32,13 +29,15 @@ class Chain(NamedTuple):
     """(weight, node), in the weights' own units."""
     neighbours: Any
     """(weight, 2, byte): a bit for each node that has a neighbour below, and above."""
+    inner: Any
+    """(weight, byte): a bit for each node that has room for the high-order stencil. None in the monotone scheme."""
     by_type: Floats
     """(type, weight, column)"""
     by_axis: Floats
     """(weight, column). The push κ w̄ − β m must stay within its two limits for the chain to be stable."""
     strides: Integers
     reach: Integers
-    """(weight + 1,): how many nodes the moves along all earlier axes can span."""
+    """(weight + 1,): how many nodes the moves along all earlier axes can span. The last is the margin of a row."""
     tile_edges: Integers
     """Tiles are runs of nodes: the units of caching and of threading."""
     has_gradient_noise: bool
@@ -50,6 +49,26 @@ class Chain(NamedTuple):
     coupling: float
     consensus: float
     proximal: float
+
+
+class BackwardArrays(NamedTuple):
+    """What a backward pass reads and writes."""
+
+    field: Floats
+    exact: bool
+    """Whether to take the grid's true minimum, in which case no policy is written."""
+    values: Floats
+    """(slot, type, node). Step n lives in slot n modulo their number.
+
+    Each row has a margin of `chain.reach[-1]` on both sides, so that a neighbour can be read before it is known to
+    exist.
+    """
+    policy: Floats
+    """Step n's goes to `policy[n − first]`, unless there are no steps here."""
+    slots: Integers
+    saved: Floats
+    """The value of step n + `saved_lead` goes to `saved[slots[n]]`, unless that is negative."""
+    saved_lead: int
 
 
 class AxisMove(NamedTuple):
@@ -149,6 +168,18 @@ def node_at(move: AxisMove, index: int) -> Node:
         coast, descent = coast - move.consensus * position, descent + move.proximal * (position - move.anchor)
     scaled = load(move.gradient_variance, index) if move.has_gradient_noise else filled(0.0)
     return Node(coast, descent, move.base_variance, scaled)
+
+
+@kernel(inline=True)
+def with_standing_costs(total: Pack, move: AxisMove, prices: Prices, running: float, index: int) -> Pack:
+    """Add the costs that no rate changes."""
+    if running:
+        total = total + running * load(move.loss, index)
+    if prices.spread or prices.position or prices.gradient:
+        away = load(move.position, index) - prices.server
+        total = total + (0.5 * prices.spread * away + prices.position) * away
+        total = total + prices.gradient * load(move.gradient, index)
+    return total
 
 
 @kernel(inline=True)

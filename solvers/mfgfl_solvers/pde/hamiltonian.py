@@ -34,6 +34,19 @@ def best_rate(choice: RateChoice, node: Node, rise: Pack, bend: Pack) -> Pack:
 
 
 @kernel(inline=True)
+def cell_rate(choice: RateChoice, node: Node, rise: Pack, bend: Pack, ramp: float) -> Pack:
+    """The minimiser in continuous time, except that it takes at least `ramp` cells from one end to the other.
+
+    A node in whose cell the rate jumps then has the cell's mean rate, and so depends continuously on the value.
+    """
+    effort, middle = choice.effort + _TIE_BREAKER, choice.lowest + (0.5 + 1e-12) * (choice.highest - choice.lowest)
+    curvature = bend * node.scaled + effort
+    gain = node.descent * (0.5 * rise) + effort * choice.reference - curvature * middle
+    least = abs(node.descent * bend) * (ramp / (choice.highest - choice.lowest + 1e-100)) + smaller(curvature, 0.0)
+    return clip(middle + gain / larger(larger(curvature, least), _TIE_BREAKER), choice.lowest, choice.highest)
+
+
+@kernel(inline=True)
 def twice_least_hamiltonian(choice: RateChoice, node: Node, rise: Pack, bend: Pack) -> Pack:
     """The exact minimum on the grid. It is at an end, at the bottom of one of three pieces, or where two meet."""
     least = twice_hamiltonian(choice, node, rise, bend, best_rate(choice, node, rise, bend))

@@ -10,6 +10,9 @@ from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 # From this many cells a standard deviation, a sampled bell has its mean and variance right to 1e-4 cells.
 _RESOLVED_BELL = 0.8
+# And from this many, to 1e-8.
+_EXACT_BELL = 1.1
+_WEIGHTS_OF_MOMENTS = np.linalg.inv(np.vander(np.arange(8) - 3.5, increasing=True).T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +49,25 @@ class Lattice:
         """(3, weight): the low corner, the spacing and the shape, as kernels take them."""
         return np.array([self.low, self.spacing, self.shape], dtype=float)
 
-    def normal_mass(self, mean: Floats, std: Floats) -> Floats:
-        """Node masses with this mean, and this spread or the least that the lattice allows."""
+    def normal_mass(self, mean: Floats, std: Floats, signed: bool = False) -> Floats:
+        """Node masses with this mean, and this spread or the least that the lattice allows.
+
+        `signed` masses have the first seven moments right however narrow the bell, for the high-order scheme.
+        """
         centres, widths = (mean - self.low) / self.spacing, std / self.spacing
-        return reduce(np.multiply.outer, map(_bell, centres, widths, self.shape)).ravel()
+        return reduce(np.multiply.outer, map(_signed_bell if signed else _bell, centres, widths, self.shape)).ravel()
+
+
+def _signed_bell(centre: float, width: float, points: int) -> Floats:
+    first = math.floor(centre) - 3
+    if width >= _EXACT_BELL or not 0 <= first <= points - 8:
+        return _bell(centre, width, points)
+    moments = [1.0, centre - first - 3.5]
+    for power in range(1, 7):
+        moments.append(moments[1] * moments[power] + power * width**2 * moments[power - 1])
+    weights = np.zeros(points)
+    weights[first : first + 8] = _WEIGHTS_OF_MOMENTS @ moments
+    return weights / weights.sum()
 
 
 def _bell(centre: float, width: float, points: int) -> Floats:

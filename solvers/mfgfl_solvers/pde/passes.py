@@ -8,12 +8,16 @@ from itertools import pairwise
 import numpy as np
 
 from mfgfl_solvers.motion import PUSH_PRICE, SERVER
-from mfgfl_solvers.pde.backward import BackwardArrays, backward_steps
+from mfgfl_solvers.pde.backward import backward_steps
+from mfgfl_solvers.pde.chain import BackwardArrays
 from mfgfl_solvers.pde.forward import ForwardOutputs, forward_steps, read_field, tally_final
+from mfgfl_solvers.pde.high_order import FLOW_ROW, RADIUS
+from mfgfl_solvers.pde.positivity import make_positive
 from mfgfl_solvers.pde.problem import GridProblem
-from mfgfl_solvers.pde.tally import TALLIES
+from mfgfl_solvers.pde.schemes import HIGH_ORDER
+from mfgfl_solvers.pde.tally import GRID_VARIANCE, TALLIES
 from mfgfl_solvers.runtime.arrays import Floats, Integers
-from mfgfl_solvers.runtime.simd.packs import packed, packed_zeros
+from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, packed, packed_zeros
 from mfgfl_solvers.runtime.threads import Team
 
 Policy = Callable[[int, int], Floats]
@@ -21,6 +25,8 @@ Policy = Callable[[int, int], Floats]
 
 The nodes are padded, as by `packed`.
 """
+Saving = tuple[Integers, Floats, int]
+"""The last three fields of `BackwardArrays`."""
 
 # A policy of this size stays in the processor's cache, where keeping it is cheaper than recomputing it.
 _CACHED_POLICY_BYTES = 8e6
@@ -42,7 +48,7 @@ class ForwardPass:
     tallies: Floats
     """(step, type, weight, tally), with the final time too."""
     masses: Floats
-    """(saved step, type, node), before any averaging at that step."""
+    """(saved step, type, node), before any averaging at that step. None is negative."""
     policy: Floats
     """(saved step, type, weight, node). The final time repeats the last step's."""
 
@@ -50,7 +56,8 @@ class ForwardPass:
 def segment_length(steps: int, values_a_step: int, weights: int) -> int:
     """The length at which checkpoints and one segment's policy together take the least memory."""
     cached = int(_CACHED_POLICY_BYTES / (8 * values_a_step * weights))
-    return steps if steps <= cached else max(math.ceil(math.sqrt(steps / weights)), cached // 16)
+    length = max(math.ceil(math.sqrt(steps / weights)), cached // 16)
+    return steps if steps <= cached else HIGH_ORDER.stages * math.ceil(length / HIGH_ORDER.stages)
 
 
 class Passes:
@@ -63,14 +70,16 @@ class Passes:
         self._tiles, self._margin = self._chain.tile_edges.size - 1, int(self._chain.reach[-1])
         length = segment_length(self._steps, self._types * self._nodes, self._weights)
         self.segments = list(pairwise([*range(0, self._steps, length), self._steps]))
-        self._values = packed_zeros(2, self._types, self._nodes + 2 * self._margin)
+        self._state_count = max(problem.scheme.stages, 2)
+        self._values = packed_zeros(self._state_count, self._types, self._nodes + 2 * self._margin)
         self._rates = packed_zeros(length, self._types, self._weights, self._nodes)
         self._checkpoints = np.empty((len(self.segments), self._types, self._nodes))
         self._no_slots = np.full(self._steps + 1, -1)
-        self._no_saving = self._no_slots, self._values[:0]
+        self._no_saving = self._no_slots, self._values[:0], 0
         self._moves_a_step = self._types * self._nodes * self._weights
         self._team = Team(min(self._types * self._tiles, self._moves_a_step // _NODES_A_THREAD))
-        self._scratch = packed_zeros(self._team.size, 3, np.diff(self._chain.tile_edges).max() + 4 * self._margin)
+        room = np.diff(self._chain.tile_edges).max() + 4 * self._margin + 2 * PACK_SIZE
+        self._scratch = packed_zeros(self._team.size, 3, max(room, 2 * RADIUS * FLOW_ROW + PACK_SIZE))
 
     def best_response(self, field: Floats) -> Policy:
         """The best policy against a mean field. What it returns is overwritten by this passes's next call."""
@@ -104,7 +113,7 @@ class Passes:
         saved[saved_steps == self._steps, :, : self._nodes] = self._value_at(self._steps)[:] = self._terminal_value()
         slots = self._slots(saved_steps)
         for first, last in reversed(self.segments):
-            self._backward(field, first, last, self._rates[:0], (slots, saved), exact=True)
+            self._backward(field, first, last, self._rates[:0], (slots, saved, 0), exact=True)
         return saved[..., : self._nodes]
 
     def mean_field(self, policy: Policy) -> Floats:
@@ -123,17 +132,20 @@ class Passes:
             inside = (first <= acting) & (acting < last)
             saved_policy[inside] = rates[(acting[inside] - first) % len(rates)]
         tallies = outputs.tallies.sum(axis=2)
+        if self.problem.scheme is HIGH_ORDER:
+            tallies[..., GRID_VARIANCE] = 0.0
+            make_positive(outputs.saved.reshape(-1, outputs.saved.shape[-1])[:, : self._nodes], self.problem.lattice)
         return ForwardPass(outputs.field, tallies, outputs.saved[..., : self._nodes], saved_policy[..., : self._nodes])
 
     def _forward(self, policy: Policy, outputs: ForwardOutputs) -> Iterator[tuple[int, int, Floats]]:
-        masses = packed_zeros(2, self._types, self._nodes)
+        masses = packed_zeros(self._state_count, self._types, self._nodes)
         for first, last in self.segments:
             rates = policy(first, last)
             for begin, end in self._pieces(first, last):
                 is_stable = True
                 if begin == 0 or self.problem.motion.averages_before(begin):
                     start = self._point_mass(outputs.field, begin) if begin else self.problem.start_mass
-                    masses[begin % 2, :, : self._nodes] = start
+                    masses[begin % self._state_count, :, : self._nodes] = start
                     is_stable = read_field(self._chain, begin, masses, outputs)
                 own, team = rates[(begin - first) % len(rates) :], self._team_for(end - begin)
                 if not (
@@ -142,10 +154,12 @@ class Passes:
                     raise Unstable(outputs.field[np.isfinite(outputs.field).all(axis=(1, 2))])
             yield first, last, rates
         if len(outputs.tallies):
-            tally_final(self._chain, masses[self._steps % 2], rates[(last - 1 - first) % len(rates)], outputs)
+            tally_final(
+                self._chain, masses[self._steps % self._state_count], rates[(last - 1 - first) % len(rates)], outputs
+            )
 
     def _backward(
-        self, field: Floats, first: int, last: int, rates: Floats, saving: tuple[Integers, Floats], exact: bool = False
+        self, field: Floats, first: int, last: int, rates: Floats, saving: Saving, exact: bool = False
     ) -> None:
         for begin, end in reversed(self._pieces(first, last)):
             if self.problem.motion.averages_before(end):
@@ -161,7 +175,7 @@ class Passes:
     def _team_for(self, steps: int) -> Team | None:
         return self._team if self._team.size > 1 and steps * self._moves_a_step >= _MOVES_TO_WAKE_THREADS else None
 
-    def _segment_saving(self, first: int, last: int) -> tuple[Integers, Floats]:
+    def _segment_saving(self, first: int, last: int) -> Saving:
         """Where a segment's values go while its policy is recomputed."""
         return self._no_saving
 
@@ -171,10 +185,12 @@ class Passes:
         return list(pairwise([first, *range(first - first % length + length, last, length), last]))
 
     def _point_mass(self, field: Floats, step: int) -> Floats:
-        return self.problem.lattice.normal_mass(field[step, SERVER], np.zeros(self._weights))
+        return self.problem.lattice.normal_mass(
+            field[step, SERVER], np.zeros(self._weights), self.problem.scheme is HIGH_ORDER
+        )
 
     def _value_at(self, step: int) -> Floats:
-        return self._values[step % 2, :, self._margin : self._margin + self._nodes]
+        return self._values[step % self._state_count, :, self._margin : self._margin + self._nodes]
 
     def _terminal_value(self) -> Floats:
         return self.problem.costs.terminal * self.problem.tables[self.problem.table_of[-1], -1]

@@ -3,11 +3,14 @@
 import numpy as np
 
 from mfgfl_solvers.motion import PUSH_PRICE, SERVER, SPREAD_PRICE
-from mfgfl_solvers.pde.passes import Passes, Policy
+from mfgfl_solvers.pde.high_order import RISE
+from mfgfl_solvers.pde.passes import Passes, Policy, Saving
 from mfgfl_solvers.pde.problem import GridProblem
+from mfgfl_solvers.pde.schemes import HIGH_ORDER
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.packs import packed_zeros
+from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 
 
 class PlannerPasses(Passes):
@@ -26,49 +29,57 @@ class PlannerPasses(Passes):
         outputs = self._outputs(0, np.arange(self._steps + 1) % (length + 1), length + 1)
         outputs.saved[0, :, : self._nodes] = problem.start_mass
         sums = np.zeros((self._steps + 1, 3, self._weights))
+        rise = np.array(RISE if problem.scheme is HIGH_ORDER else [1.0])
         for first, last, rates in self._forward(policy, outputs):
-            for step in range(first, last):
-                masses = outputs.saved[outputs.slots[step]]
+            for step, _ in self._pieces(first, last):
                 if motion.averages_before(step):
-                    masses[:, : self._nodes] = self._point_mass(outputs.field, step)
-                _add_expectations(
-                    masses, self._segment_values[step - first], rates[step - first], problem.shares,
-                    lattice.positions, lattice.strides, lattice.spacing, sums[step],
-                )  # fmt: skip
+                    outputs.saved[outputs.slots[step], :, : self._nodes] = self._point_mass(outputs.field, step)
+            _add_expectations(
+                outputs.saved, outputs.slots[first:last], self._segment_values, rates, problem.shares,
+                lattice.positions, lattice.strides, lattice.spacing, rise, sums[first:last],
+            )  # fmt: skip
         slope, rated_slope, mean = sums.swapaxes(0, 1)
         field = np.concatenate([outputs.field, np.zeros_like(outputs.field)], axis=1)
         field[:-1, SPREAD_PRICE] = problem.costs.spread * (outputs.field[:-1, SERVER] - mean[:-1])
         if motion.coupling or motion.consensus:
             field[:, PUSH_PRICE] = slope
         else:
-            by_round = rated_slope[:-1].reshape(-1, motion.round_steps, self._weights).sum(axis=1)
+            by_round = problem.scheme.integral(
+                rated_slope[:-1].reshape(-1, motion.round_steps, self._weights).swapaxes(0, 1)
+            )
             starts = slice(motion.round_steps, -1, motion.round_steps)
             field[starts, PUSH_PRICE] = slope[starts] + motion.dt * motion.proximal * by_round[1:]
         return field
 
-    def _segment_saving(self, first: int, last: int) -> tuple[Integers, Floats]:
-        return np.arange(self._steps + 1) - first, self._segment_values
+    def _segment_saving(self, first: int, last: int) -> Saving:
+        """A Runge-Kutta stage's masses belong with the value that the stage starts from."""
+        return np.arange(self._steps + 1) - first, self._segment_values, int(self.problem.scheme is HIGH_ORDER)
 
 
 @kernel(reorder=True)
 def _add_expectations(
-    masses: Floats, values: Floats, rates: Floats, shares: Floats, positions: Floats, strides: Integers,
-    spacing: Floats, sums: Floats,
+    masses: Floats, slots: Integers, values: Floats, rates: Floats, shares: Floats, positions: Floats,
+    strides: Integers, spacing: Floats, rise_weights: Floats, sums: Floats,
 ) -> None:  # fmt: skip
-    """Σ α E of ∇v, Λ ∇v and w. Nodes beside a wall have no central difference, and next to no mass."""
-    for kind in range(masses.shape[0]):
-        for axis in range(strides.size):
-            stride, half = strides[axis], spacing[axis] / 2
-            low, high = positions[axis, 0] + half, positions[axis, -1] - half
-            mass, position, rate = masses[kind, stride:], positions[axis, stride:], rates[kind, axis, stride:]
-            below, above = values[kind], values[kind, 2 * stride :]
-            slope = rated_slope = mean = 0.0
-            for i in range(positions.shape[1] - 2 * stride):
-                rise = mass[i] * (above[i] - below[i]) * ((low < position[i]) & (position[i] < high))
-                slope += rise
-                rated_slope += rise * rate[i]
-            for i in range(positions.shape[1]):
-                mean += masses[kind, i] * positions[axis, i]
-            sums[0, axis] += shares[kind] * slope / (2 * spacing[axis])
-            sums[1, axis] += shares[kind] * rated_slope / (2 * spacing[axis])
-            sums[2, axis] += shares[kind] * mean
+    """Σ α E of ∇v, Λ ∇v and w at each step. Nodes near a wall have no central difference, and next to no mass."""
+    use_widest_registers()
+    radius, nodes = rise_weights.size, positions.shape[1]
+    for step in range(slots.size):
+        for kind in range(shares.size):
+            for axis in range(strides.size):
+                skipped, gap = radius * strides[axis], (radius - 0.5) * spacing[axis]
+                low, high = positions[axis, 0] + gap, positions[axis, -1] - gap
+                mass, position = masses[slots[step], kind, skipped:], positions[axis, skipped:]
+                rate, slope, rated_slope, mean = rates[step, kind, axis, skipped:], 0.0, 0.0, 0.0
+                for far in range(radius):
+                    jump, weight = (far + 1) * strides[axis], rise_weights[far]
+                    below, above = values[step, kind, skipped - jump :], values[step, kind, skipped + jump :]
+                    for i in range(nodes - 2 * skipped):
+                        rise = weight * mass[i] * (above[i] - below[i]) * ((low < position[i]) & (position[i] < high))
+                        slope += rise
+                        rated_slope += rise * rate[i]
+                for i in range(nodes):
+                    mean += masses[slots[step], kind, i] * positions[axis, i]
+                sums[step, 0, axis] += shares[kind] * slope / (2 * spacing[axis])
+                sums[step, 1, axis] += shares[kind] * rated_slope / (2 * spacing[axis])
+                sums[step, 2, axis] += shares[kind] * mean

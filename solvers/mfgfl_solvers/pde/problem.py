@@ -1,4 +1,4 @@
-"""A game tabulated on a lattice, and the time steps for which its chain is stable."""
+"""A game tabulated on a lattice, and the time steps for which its scheme is stable."""
 
 import math
 from collections.abc import Iterator
@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from mfgfl_solvers.motion import Costs, Motion
 from mfgfl_solvers.pde.chain import Chain
+from mfgfl_solvers.pde.high_order import RADIUS, STABLE_SHIFT, STABLE_VARIANCE
 from mfgfl_solvers.pde.lattice import Lattice
-from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme
+from mfgfl_solvers.runtime.arrays import Flags, Floats, Integers
 from mfgfl_solvers.runtime.simd.packs import packed, whole_packs
 
 # Just under 1, so that rounding cannot take more mass from a node than it has.
@@ -35,6 +37,12 @@ class GridProblem:
     start_mass: Floats
     shares: Floats
     """(type,): the weights of the types' costs in a planner's."""
+    scheme: Scheme = MONOTONE
+
+    @property
+    def time_steps(self) -> int:
+        """`motion` counts stages."""
+        return self.motion.steps // self.scheme.stages
 
     @property
     def leverage(self) -> Floats:
@@ -57,15 +65,18 @@ class GridProblem:
         by_axis = [lattice.low, lattice.high, lattice.low + edge, lattice.high - edge, cells, 1 / cells]
         tables = packed(self.tables)
         tables[:, :-1] *= np.concatenate([cells, cells / lattice.spacing])[:, None]
+        is_wide, reach = self.scheme is HIGH_ORDER, np.cumsum([0, *whole_packs(lattice.strides)])
+        reach[-1] = whole_packs(RADIUS * lattice.strides[0]) if is_wide else reach[-1]
         return Chain(
             tables,
             self.table_of,
             packed(lattice.positions),
-            _neighbour_bits(lattice),
+            _bits(np.stack(_have_neighbours(lattice, 1), axis=1)),
+            _bits(np.logical_and(*_have_neighbours(lattice, RADIUS))) if is_wide else None,
             np.stack(by_type, axis=-1),
             np.stack([*by_axis, *self._stable_pushes()], axis=-1),
             lattice.strides,
-            np.cumsum([0, *whole_packs(lattice.strides)]),
+            reach,
             tile_edges(lattice),
             bool(tables[:, weights:-1].any()),
             motion.round_steps,
@@ -83,7 +94,12 @@ class GridProblem:
         return self.has_choice and any((motion.coupling, motion.consensus, motion.proximal, self.costs.spread))
 
     def largest_stable_step(self, least_push: Floats, greatest_push: Floats) -> float:
-        """The greatest dt that keeps the spread below 1 for every rate, and every κ w̄ − β m in this range."""
+        """The longest time step that is stable for every rate, and every κ w̄ − β m in this range."""
+        if self.scheme is HIGH_ORDER:
+            calmest, least_pace = self._paces()
+            extra = np.maximum(greatest_push - calmest, calmest - least_push) / (STABLE_SHIFT * self.lattice.spacing)
+            pace = least_pace.sum() + extra.size * extra.max()
+            return 1 / pace if pace > 0 else math.inf
         spacing, pace = self.lattice.spacing[:, None], 0.0
         for pull, variance in self._extreme_moves():
             speed = np.maximum(greatest_push[:, None] - pull, pull - least_push[:, None]) / spacing
@@ -94,6 +110,10 @@ class GridProblem:
     def _stable_pushes(self) -> tuple[Floats, Floats]:
         """The range of κ w̄ − β m in which this dt is stable. It is empty if there is none."""
         spacing, dt = self.lattice.spacing[:, None], self.motion.dt
+        if self.scheme is HIGH_ORDER:
+            calmest, least_pace = self._paces()
+            room = (1 / (HIGH_ORDER.stages * dt) - least_pace.sum()) / calmest.size * STABLE_SHIFT * spacing[:, 0]
+            return calmest - room, calmest + room
         least, greatest = np.full(len(spacing), -np.inf), np.full(len(spacing), np.inf)
         for pull, variance in self._extreme_moves():
             room = _LARGEST_SPREAD - variance * (dt / spacing**2)
@@ -101,6 +121,18 @@ class GridProblem:
             least = np.maximum(least, (pull - reach).max(axis=1))
             greatest = np.minimum(greatest, (pull + reach).min(axis=1))
         return least, greatest
+
+    def _paces(self) -> tuple[Floats, Floats]:
+        """By weight, the push that needs the fewest high-order steps, and how many it needs in a unit of time.
+
+        The axes' needs add up. They share evenly what a shorter step leaves for other pushes.
+        """
+        spacing = self.lattice.spacing
+        below = above = np.full(spacing.size, -np.inf)
+        for pull, variance in self._extreme_moves():
+            as_speed = variance * (STABLE_SHIFT / STABLE_VARIANCE / spacing[:, None])
+            below, above = np.maximum(below, (as_speed - pull).max(1)), np.maximum(above, (as_speed + pull).max(1))
+        return (above - below) / 2, (above + below) / (2 * STABLE_SHIFT * spacing)
 
     def _extreme_moves(self) -> Iterator[tuple[Floats, Floats]]:
         """(push − drift, variance rate) by node. The spread is convex in the rate and the anchor, so ends do."""
@@ -123,8 +155,13 @@ def tile_edges(lattice: Lattice) -> Integers:
     return whole_packs(np.arange(tiles + 1) * lattice.size // tiles)
 
 
-def _neighbour_bits(lattice: Lattice) -> NDArray[np.uint8]:
-    has_neighbour = np.zeros((len(lattice.shape), 2, whole_packs(lattice.size)), bool)
-    has_neighbour[:, 0, : lattice.size] = lattice.positions > lattice.low[:, None]
-    has_neighbour[:, 1, : lattice.size] = lattice.positions < lattice.high[:, None]
-    return np.packbits(has_neighbour, axis=-1, bitorder="little")
+def _have_neighbours(lattice: Lattice, cells: int) -> tuple[Flags, Flags]:
+    """(weight, node): whether there is a node so many cells below, and above."""
+    places = np.indices(lattice.shape).reshape(len(lattice.shape), -1)
+    return places >= cells, places < np.array(lattice.shape)[:, None] - cells
+
+
+def _bits(flags: Flags) -> NDArray[np.uint8]:
+    padded = np.zeros((*flags.shape[:-1], whole_packs(flags.shape[-1])), bool)
+    padded[..., : flags.shape[-1]] = flags
+    return np.packbits(padded, axis=-1, bitorder="little")

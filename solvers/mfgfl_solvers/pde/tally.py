@@ -1,5 +1,6 @@
 """Expectations over a tile's masses."""
 
+from mfgfl_solvers.motion import SERVER
 from mfgfl_solvers.pde.chain import HIGH_EDGE, LOW_EDGE, REFERENCE, AxisMove, Chain, node_at, shift_and_variance
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
@@ -9,18 +10,20 @@ from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, Row, filled, load
 
 # Offsets are from the server, rates from the reference, and variances are those of one step in cells².
 OFFSET, OFFSET_SQUARED, RATE_SQUARED, LOSS, TRUE_VARIANCE, GRID_VARIANCE, AT_LOW_EDGE, AT_HIGH_EDGE = range(8)
-TALLIES = 8
+NEGATIVE_MASS, TALLIES = 8, 9
 
 
 @kernel(inline=True)
 def add_tallies(
-    chain: Chain, move: AxisMove, kind: int, axis: int, server: float, mass: Row, policy: Row, begin: int, end: int,
-    tallies: Floats,
+    chain: Chain, move: AxisMove, field: Floats, step: int, kind: int, tile: int, axis: int, mass: Row, policy: Row,
+    by_step: Floats,
 ) -> None:  # fmt: skip
+    server, tallies = field[step, SERVER, axis], by_step[step, kind, tile, axis]
     reference = chain.by_type[kind, axis, REFERENCE]
     low, high = chain.by_axis[axis, LOW_EDGE], chain.by_axis[axis, HIGH_EDGE]
-    offset = offset_squared = rate_squared = loss = true_variance = grid_variance = at_low = at_high = filled(0.0)
-    for index in range(begin, end, PACK_SIZE):
+    offset = offset_squared = rate_squared = loss = true_variance = grid_variance = filled(0.0)
+    at_low = at_high = negative = filled(0.0)
+    for index in range(chain.tile_edges[tile], chain.tile_edges[tile + 1], PACK_SIZE):
         here, position, rate = load(mass, index), load(move.position, index), load(policy, index)
         shift, noise = shift_and_variance(node_at(move, index), rate)
         away, departure = position - server, rate - reference
@@ -30,12 +33,14 @@ def add_tallies(
         loss = loss + here * load(move.loss, index)
         true_variance = true_variance + here * noise
         grid_variance = grid_variance + here * larger(abs(shift) - shift * shift - noise, 0.0)
-        at_low = at_low + if_greater(low, position, here, 0.0)
-        at_high = at_high + if_greater(position, high, here, 0.0)
+        at_low = at_low + if_greater(low, position, abs(here), 0.0)
+        at_high = at_high + if_greater(position, high, abs(here), 0.0)
+        negative = negative + larger(-here, 0.0)
     tallies[OFFSET], tallies[OFFSET_SQUARED] = lane_sum(offset), lane_sum(offset_squared)
     tallies[RATE_SQUARED], tallies[LOSS] = lane_sum(rate_squared), lane_sum(loss)
     tallies[TRUE_VARIANCE], tallies[GRID_VARIANCE] = lane_sum(true_variance), lane_sum(grid_variance)
     tallies[AT_LOW_EDGE], tallies[AT_HIGH_EDGE] = lane_sum(at_low), lane_sum(at_high)
+    tallies[NEGATIVE_MASS] = lane_sum(negative)
 
 
 @kernel()

@@ -7,6 +7,7 @@ from mfgfl.problem.client_types import ClientTypes, TypeLosses
 from mfgfl_solvers.fixed_point import ANDERSON_DEPTH
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import segment_length
+from mfgfl_solvers.pde.schemes import MONOTONE, Scheme
 from mfgfl_solvers.pde.tally import TALLIES
 from mfgfl_solvers.pde.windows import window_points
 
@@ -26,10 +27,10 @@ def saved_time_count(types: ClientTypes, lattice: Lattice) -> int:
     return types.game.grid.saved_times or next((count for count in (101, 51) if count <= affordable), 21)
 
 
-def iteration_seconds(types: ClientTypes, lattice: Lattice, steps: float) -> float:
+def iteration_seconds(types: ClientTypes, lattice: Lattice, steps: float, scheme: Scheme = MONOTONE) -> float:
     rounds = types.game.round_count if types.game.dynamics.aggregation == "rounds" else 0
     step_seconds = len(lattice.shape) * (lattice.size * _SECONDS_A_NODE_MOVE + _SECONDS_A_TYPE_STEP)
-    return len(types.names) * steps * step_seconds + rounds * _SECONDS_A_ROUND
+    return len(types.names) * steps * scheme.stages * step_seconds + rounds * _SECONDS_A_ROUND
 
 
 def window_seconds(types: ClientTypes, steps: int, refinement: float = 1.0) -> float:
@@ -46,8 +47,8 @@ def tabulation_seconds(losses: TypeLosses, nodes: float) -> float:
     return nodes * sum(loss.rows for loss in (*losses.losses, losses.target) if loss) * _SECONDS_A_ROW_POINT
 
 
-def memory_bytes(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps: int) -> float:
-    count, weights, nodes = len(types.names), len(lattice.shape), float(lattice.size)
+def memory_bytes(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps: int, scheme: Scheme) -> float:
+    count, weights, nodes, steps = len(types.names), len(lattice.shape), float(lattice.size), steps * scheme.stages
     length = segment_length(steps, count * lattice.size, weights)
     by_node = len(losses.losses) * (2 * weights + 1) + count * (2 * math.ceil(steps / length) + length * weights + 5)
     by_step = count * (weights * TALLIES * 3 + 1) + 2 * weights * 7 * ANDERSON_DEPTH
@@ -55,7 +56,7 @@ def memory_bytes(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps
     return 8 * ((by_node + 30) * nodes + by_step * float(steps)) + 2 * saved * _snapshot_bytes(types, lattice)
 
 
-def require_affordable(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps: int) -> None:
+def require_affordable(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps: int, scheme: Scheme) -> None:
     game, count = types.game, len(types.names)
     window_steps = game.sgd_steps if game.dynamics.aggregation == "rounds" else 0
     steps = max(steps, window_steps)
@@ -70,8 +71,8 @@ def require_affordable(types: ClientTypes, losses: TypeLosses, lattice: Lattice,
     require_feasible(
         f"A grid of {' × '.join(map(str, lattice.shape))} points for {count} type{'s' * (count > 1)}"
         + (f" and {steps:.3g} time steps" if steps > 1 else ""),
-        memory=memory_bytes(types, losses, lattice, steps),
-        seconds=sweeps * iteration_seconds(types, lattice, steps)
+        memory=memory_bytes(types, losses, lattice, steps, scheme),
+        seconds=sweeps * iteration_seconds(types, lattice, steps, scheme)
         + tabulation_seconds(losses, lattice.size)
         + window_seconds(types, window_steps),
         remedy=f'To make it smaller, {", ".join(changes)}, or set solver.engine = "schedule".',
