@@ -6,6 +6,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from mfgfl_solvers.runtime.jit import watching_compilation
+
+COMPILING = "Compiling the kernels for this processor, which later runs will not need"
 _QUIET_SECONDS = 0.7
 _FRAME_SECONDS = 0.1
 _LOG_LINE_SECONDS = 10.0
@@ -16,6 +19,7 @@ class Progress:
 
     def __init__(self, label: str, fraction: float | None = None) -> None:
         self._label, self.fraction, self._lock = label, fraction, threading.Lock()
+        self._is_compiling = False
 
     @property
     def label(self) -> str:
@@ -39,9 +43,12 @@ class Progress:
             fraction = math.log(residuals[0] / min(residuals)) / math.log(residuals[0] / tolerance)
         self.advance_to(fraction, f"Solving: iteration {len(residuals)}, residual {residuals[-1]:.1e}")
 
+    def note_compiling(self, is_compiling: bool) -> None:
+        self._is_compiling = is_compiling
+
     def shown(self) -> tuple[str, float | None]:
         with self._lock:
-            return self._label, self.fraction
+            return (COMPILING, None) if self._is_compiling else (self._label, self.fraction)
 
 
 @contextmanager
@@ -51,7 +58,8 @@ def showing_progress(label: str) -> Iterator[Progress]:
     display = threading.Thread(target=_display, args=(progress, finished.wait), daemon=True)
     display.start()
     try:
-        yield progress
+        with watching_compilation(progress.note_compiling):
+            yield progress
     finally:
         finished.set()
         display.join()
@@ -65,6 +73,8 @@ def _display(progress: Progress, finished_within: Callable[[float], bool]) -> No
 
     console = Console(stderr=True, markup=False, highlight=False)
     if not console.is_terminal:
+        if progress.shown()[0] == COMPILING:
+            console.print(COMPILING)
         while not finished_within(_LOG_LINE_SECONDS):
             label, fraction = progress.shown()
             console.print(label + ("" if fraction is None else f" {fraction:.0%}"))

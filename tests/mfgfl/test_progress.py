@@ -1,7 +1,9 @@
 import re
 import threading
 
+import numba
 import pytest
+from numba.extending import overload
 
 from mfgfl import progress
 
@@ -50,3 +52,16 @@ def test_a_solver_that_starts_again_does_not_move_it_backwards():
         shown.append(work.fraction)
     assert shown == [None, *[pytest.approx(3 / 4)] * 3]
     assert work.label == "Solving: iteration 2, residual 1.0e-01"
+
+
+def test_it_says_so_while_a_kernel_compiles():
+    seen = []
+
+    def probe():
+        pass
+
+    with progress.showing_progress("Solving") as work:
+        overload(probe)(lambda: seen.append(work.shown()) or (lambda: None))
+        numba.njit(lambda: probe())()
+        assert set(seen) == {(progress.COMPILING, None)}
+        assert work.shown() == ("Solving", None)

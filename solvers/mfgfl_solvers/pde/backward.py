@@ -8,34 +8,8 @@ from mfgfl_solvers.pde.monotone import step_values as monotone_step
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.packs import copy_packs, row_from
-from mfgfl_solvers.runtime.stages import StageBoard, claim_task, finish_task, open_next_stage, task_count
+from mfgfl_solvers.runtime.stages import NO_BOARD, StageBoard, claim_task, finish_task, open_next_stage, task_count
 from mfgfl_solvers.runtime.threads import Team
-
-
-@kernel(inline=True)
-def _step_tile(
-    chain: Chain, inner: Any, work: BackwardArrays, slot: int, step: int, kind: int, tile: int, scratch: Floats
-) -> None:
-    if inner is None:  # Numba settles this test of an argument early, and compiles only the scheme in use.
-        monotone_step(chain, work, slot, step, kind, tile, scratch)
-    else:
-        high_order_step(chain, work, slot, step, kind, tile, scratch)
-    if work.slots[step] >= 0:
-        value = row_from(work.values[(step + work.saved_lead) & (len(work.values) - 1), kind], chain.reach[-1])
-        saved = row_from(work.saved[work.slots[step], kind], 0)
-        copy_packs(value, saved, chain.tile_edges[tile], chain.tile_edges[tile + 1])
-
-
-@kernel()
-def _step_tasks(
-    chain: Chain, work: BackwardArrays, first: int, steps: tuple[int, int], tasks: tuple[int, int], scratch: Floats
-) -> None:
-    """A task is a tile of a type. Each type goes through all the steps while its tables are in the cache."""
-    tiles = chain.tile_edges.size - 1
-    for kind in range(tasks[0] // tiles, (tasks[1] + tiles - 1) // tiles):
-        for step in range(steps[1] - 1, steps[0] - 1, -1):
-            for tile in range(max(tasks[0] - kind * tiles, 0), min(tasks[1] - kind * tiles, tiles)):
-                _step_tile(chain, chain.inner, work, step - first, step, kind, tile, scratch)
 
 
 def backward_steps(
@@ -45,31 +19,53 @@ def backward_steps(
 
     Threads take whole types where those go round. They share the tiles of the rest, and meet at every step.
     """
-    types, tiles = work.values.shape[1], chain.tile_edges.size - 1
+
+    def step_types(low: int, high: int, counters: Integers, member: int) -> None:
+        _step_types(chain, chain.reach, chain.inner, work, first, last, low, high, counters, member, scratch[member])
+
+    types = work.values.shape[1]
     if team is None:
-        _step_tasks(chain, work, first, (first, last), (0, types * tiles), scratch[0])
+        step_types(0, types, NO_BOARD, 0)
         return
-    whole = types if tiles == 1 else types - types % team.size
+    whole = types if chain.tile_edges.size == 2 else types - types % team.size
     if whole:
-        ends = [tiles * (whole * member // team.size) for member in range(team.size + 1)]
-        team.each(lambda own: _step_tasks(chain, work, first, (first, last), (ends[own], ends[own + 1]), scratch[own]))
+        team.each(lambda own: step_types(whole * own // team.size, whole * (own + 1) // team.size, NO_BOARD, own))
     if whole < types:
         board = StageBoard(last - first, team.size)
-        team.run_stages(board, lambda own: _share_steps(chain, work, first, last, whole, board.counters, own, scratch))
+        team.run_stages(board, lambda own: step_types(whole, types, board.counters, own))
 
 
 @kernel()
-def _share_steps(
-    chain: Chain, work: BackwardArrays, first: int, last: int, first_type: int, counters: Integers, member: int,
-    scratch: Floats,
+def _step_types(
+    chain: Chain, reach: Any, inner: Any, work: BackwardArrays, first: int, last: int, first_type: int, last_type: int,
+    counters: Integers, member: int, scratch: Floats,
 ) -> None:  # fmt: skip
-    tiles, parts = chain.tile_edges.size - 1, task_count(counters)
-    start, count = first_type * tiles, (work.values.shape[1] - first_type) * tiles
+    """A task is a tile of a type. With no board, each type takes all its steps while its tables are in the cache.
+
+    Numba drops the branch of an argument that is None, and so compiles only the scheme in use.
+    """
+    tiles, is_shared = chain.tile_edges.size - 1, len(counters) > 0
+    low, high, earliest, latest = first_type * tiles, last_type * tiles, first, last
     while True:
-        done, part = claim_task(counters, member)
-        if part < 0:
+        if is_shared:
+            done, part = claim_task(counters, member)
+            if part < 0:
+                return
+            start, count, parts = first_type * tiles, (last_type - first_type) * tiles, task_count(counters)
+            low, high = start + count * part // parts, start + count * (part + 1) // parts
+            earliest, latest = last - done - 1, last - done
+        for kind in range(low // tiles, (high + tiles - 1) // tiles):
+            for step in range(latest - 1, earliest - 1, -1):
+                for tile in range(max(low - kind * tiles, 0), min(high - kind * tiles, tiles)):
+                    if reach is not None:
+                        monotone_step(chain, work, step - first, step, kind, tile, scratch)
+                    if inner is not None:
+                        high_order_step(chain, work, step - first, step, kind, tile, scratch)
+                    if work.slots[step] >= 0:
+                        value = work.values[(step + work.saved_lead) & (len(work.values) - 1), kind]
+                        saved, edges = row_from(work.saved[work.slots[step], kind], 0), chain.tile_edges
+                        copy_packs(row_from(value, chain.margin), saved, edges[tile], edges[tile + 1])
+        if not is_shared:
             return
-        tasks = start + count * part // parts, start + count * (part + 1) // parts
-        _step_tasks(chain, work, first, (last - done - 1, last - done), tasks, scratch[member])
         if finish_task(counters):
             open_next_stage(counters)

@@ -29,15 +29,17 @@ class Chain(NamedTuple):
     """(weight, node), in the weights' own units."""
     neighbours: Any
     """(weight, 2, byte): a bit for each node that has a neighbour below, and above."""
+    reach: Any
+    """The monotone scheme's, or None. (weight + 1,): how many nodes the moves along all earlier axes can span."""
     inner: Any
-    """(weight, byte): a bit for each node that has room for the high-order stencil. None in the monotone scheme."""
+    """The high-order scheme's, or None. (weight, byte): a bit for each node that has room for its stencil."""
     by_type: Floats
     """(type, weight, column)"""
     by_axis: Floats
     """(weight, column). The push κ w̄ − β m must stay within its two limits for the chain to be stable."""
     strides: Integers
-    reach: Integers
-    """(weight + 1,): how many nodes the moves along all earlier axes can span. The last is the margin of a row."""
+    margin: int
+    """How many nodes a step can span."""
     tile_edges: Integers
     """Tiles are runs of nodes: the units of caching and of threading."""
     has_gradient_noise: bool
@@ -60,7 +62,7 @@ class BackwardArrays(NamedTuple):
     values: Floats
     """(slot, type, node). Step n lives in slot n modulo their number.
 
-    Each row has a margin of `chain.reach[-1]` on both sides, so that a neighbour can be read before it is known to
+    Each row has a margin of `chain.margin` on both sides, so that a neighbour can be read before it is known to
     exist.
     """
     policy: Floats

@@ -87,7 +87,7 @@ def _finish_stage(
 def step_values(
     chain: Chain, work: BackwardArrays, slot: int, step: int, kind: int, tile: int, scratch: Floats
 ) -> None:
-    values, margin, end = work.values, chain.reach[-1], chain.tile_edges[tile + 1]
+    values, margin, end = work.values, chain.margin, chain.tile_edges[tile + 1]
     later, keeps_policy = row_from(values[(step + 1) & 3, kind], margin), work.policy.shape[0] > 0
     for low in range(chain.tile_edges[tile], end, 2 * CHUNK):
         high, change = min(low + 2 * CHUNK, end), row_from(scratch[0], -low)
@@ -169,7 +169,7 @@ def step_masses(
     scratch: Floats,
 ) -> None:  # fmt: skip
     begin, end, nodes = chain.tile_edges[tile], chain.tile_edges[tile + 1], chain.tile_edges[-1]
-    margin = chain.reach[-1]
+    margin = chain.margin
     mass, change = row_from(masses[step & 3, kind], 0), row_from(scratch[0], 2 * margin + PACK_SIZE - begin)
     for index in range(max(begin - margin, 0), min(end + margin, nodes), PACK_SIZE):
         store(change, index, filled(0.0))

@@ -44,7 +44,7 @@ def _differences(move: AxisMove, later: Row, stride: int, index: int) -> tuple[P
 def step_values(
     chain: Chain, work: BackwardArrays, slot: int, step: int, kind: int, tile: int, scratch: Floats
 ) -> None:
-    weights, margin, nodes = chain.strides.size, chain.reach[-1], chain.tile_edges[-1]
+    weights, margin, nodes = chain.strides.size, chain.margin, chain.tile_edges[-1]
     begin, end = chain.tile_edges[tile], chain.tile_edges[tile + 1]
     later, keeps_policy = row_from(work.values[(step + 1) & 1, kind], margin), work.policy.shape[0] > 0
     for axis in range(weights):
@@ -96,7 +96,7 @@ def step_masses(
     scratch: Floats,
 ) -> None:  # fmt: skip
     begin, end, nodes = chain.tile_edges[tile], chain.tile_edges[tile + 1], chain.tile_edges[-1]
-    origin = chain.reach[-1] - begin
+    origin = chain.margin - begin
     mass, up, down = row_from(masses[step & 1, kind], 0), row_from(scratch[0], origin), row_from(scratch[1], origin)
     for axis in range(chain.strides.size - 1, -1, -1):
         move, rates = move_of(chain, field, step, kind, axis), row_from(policy[kind, axis], 0)

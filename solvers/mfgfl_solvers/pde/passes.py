@@ -10,7 +10,7 @@ import numpy as np
 from mfgfl_solvers.motion import PUSH_PRICE, SERVER
 from mfgfl_solvers.pde.backward import backward_steps
 from mfgfl_solvers.pde.chain import BackwardArrays
-from mfgfl_solvers.pde.forward import ForwardOutputs, forward_steps, read_field, tally_final
+from mfgfl_solvers.pde.forward import ForwardOutputs, forward_steps
 from mfgfl_solvers.pde.high_order import FLOW_ROW, RADIUS
 from mfgfl_solvers.pde.positivity import make_positive
 from mfgfl_solvers.pde.problem import GridProblem
@@ -67,7 +67,7 @@ class Passes:
         self.problem, self._chain = problem, problem.chain
         self._steps, self._nodes = problem.motion.steps, problem.lattice.size
         self._types, self._weights = problem.lowest_rate.shape
-        self._tiles, self._margin = self._chain.tile_edges.size - 1, int(self._chain.reach[-1])
+        self._tiles, self._margin = self._chain.tile_edges.size - 1, self._chain.margin
         length = segment_length(self._steps, self._types * self._nodes, self._weights)
         self.segments = list(pairwise([*range(0, self._steps, length), self._steps]))
         self._state_count = max(problem.scheme.stages, 2)
@@ -142,21 +142,14 @@ class Passes:
         for first, last in self.segments:
             rates = policy(first, last)
             for begin, end in self._pieces(first, last):
-                is_stable = True
                 if begin == 0 or self.problem.motion.averages_before(begin):
                     start = self._point_mass(outputs.field, begin) if begin else self.problem.start_mass
                     masses[begin % self._state_count, :, : self._nodes] = start
-                    is_stable = read_field(self._chain, begin, masses, outputs)
-                own, team = rates[(begin - first) % len(rates) :], self._team_for(end - begin)
-                if not (
-                    is_stable and forward_steps(self._chain, begin, end, masses, own, outputs, self._scratch, team)
-                ):
+                own, team = rates[(begin - first) % len(rates) : end - first], self._team_for(end - begin)
+                until = end + (end == self._steps and len(outputs.tallies) > 0)
+                if not forward_steps(self._chain, begin, until, masses, own, outputs, self._scratch, team):
                     raise Unstable(outputs.field[np.isfinite(outputs.field).all(axis=(1, 2))])
             yield first, last, rates
-        if len(outputs.tallies):
-            tally_final(
-                self._chain, masses[self._steps % self._state_count], rates[(last - 1 - first) % len(rates)], outputs
-            )
 
     def _backward(
         self, field: Floats, first: int, last: int, rates: Floats, saving: Saving, exact: bool = False

@@ -66,17 +66,17 @@ class GridProblem:
         tables = packed(self.tables)
         tables[:, :-1] *= np.concatenate([cells, cells / lattice.spacing])[:, None]
         is_wide, reach = self.scheme is HIGH_ORDER, np.cumsum([0, *whole_packs(lattice.strides)])
-        reach[-1] = whole_packs(RADIUS * lattice.strides[0]) if is_wide else reach[-1]
         return Chain(
             tables,
             self.table_of,
             packed(lattice.positions),
             _bits(np.stack(_have_neighbours(lattice, 1), axis=1)),
+            None if is_wide else reach,
             _bits(np.logical_and(*_have_neighbours(lattice, RADIUS))) if is_wide else None,
             np.stack(by_type, axis=-1),
             np.stack([*by_axis, *self._stable_pushes()], axis=-1),
             lattice.strides,
-            reach,
+            int(whole_packs(RADIUS * lattice.strides[0]) if is_wide else reach[-1]),
             tile_edges(lattice),
             bool(tables[:, weights:-1].any()),
             motion.round_steps,

@@ -6,12 +6,14 @@ import hashlib
 import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding
+from numba.core import event
+from numba.extending import typeof_impl
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,7 +37,8 @@ def kernel(*, reorder: bool = False, inline: bool = False, paste: bool = False) 
         # Numba's cache sees no change in another file, nor the registers' width. Its file name comes from the
         # function's name, so the name carries a fingerprint of both.
         function.__qualname__ += f"_{_fingerprint(Path(inspect.getfile(function)))}_{REGISTER_BITS}"
-        compiled = numba.njit(
+        compile_with = functools.partial(
+            numba.njit,
             fastmath=set(_ANY_ORDER if reorder else _KEEP_ORDER),
             forceinline=inline,
             inline="always" if paste else "never",
@@ -45,12 +48,47 @@ def kernel(*, reorder: bool = False, inline: bool = False, paste: bool = False) 
             # No reference counting, which makes slicing free. The option is private, so pyproject.toml bounds
             # Numba's version and a test checks its effect.
             _nrt=False,
-        )(function)
+        )
+        compiled = compile_with()(function)
         with contextlib.suppress(RuntimeError):  # No writable folder: compile in each process.
             compiled.enable_caching()
-        return cast(Function, compiled)
+        return cast(
+            Function, _Helper(compiled, compile_with(no_cpython_wrapper=True)(function)) if inline else compiled
+        )
 
     return compile_lazily
+
+
+class _Helper:
+    """Kernels get a copy with no entry from Python, which would take as long to compile as the helper itself."""
+
+    def __init__(self, for_python: Any, for_kernels: Any) -> None:
+        self._for_python, self.for_kernels = for_python, for_kernels
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._for_python(*arguments)
+
+
+typeof_impl.register(_Helper)(lambda helper, context: numba.typeof(helper.for_kernels))
+
+
+@contextlib.contextmanager
+def watching_compilation(report: Callable[[bool], None]) -> Iterator[None]:
+    """Call `report(True)` when a kernel that is not in the cache starts to compile, and `report(False)` at its end."""
+
+    class Listener(event.Listener):
+        depth = 0
+
+        def on_start(self, _: Any) -> None:
+            self.depth += 1
+            report(True)
+
+        def on_end(self, _: Any) -> None:
+            self.depth = max(self.depth - 1, 0)
+            report(self.depth > 0)
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
 
 
 @functools.cache
