@@ -37,6 +37,8 @@ class Code(StrEnum):
     UNSEEN_LEVEL = auto()
 
     # The grid
+    ACCURACY_NOT_MET = auto()
+    NO_PRICE_OF_ANARCHY = auto()
     PILING_UP = auto()
     MASS_AT_EDGE = auto()
     COARSE_GRID = auto()

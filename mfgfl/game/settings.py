@@ -98,6 +98,22 @@ class Grid(Section):
     steps: Count | None = None
     saved_times: Annotated[Count, Field(ge=2)] | None = None
     scheme: Literal["high_order", "monotone"] | None = None
+    accuracy: Positive | None = None
+
+    @property
+    def is_given(self) -> bool:
+        """Whether to solve on one grid, rather than refine until the error is small."""
+        return self.accuracy is None and bool(self.points or self.steps)
+
+    def inapplicable(self) -> dict[str, str]:
+        return dict.fromkeys(("points", "steps") if self.accuracy else (), "grid.accuracy chooses it")
+
+    @model_validator(mode="after")
+    def _room_for_the_stencil(self) -> Self:
+        counts = self.points if isinstance(self.points, tuple) else [self.points or 9]
+        if self.scheme == "high_order" and self.is_given and min(counts) < 9:
+            raise ValueError('scheme = "high_order" needs at least 9 grid.points along each weight')
+        return self
 
     @field_validator("bounds", mode="before")
     @classmethod

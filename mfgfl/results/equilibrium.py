@@ -185,6 +185,8 @@ class GridEquilibrium(Equilibrium):
 
     scheme: str | None = None
     """Files of the first release have none, and are monotone."""
+    refinement: float | None = None
+    """How many times finer than usual the moving windows are, if there are any."""
 
     w1: Floats = stored("w1")
     w2: Floats | None = stored("w2", optional=True)

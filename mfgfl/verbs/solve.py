@@ -12,14 +12,15 @@ from mfgfl.problem.game_scope import client_types, setting_warnings
 from mfgfl.progress import Progress, showing_progress
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.result import log_warnings
+from mfgfl.warnings import Code
 
 
 def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool = False) -> Equilibrium:
     """Find the learning rates from which no client gains by departing, or those that a planner would choose.
 
     `guess` is an earlier result to start from: a warm start, or a way to look for another equilibrium.
-    `estimate_error` solves again on a finer grid, and reports how far the costs and final moments may be off.
-    Raises NotConverged, which carries the last iterate, if the tolerance is not met.
+    `estimate_error` reports how far the costs and final moments may be off, as a grid that mfgfl chooses always does.
+    Raises NotConverged, which carries the best result reached, if `solver.tolerance` or `grid.accuracy` is not met.
 
     >>> import mfgfl
     >>> mfgfl.solve(mfgfl.load_game("smooth")).cost.round(2)
@@ -37,7 +38,13 @@ def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool 
     log_warnings(warnings)
     if not result.converged:
         raise NotConverged(_failure(result, game), result)
+    if _first_of(Code.ACCURACY_NOT_MET, result):
+        raise NotConverged("The estimated error is larger than grid.accuracy. The result is the best reached.", result)
     return result
+
+
+def _first_of(code: Code, result: Equilibrium) -> str | None:
+    return next((warning for warning in result.warnings if getattr(warning, "code", None) is code), None)
 
 
 def _run_engine(types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress) -> Equilibrium:
@@ -46,9 +53,11 @@ def _run_engine(types: ClientTypes, guess: Equilibrium | None, estimate_error: b
 
 def _beside_nash(planned: Equilibrium, types: ClientTypes, progress: Progress) -> Equilibrium:
     """Selfish play's cost, on the plan's own grid so that the two share its error."""
-    settings = {"solver.objective": "nash"}
+    settings: dict[str, object] = {"solver.objective": "nash"}
     if grid := planned.summary().get("grid"):
         settings |= {"grid.bounds": grid["bounds"], "grid.points": grid["points"], "grid.scheme": grid["scheme"]}
+        if not types.game.grid.is_given:
+            settings |= {"grid.accuracy": None, "grid.steps": None, "solver.tolerance": planned.tolerance}
     selfish_types = types.playing(types.game.updated(settings))
     try:
         _require_solvable(selfish_types, None)
@@ -57,9 +66,12 @@ def _beside_nash(planned: Equilibrium, types: ClientTypes, progress: Progress) -
         reason = f"the Nash game is refused. {error}"
     else:
         reason = "the Nash game did not converge."
-        if selfish.converged:
+        if _first_of(Code.MASS_AT_EDGE, selfish) and not _first_of(Code.MASS_AT_EDGE, planned):
+            reason = "selfish clients reach the edge of the plan's box. Set wider grid.bounds."
+        elif selfish.converged:
             return dataclasses.replace(planned, nash_cost=float(selfish.share @ selfish.cost))
-    return dataclasses.replace(planned, warnings=(*planned.warnings, f"There is no price of anarchy: {reason}"))
+    warning = Code.NO_PRICE_OF_ANARCHY(f"There is no price of anarchy: {reason}")
+    return dataclasses.replace(planned, warnings=(*planned.warnings, warning))
 
 
 def _require_solvable(types: ClientTypes, guess: Equilibrium | None) -> None:
@@ -84,7 +96,7 @@ def _gradient_warnings(game: Game, result: Equilibrium) -> list[str]:
     if result.engine == "schedule":  # A grid needs only the target's value.
         losses["cost.target"] = game.cost.target
     return [
-        f"{key}: `gradient` is not the derivative of `value`. Both are used as given."
+        Code.WRONG_GRADIENT(f"{key}: `gradient` is not the derivative of `value`. Both are used as given.")
         for key, loss in losses.items()
         if isinstance(loss, Loss) and not loss.gradient_fits_value(low, high)
     ]

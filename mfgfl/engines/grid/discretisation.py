@@ -8,14 +8,15 @@ from typing import TypeVar
 import numpy as np
 
 from mfgfl.engines.fixed_point import update_rule
-from mfgfl.engines.grid.sizing.budget import require_affordable, saved_time_count
+from mfgfl.engines.grid.sizing.budget import kept_policy_bytes, require_affordable, saved_time_count
 from mfgfl.errors import InputError
 from mfgfl.game.settings import Solver
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl.warnings import Code
 from mfgfl_solvers.fixed_point import FixedPoint, find_fixed_point
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
 from mfgfl_solvers.pde.lattice import Lattice
-from mfgfl_solvers.pde.passes import Passes, Policy, Unstable
+from mfgfl_solvers.pde.passes import ForwardPass, Passes, Policy, Unstable
 from mfgfl_solvers.pde.planner import PlannerPasses
 from mfgfl_solvers.pde.problem import GridProblem
 from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme
@@ -27,6 +28,8 @@ Outcome = TypeVar("Outcome")
 _LEAST_STEPS_A_POINT = 2
 # So that 101 saved times and ten compared ones are evenly spaced.
 _STEP_MULTIPLE = 100
+# A sweep seldom cuts the residual by more.
+_LAST_FALL = 100
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class GridSolution:
     fixed_point: FixedPoint
     policy: Policy
     """The best response to the fixed point's field."""
+    flow: ForwardPass | None = None
+    """That policy's, with no saved times, if the last sweep was foreseen and so tallied."""
 
 
 class Discretisation:
@@ -53,15 +58,15 @@ class Discretisation:
 
     def problem(self, steps: int) -> GridProblem:
         types = self.types
-        motion, tables = types.motion(steps * self.scheme.stages), self.tables
-        table_of = self.losses.table_of(motion)
+        motion = types.motion(steps * self.scheme.stages)
+        table_of, stage_lengths = self.losses.table_of(motion), None
         if self.scheme is HIGH_ORDER and self.losses.switches:
-            tables, table_of = self._blended_at_faults(steps)
+            table_of, stage_lengths = self._cut_at_faults(steps)
         return GridProblem(
             self.lattice,
             motion,
             types.costs,
-            tables,
+            self.tables,
             table_of,
             types.lowest_rate,
             types.highest_rate,
@@ -69,26 +74,33 @@ class Discretisation:
             self.start_mass,
             types.shares,
             self.scheme,
+            stage_lengths,
         )
 
-    def _blended_at_faults(self, steps: int) -> tuple[Floats, Integers]:
-        """A step within which a fault comes gets the mean of the losses over it, or the error would be first order."""
-        motion, tables = self.types.motion(steps), list(self.tables)
-        table_of = self.losses.table_of(motion)
-        before = table_of.copy()
+    def _cut_at_faults(self, steps: int) -> tuple[Integers, Floats]:
+        """Where a fault comes within a time step, two stages stretch over the time before it and two over the rest."""
+        table_of = np.tile(np.arange(len(self.types.names)), (4 * steps + 1, 1))
+        lengths = np.ones(table_of.shape)
         for index, (kind, time) in enumerate(self.losses.switches, len(self.types.names)):
-            step, share = divmod(time / motion.dt, 1)
-            if step < steps and 1e-9 < share < 1 - 1e-9:
-                row = int(step)
-                tables.append(tables[table_of[row, kind]] + (1 - share) * (tables[index] - tables[before[row, kind]]))
-                table_of[row, kind], before[row, kind] = len(tables) - 1, index
-                table_of[-1, kind] = max(table_of[-1, kind], index)
-        return np.array(tables), np.repeat(table_of, self.scheme.stages, axis=0)[: steps * self.scheme.stages + 1]
+            step, share = divmod(round(time / self.types.game.duration * steps, 9), 1)
+            if step < steps:
+                row = 4 * int(step)
+                table_of[row + 2 * (share > 0) :, kind] = index
+                lengths[row : row + 4, kind] = np.repeat([2 * share, 2 - 2 * share], 2) if share else 1.0
+        return table_of, lengths
 
-    def passes(self, steps: int) -> Passes:
+    def passes(self, steps: int, keeps_policy: bool = False) -> Passes:
         problem = self.problem(steps)
         is_planned = self.types.game.solver.objective == "social" and problem.has_choice
-        return PlannerPasses(problem) if is_planned else Passes(problem)
+        room = kept_policy_bytes(self.types, self.losses, self.lattice, steps, self.scheme) if keeps_policy else 0.0
+        return (PlannerPasses if is_planned else Passes)(problem, room)
+
+    def step_growth(self) -> float:
+        """The power of the points at which the steps grow: 1 if the drift limits them, and 2 if the noise does."""
+        for_noise = self.types.game.duration * np.max((self.types.noise / self.lattice.spacing) ** 2)
+        return 1.0 + min(
+            for_noise / self.automatic_steps() + bool(self.tables[:, len(self.lattice.shape) : -1].any()) / 2, 1.0
+        )
 
     def stable_steps(self, field: Floats | None = None) -> float:
         """The fewest steps that are stable in this mean field, and from the start's m down to 0."""
@@ -110,14 +122,18 @@ class Discretisation:
     def given_or_automatic_steps(self, field: Floats | None) -> tuple[int, list[str]]:
         """With a note if the given number had to change."""
         game = self.types.game
-        if game.grid.steps is None:
+        if game.grid.steps is None or not game.grid.is_given:
             # A guess's own steps are kept where they will do, so that a solution is recognised as one.
             steps, guessed = self.automatic_steps(field), 0 if field is None else (len(field) - 1) // self.scheme.stages
             return guessed if steps <= guessed == self.whole_steps(guessed) <= 1.3 * steps else steps, []
         if game.dynamics.aggregation == "continuous" or game.grid.steps % game.sgd_steps == 0:
             return game.grid.steps, []
         steps = self.whole_steps(game.grid.steps)
-        return steps, [f"grid.steps was raised to {steps}, a multiple of the {game.sgd_steps} steps of training."]
+        return steps, [
+            Code.ROUNDED_SETTING(
+                f"grid.steps was raised to {steps}, a multiple of the {game.sgd_steps} steps of training."
+            )
+        ]
 
     def whole_steps(self, steps: float) -> int:
         return self._step_multiple() * math.ceil(steps / self._step_multiple())
@@ -130,12 +146,14 @@ class Discretisation:
             return _STEP_MULTIPLE
         return min(math.lcm(saved_time_count(self.types, self.lattice) - 1, 10), _STEP_MULTIPLE)
 
-    def run(self, work: Callable[[Passes], Outcome], steps: int, may_add_steps: bool = True) -> Outcome:
+    def run(
+        self, work: Callable[[Passes], Outcome], steps: int, may_add_steps: bool = True, keeps_policy: bool = False
+    ) -> Outcome:
         """Stability depends on a mean field that is not known in advance, so `work` may have to start again."""
         while True:
             require_affordable(self.types, self.losses, self.lattice, steps, self.scheme)
             try:
-                return work(self.passes(steps))
+                return work(self.passes(steps, keeps_policy))
             except Unstable as unstable:
                 needed = self.whole_steps(max(self.stable_steps(unstable.field), 1.2 * steps))
             if not may_add_steps:
@@ -148,7 +166,12 @@ class Discretisation:
             steps = needed
 
     def equilibrium(
-        self, passes: Passes, solver: Solver, guess: Floats | None, watch: Callable[[list[float]], None]
+        self,
+        passes: Passes,
+        solver: Solver,
+        guess: Floats | None,
+        watch: Callable[[list[float]], None],
+        wants_flow: bool = False,
     ) -> GridSolution:
         problem = passes.problem
         is_planned = isinstance(passes, PlannerPasses)
@@ -156,11 +179,21 @@ class Discretisation:
             policy = passes.best_response(np.zeros((problem.motion.steps + 1, 2, len(self.lattice.shape))))
             return GridSolution(passes, FixedPoint(passes.mean_field(policy), np.zeros(1), converged=True), policy)
         policies: list[Policy] = []
+        flow, may_be_last = None, False
 
         def outcome_of_best_response(field: Floats) -> Floats:
+            nonlocal flow
             policies.clear()  # Its checkpoints go before the next are made.
             policies.append(passes.best_response(field))
-            return (passes.priced_field if isinstance(passes, PlannerPasses) else passes.mean_field)(policies[0])
+            if isinstance(passes, PlannerPasses):
+                return passes.priced_field(policies[0])
+            flow = passes.flow(policies[0]) if may_be_last else None
+            return flow.field if flow else passes.mean_field(policies[0])
+
+        def note(residuals: list[float]) -> None:
+            nonlocal may_be_last
+            may_be_last = wants_flow and residuals[-1] < _LAST_FALL * solver.tolerance
+            watch(residuals)
 
         if guess is None:
             guess = passes.mean_field(passes.reference_policy())
@@ -173,9 +206,9 @@ class Discretisation:
             update_rule(solver),
             solver.tolerance,
             solver.max_iterations,
-            watch,
+            note,
         )
-        return GridSolution(passes, fixed_point, policies[0])
+        return GridSolution(passes, fixed_point, policies[0], flow)
 
     def _field_unit(self) -> Floats:
         """Each channel's mean size over the box, so that a residual does not depend on the game's units."""

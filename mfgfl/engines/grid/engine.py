@@ -1,49 +1,52 @@
 """Solving a game on a grid."""
 
-import dataclasses
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mfgfl.engines.description import described_types
 from mfgfl.engines.grid.discretisation import Discretisation
-from mfgfl.engines.grid.observing import in_a_wide_enough_box, observe
-from mfgfl.engines.grid.sizing.automatic import choose_lattice
-from mfgfl.engines.grid.sizing.budget import require_affordable, saved_time_count
+from mfgfl.engines.grid.estimate import estimate_error
+from mfgfl.engines.grid.observing import in_a_wide_enough_box
+from mfgfl.engines.grid.refining import Refinement
+from mfgfl.engines.grid.sizing.automatic import choose_box, choose_lattice
+from mfgfl.engines.grid.sizing.budget import require_affordable
+from mfgfl.engines.grid.sizing.ladder import RATIOS, choose_ladder, finer
+from mfgfl.engines.grid.solving import Answer, Solved, figures_of
 from mfgfl.errors import InputError
 from mfgfl.problem.client_types import ClientTypes, TypeLosses, type_losses
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
+from mfgfl.warnings import Code
 from mfgfl_solvers.motion import MEAN_GRADIENT, PUSH_PRICE, SERVER
-from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.planner import PlannerPasses
 from mfgfl_solvers.pde.schemes import scheme_named
 from mfgfl_solvers.runtime.arrays import Floats
 
 MOST_WEIGHTS = 3
-# How much finer the grid of an error estimate is, by the number of weights.
-_REFINEMENT = {1: 2.0, 2: 1.5, 3: 1.25}
 
 
 def solve_on_grid(
     types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress
 ) -> GridEquilibrium:
-    losses = grid_losses(types)
+    """A grid that mfgfl chooses always has an estimate of its error."""
+    losses, settings, field = grid_losses(types), types.game.grid, field_of(guess) if guess else None
     progress.label = "Choosing the grid"
-    lattice, field = choose_lattice(types, losses, field_of(guess) if guess else None)
+    if settings.is_given:
+        lattice, field = choose_lattice(types, losses, field)
+        scheme = scheme_named(settings.scheme)
+    else:
+        pilot, box = choose_box(types, losses, field)
+        ladder = choose_ladder(pilot, box)
+        lattice, scheme, field = ladder.third, ladder.scheme, pilot.field if field is None else field
 
-    def solve_in(grid: Discretisation, may_widen: bool) -> GridEquilibrium:
-        steps, notes = grid.given_or_automatic_steps(field)
-        if estimate_error:
-            require_affordable(types, losses, *_refined(grid, steps), grid.scheme)
-        result = _solve(grid, steps, types.game.grid.steps is None, may_widen, field, progress)
-        if estimate_error and result.converged:
-            result = _with_error_estimate(result, grid, progress)
-        return dataclasses.replace(result, warnings=(*notes, *result.warnings))
+    def solve_in(grid: Discretisation, may_widen: bool) -> Answer:
+        if settings.is_given:
+            return _on_given_grid(grid, may_widen, field, estimate_error, progress)
+        return Refinement(grid, ladder, may_widen, progress).answer(field)
 
-    return in_a_wide_enough_box(types, losses, lattice, scheme_named(types.game.grid.scheme), solve_in)
+    return _result(in_a_wide_enough_box(types, losses, lattice, scheme, solve_in))
 
 
 def grid_losses(types: ClientTypes) -> TypeLosses:
@@ -74,21 +77,41 @@ def field_of(result: Equilibrium) -> Floats:
     return field if prices is None else np.concatenate([field, prices], axis=1)
 
 
-def _solve(
-    grid: Discretisation,
-    steps: int,
-    may_add_steps: bool,
-    may_widen: bool,
-    guess: Floats | None,
-    progress: Progress,
-    refinement: float = 1.0,
-) -> GridEquilibrium:
+def _on_given_grid(
+    grid: Discretisation, may_widen: bool, guess: Floats | None, wants_estimate: bool, progress: Progress
+) -> Answer:
+    types, losses, scheme, game = grid.types, grid.losses, grid.scheme, grid.types.game
+    steps, notes = grid.given_or_automatic_steps(guess)
+    ratio = RATIOS[scheme][len(grid.lattice.shape)]
+    if wants_estimate:
+        require_affordable(types, losses, finer(grid.lattice, scheme, 1), math.ceil(steps * ratio**2), scheme)
+    solved = Solved.on(grid, game.solver, steps, guess, progress, may_add_steps=game.grid.steps is None)
+    seen = solved.observed(may_widen, 1.0, progress)
+    warnings, figures = (*notes, *seen.warnings), {0: figures_of(seen)}
+    if not (wants_estimate and solved.fixed_point.converged):
+        return Answer(solved, seen, warnings)
+    for rungs in (-1, 1):
+        other = Discretisation(types, losses, finer(grid.lattice, scheme, rungs), scheme)
+        steps = other.whole_steps(max(solved.steps * ratio ** (2 * rungs), other.stable_steps(solved.guess)))
+        beside = Solved.on(other, game.solver, steps, solved.guess, progress)
+        if rungs > 0 and not beside.fixed_point.converged:
+            text = "There is no estimate of the discretisation error, because the finer solve did not converge."
+            return Answer(solved, seen, (*warnings, Code.NO_ERROR_ESTIMATE(text)))
+        if seen.history.window_density is None:
+            figures[rungs] = beside.figures
+        else:
+            figures[rungs] = figures_of(beside.observed(False, ratio**rungs, progress, in_full=False))
+    error = estimate_error([figures[-1], figures[0], figures[1]], ratio, scheme.name, solved.scale).error
+    return Answer(solved, seen, warnings, error.plus(figures[0].gap(figures[1])))
+
+
+def _result(answer: Answer) -> GridEquilibrium:
+    solved, seen, grid = answer.solved, answer.seen, answer.solved.grid
     types, losses, lattice, game = grid.types, grid.losses, grid.lattice, grid.types.game
-    progress.label, progress.fraction = "Solving", None
-    watch = partial(progress.follow_residuals, tolerance=game.solver.tolerance)
-    solution = grid.run(lambda passes: grid.equilibrium(passes, game.solver, guess, watch), steps, may_add_steps)
-    passes, fixed_point, steps = solution.passes, solution.fixed_point, solution.passes.problem.time_steps
-    seen = observe(grid, passes, solution.policy, saved_time_count(types, lattice), may_widen, progress, refinement)
+    passes, fixed_point, steps = solved.solution.passes, solved.fixed_point, solved.steps
+    errors: dict[str, Any] = (
+        {f"{name}_error": error for name, error in answer.error._asdict().items()} if answer.error else {}
+    )
     clock, history, values, prices = seen.clock, seen.history, seen.least_values, None
     if isinstance(passes, PlannerPasses):
         values = passes.least_values(fixed_point.point, clock.steps(clock.saved, passes.problem.motion.steps))
@@ -99,14 +122,16 @@ def _solve(
         **described_types(types),
         **history.by_name(),
         **axes,
-        warnings=seen.warnings,
+        **errors,
+        warnings=answer.warnings,
         engine="grid",
         converged=fixed_point.converged,
-        tolerance=game.solver.tolerance,
+        tolerance=solved.solver.tolerance,
         exploitability=float(types.shares @ seen.regret),
         seconds=0.0,
         steps=steps,
         scheme=grid.scheme.name,
+        refinement=answer.refinement,
         time=clock.times(clock.saved),
         compared_time=clock.times(clock.compared),
         risk=losses.risk(history.server.T),
@@ -117,36 +142,4 @@ def _solve(
         field_prices=prices,
         value=values.reshape(*by_node, *lattice.shape),
         policy=seen.policy.reshape(*by_node, -1, *lattice.shape),
-    )
-
-
-def _refined(grid: Discretisation, steps: int) -> tuple[Lattice, int]:
-    lattice, factor = grid.lattice, _REFINEMENT[len(grid.lattice.shape)]
-    shape = tuple(math.ceil((points - 1) * factor) + 1 for points in lattice.shape)
-    return Lattice(lattice.low, lattice.high, shape), grid.whole_steps(steps * factor**2)
-
-
-def _with_error_estimate(result: GridEquilibrium, grid: Discretisation, progress: Progress) -> GridEquilibrium:
-    """Richardson's estimate. The scheme is second order in h, or first where the grid adds diffusion."""
-    lattice, steps = _refined(grid, result.steps)
-    factor = _REFINEMENT[len(lattice.shape)]
-    finer = _solve(
-        Discretisation(grid.types, grid.losses, lattice, grid.scheme),
-        steps,
-        True,
-        False,
-        field_of(result),
-        progress,
-        factor,
-    )
-    if not finer.converged:
-        warning = "There is no estimate of the discretisation error, because the finer solve did not converge."
-        return dataclasses.replace(result, warnings=(*result.warnings, warning))
-    order = 2 if result.window_density is None else 1
-    scale = 1 / (1 - factor**-order)
-    return dataclasses.replace(
-        result,
-        cost_error=scale * np.abs(result.cost - finer.cost),
-        final_mean_error=scale * np.abs(result.final_mean - finer.final_mean),
-        final_std_error=scale * np.abs(result.final_std - finer.final_std),
     )

@@ -57,7 +57,7 @@ def in_a_wide_enough_box(
         try:
             return work(Discretisation(types, losses, lattice, scheme), True)
         except _AtTheEdge as edge:
-            lattice = widened(lattice, edge.walls, types.population.start_mean)
+            lattice = widened(lattice, edge.walls, types.population.start_mean, scheme)
     return work(Discretisation(types, losses, lattice, scheme), False)
 
 
@@ -79,13 +79,13 @@ def observe(
     flow = passes.flow(policy, clock.steps(kept, steps))
     resolution = measure_resolution(problem, flow, types.population.start_std)
     edge_mass, warnings = resolution.edge_mass, list[str]()
-    _require_clear_of_walls(edge_mass, may_widen)
+    require_clear_of_walls(edge_mass, may_widen)
     is_coarse = checks.is_too_coarse(resolution)
     is_wide = not (is_coarse or in_rounds)
     if not is_wide or has_correlated_noise(grid, flow):
         run = follow_in_windows(grid, FeedbackPolicy(passes, policy), clock, refinement, is_wide, progress)
         history, edge_mass = run.history, np.maximum(edge_mass, run.quality.outside_mass)
-        _require_clear_of_walls(edge_mass, may_widen)
+        require_clear_of_walls(edge_mass, may_widen)
         if not np.isfinite(history.cost).all():
             raise InputError("training.step: SGD diverges at these rates. Lower it, or control.max.")
         warnings += checks.window_warnings(types, run)
@@ -106,6 +106,6 @@ def observe(
     )
 
 
-def _require_clear_of_walls(edge_mass: Floats, may_widen: bool) -> None:
-    if may_widen and np.any(edge_mass > checks.EDGE_MASS):
-        raise _AtTheEdge(edge_mass > checks.EDGE_MASS)
+def require_clear_of_walls(edge_mass: Floats, may_widen: bool, most: float = checks.EDGE_MASS) -> None:
+    if may_widen and np.any(edge_mass > most):
+        raise _AtTheEdge(edge_mass > most)

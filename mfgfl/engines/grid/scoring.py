@@ -6,7 +6,7 @@ import numpy as np
 
 from mfgfl.engines.given_rates import require_same_players
 from mfgfl.engines.grid.discretisation import Discretisation
-from mfgfl.engines.grid.engine import grid_losses
+from mfgfl.engines.grid.engine import grid_losses, solve_on_grid
 from mfgfl.engines.grid.given_policy import RatesAt, admissible_policy, rates_of, tabulated_rates
 from mfgfl.engines.grid.observing import Observation, in_a_wide_enough_box, observe
 from mfgfl.engines.grid.sizing.automatic import choose_lattice
@@ -17,6 +17,7 @@ from mfgfl.problem.client_types import ClientTypes, TypeLosses
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import GridEquilibrium, ScheduleEquilibrium
 from mfgfl.results.evaluation import Evaluation
+from mfgfl.warnings import Code
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import Passes
 from mfgfl_solvers.pde.schemes import scheme_named
@@ -27,18 +28,22 @@ def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Eva
         require_same_players(policy, types)
         policy = policy.schedule
     losses, game = grid_losses(types), types.game
-    rates_at, lattice = _rates_and_lattice(types, losses, policy)
+    rates_at, lattice = _rates_and_lattice(types, losses, policy, progress)
+    is_own = isinstance(policy, GridEquilibrium) and policy.game == game
 
     def evaluate_in(grid: Discretisation, may_widen: bool) -> Evaluation:
         steps, notes = grid.given_or_automatic_steps(None)
-        if isinstance(policy, GridEquilibrium) and not game.grid.steps and policy.game == game:
+        if isinstance(policy, GridEquilibrium) and not (game.grid.steps and game.grid.is_given) and policy.game == game:
             steps = policy.steps
 
         def look(passes: Passes) -> Observation:
-            return observe(grid, passes, admissible_policy(rates_at, types, passes.problem), 11, may_widen, progress)
+            rates = admissible_policy(rates_at, types, passes.problem)
+            return observe(grid, passes, rates, 11, may_widen, progress, (is_own and policy.refinement) or 1.0)
 
-        seen = grid.run(look, steps, game.grid.steps is None)
+        seen = grid.run(look, steps, game.grid.steps is None or not game.grid.is_given)
         server = seen.history.server[-1]
+        if game.grid.accuracy and not is_own:
+            notes.append(Code.IGNORED_SETTING("`evaluate` does not refine its grid to grid.accuracy. Set grid.points."))
         return Evaluation(
             types=types.names,
             cost=seen.history.cost,
@@ -49,12 +54,13 @@ def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Eva
             warnings=(*notes, *seen.warnings),
         )
 
-    is_own = isinstance(policy, GridEquilibrium) and policy.game == game
     scheme = scheme_named(policy.scheme if is_own else game.grid.scheme)
     return in_a_wide_enough_box(types, losses, lattice, scheme, evaluate_in)
 
 
-def _rates_and_lattice(types: ClientTypes, losses: TypeLosses, policy: Any) -> tuple[RatesAt, Lattice]:
+def _rates_and_lattice(
+    types: ClientTypes, losses: TypeLosses, policy: Any, progress: Progress
+) -> tuple[RatesAt, Lattice]:
     game = types.game
     if isinstance(policy, GridEquilibrium):
         require_same_players(policy, types)
@@ -62,7 +68,12 @@ def _rates_and_lattice(types: ClientTypes, losses: TypeLosses, policy: Any) -> t
         if policy.game == game:
             return rates_at, lattice_of(policy)
     elif isinstance(policy, np.ndarray) and policy.ndim > 3:
-        rates_at = _saved_rates(policy, types, choose_lattice(types, losses, None)[0])
+        own = (
+            choose_lattice(types, losses, None)[0]
+            if game.grid.is_given
+            else lattice_of(solve_on_grid(types, None, False, progress))
+        )
+        rates_at = _saved_rates(policy, types, own)
     else:
         rates_at = rates_of(policy, types)
     lattice, _ = choose_lattice(

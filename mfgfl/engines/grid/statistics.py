@@ -16,7 +16,7 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 def policy_cost(problem: GridProblem, flow: ForwardPass) -> Floats:
     """J by type, of the policy that made the flow."""
-    costs, total = problem.costs, problem.scheme.integral(flow.tallies[:-1])
+    costs, total = problem.costs, problem.integral(flow.tallies[:-1])
     # The last axis moves first, so its tally is of the step's starting masses.
     running = (
         costs.running * total[:, -1, tally.LOSS]

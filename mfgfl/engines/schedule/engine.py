@@ -122,6 +122,8 @@ def _warnings(types: ClientTypes, found: SearchResult, certain_regret: float, co
             f"grid.steps = {game.grid.steps} is raised to the next multiple of control.intervals, "
             f"{len(found.schedule)}."
         )
+    if game.grid.accuracy or game.grid.scheme:
+        yield Code.IGNORED_SETTING("grid.accuracy and grid.scheme are ignored: the schedule engine has no grid.")
     if game.grid.bounds or game.grid.points:
         yield Code.IGNORED_SETTING("grid.bounds and grid.points are ignored: the schedule engine has no grid.")
 

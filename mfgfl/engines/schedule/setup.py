@@ -158,7 +158,9 @@ def _steps(types: ClientTypes, intervals: int, wanted: float) -> int:
         return game.sgd_steps
     fastest = np.abs([types.lowest_rate, types.highest_rate]).max() + game.dynamics.coupling
     for_stability = game.duration * (fastest * _curvature(types) + game.dynamics.consensus) / _LONGEST_STEP
-    return intervals * math.ceil((game.grid.steps or min(max(wanted, for_stability), 1e18)) / intervals)
+    return intervals * math.ceil(
+        ((game.grid.is_given and game.grid.steps) or min(max(wanted, for_stability), 1e18)) / intervals
+    )
 
 
 def _curvature(types: ClientTypes) -> float:

@@ -25,6 +25,8 @@ class Chain(NamedTuple):
     """(loss, channel, node). The channels are ∇L by weight, s² by weight, and F."""
     table_of: Integers
     """(step, type): the loss in force."""
+    stage_lengths: Floats
+    """(step, type): 1, except where the high-order scheme meets a fault."""
     positions: Floats
     """(weight, node), in the weights' own units."""
     neighbours: Any

@@ -35,8 +35,9 @@ RADIUS = 3
 RISE = (3 / 2, -3 / 10, 1 / 30)
 BEND = (3 / 2, -3 / 20, 1 / 90)
 ROUGH = (1 / 4, -1 / 10, 1 / 60)
-# A time step is stable while |shift| / STABLE_SHIFT + variance / STABLE_VARIANCE, summed over the axes, is at most 1.
-STABLE_SHIFT, STABLE_VARIANCE = 1.6, 0.9
+# A time step is stable while the larger of |shift| / a + variance / b for these two (a, b), summed over the axes, is
+# at most 1. The first holds the ripples that the drift turns fastest, and the second those that the noise damps most.
+STABLE_MOVES = ((1.6, 3.0), (2.5, 0.9))
 LEAST_POINTS = 9
 # In cells. A wider ramp costs the clients more, and with none the means converge erratically.
 _RAMP = 0.5
@@ -69,18 +70,18 @@ def differences(move: AxisMove, inner: Row, values: Row, stride: int, index: int
 
 @kernel(inline=True)
 def _finish_stage(
-    stage: int, start: Row, second: Row, third: Row, fourth: Row, change: Row, low: int, high: int
+    stage: int, start: Row, second: Row, third: Row, fourth: Row, change: Row, length: float, low: int, high: int
 ) -> None:
     """The four rows hold each stage's input. The last stage overwrites the first's with the next time step's."""
     if stage == 3:
         for index in range(low, high, PACK_SIZE):
             base = load(start, index)
             gained = (load(second, index) - base) + 2.0 * (load(third, index) - base) + (load(fourth, index) - base)
-            store(start, index, base + (1 / 3) * (gained + 2.0 * load(change, index)))
+            store(start, index, base + (1 / 3) * (gained + 2.0 * length * load(change, index)))
     else:
-        target, length = (second, 2.0) if stage == 0 else (third, 2.0) if stage == 1 else (fourth, 4.0)
+        target, span = (second, 2.0) if stage == 0 else (third, 2.0) if stage == 1 else (fourth, 4.0)
         for index in range(low, high, PACK_SIZE):
-            store(target, index, load(start, index) + length * load(change, index))
+            store(target, index, load(start, index) + span * length * load(change, index))
 
 
 @kernel(inline=True)
@@ -109,7 +110,8 @@ def step_values(
                     store(policy, index, rate)
         _finish_stage(
             3 - (step & 3), row_from(values[0, kind], margin), row_from(values[3, kind], margin),
-            row_from(values[2, kind], margin), row_from(values[1, kind], margin), change, low, high,
+            row_from(values[2, kind], margin), row_from(values[1, kind], margin), change,
+            chain.stage_lengths[step, kind], low, high,
         )  # fmt: skip
 
 
@@ -187,5 +189,5 @@ def step_masses(
             _receive(flows, stride, change, low, high)
     _finish_stage(
         step & 3, row_from(masses[0, kind], 0), row_from(masses[1, kind], 0), row_from(masses[2, kind], 0),
-        row_from(masses[3, kind], 0), change, begin, end,
+        row_from(masses[3, kind], 0), change, chain.stage_lengths[step, kind], begin, end,
     )  # fmt: skip

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -30,6 +31,7 @@ Saving = tuple[Integers, Floats, int]
 
 # A policy of this size stays in the processor's cache, where keeping it is cheaper than recomputing it.
 _CACHED_POLICY_BYTES = 8e6
+_NO_STEPS = np.zeros(0, np.int64)
 _NODES_A_THREAD, _MOVES_TO_WAKE_THREADS = 6000, 200_000
 
 
@@ -53,22 +55,23 @@ class ForwardPass:
     """(saved step, type, weight, node). The final time repeats the last step's."""
 
 
-def segment_length(steps: int, values_a_step: int, weights: int) -> int:
-    """The length at which checkpoints and one segment's policy together take the least memory."""
+def segment_length(steps: int, values_a_step: int, weights: int, room: float = 0.0) -> int:
+    """All the steps, if their policy fits in `room` bytes. Or else what takes the least memory with its checkpoints."""
     cached = int(_CACHED_POLICY_BYTES / (8 * values_a_step * weights))
     length = max(math.ceil(math.sqrt(steps / weights)), cached // 16)
-    return steps if steps <= cached else HIGH_ORDER.stages * math.ceil(length / HIGH_ORDER.stages)
+    is_whole = steps <= cached or 8.0 * steps * values_a_step * weights <= room
+    return steps if is_whole else HIGH_ORDER.stages * math.ceil(length / HIGH_ORDER.stages)
 
 
 class Passes:
     """Keeps the value only at the ends of segments, and recomputes a segment's policy when it is needed."""
 
-    def __init__(self, problem: GridProblem) -> None:
+    def __init__(self, problem: GridProblem, policy_bytes: float = 0.0) -> None:
         self.problem, self._chain = problem, problem.chain
         self._steps, self._nodes = problem.motion.steps, problem.lattice.size
         self._types, self._weights = problem.lowest_rate.shape
         self._tiles, self._margin = self._chain.tile_edges.size - 1, self._chain.margin
-        length = segment_length(self._steps, self._types * self._nodes, self._weights)
+        length = segment_length(self._steps, self._types * self._nodes, self._weights, policy_bytes)
         self.segments = list(pairwise([*range(0, self._steps, length), self._steps]))
         self._state_count = max(problem.scheme.stages, 2)
         self._values = packed_zeros(self._state_count, self._types, self._nodes + 2 * self._margin)
@@ -93,6 +96,7 @@ class Passes:
                 # What follows the next averaging does not matter.
                 self._backward(field, first, self._pieces(first, last)[0][1], self._rates[:0], self._no_saving)
 
+        @lru_cache(maxsize=1)
         def policy(first: int, last: int) -> Floats:
             self._value_at(last)[:] = self._checkpoints[first // length]
             self._backward(field, first, last, self._rates, self._segment_saving(first, last))
@@ -123,7 +127,7 @@ class Passes:
             pass
         return outputs.field
 
-    def flow(self, policy: Policy, saved_steps: Integers) -> ForwardPass:
+    def flow(self, policy: Policy, saved_steps: Integers = _NO_STEPS) -> ForwardPass:
         outputs = self._outputs(self._steps + 1, self._slots(saved_steps), saved_steps.size)
         outputs.saved[saved_steps == 0] = packed(self.problem.start_mass)
         saved_policy = np.empty((saved_steps.size, *self._rates.shape[1:]))

@@ -14,8 +14,8 @@ from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 
 
 class PlannerPasses(Passes):
-    def __init__(self, problem: GridProblem) -> None:
-        super().__init__(problem)
+    def __init__(self, problem: GridProblem, policy_bytes: float = 0.0) -> None:
+        super().__init__(problem, policy_bytes)
         self._segment_values = packed_zeros(len(self._rates), self._types, self._nodes)
 
     def priced_field(self, policy: Policy) -> Floats:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mfgfl_solvers.motion import Costs, Motion
 from mfgfl_solvers.pde.chain import Chain
-from mfgfl_solvers.pde.high_order import RADIUS, STABLE_SHIFT, STABLE_VARIANCE
+from mfgfl_solvers.pde.high_order import RADIUS, STABLE_MOVES
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme
 from mfgfl_solvers.runtime.arrays import Flags, Floats, Integers
@@ -38,6 +38,14 @@ class GridProblem:
     shares: Floats
     """(type,): the weights of the types' costs in a planner's."""
     scheme: Scheme = MONOTONE
+    stage_lengths: Floats | None = None
+    """(step, type): high-order stages' lengths in units of dt, unless all are 1."""
+
+    def integral(self, rows: Floats) -> Floats:
+        """From (step, type, ...), without the final time, to (type, ...) in units of dt."""
+        if self.stage_lengths is not None:
+            rows = (rows.T * self.stage_lengths[:-1].T).T
+        return self.scheme.integral(rows)
 
     @property
     def time_steps(self) -> int:
@@ -69,6 +77,7 @@ class GridProblem:
         return Chain(
             tables,
             self.table_of,
+            np.ones(self.table_of.shape) if self.stage_lengths is None else self.stage_lengths,
             packed(lattice.positions),
             _bits(np.stack(_have_neighbours(lattice, 1), axis=1)),
             None if is_wide else reach,
@@ -97,7 +106,9 @@ class GridProblem:
         """The longest time step that is stable for every rate, and every κ w̄ − β m in this range."""
         if self.scheme is HIGH_ORDER:
             calmest, least_pace = self._paces()
-            extra = np.maximum(greatest_push - calmest, calmest - least_push) / (STABLE_SHIFT * self.lattice.spacing)
+            extra = np.maximum(greatest_push - calmest, calmest - least_push) / (
+                STABLE_MOVES[0][0] * self.lattice.spacing
+            )
             pace = least_pace.sum() + extra.size * extra.max()
             return 1 / pace if pace > 0 else math.inf
         spacing, pace = self.lattice.spacing[:, None], 0.0
@@ -112,7 +123,7 @@ class GridProblem:
         spacing, dt = self.lattice.spacing[:, None], self.motion.dt
         if self.scheme is HIGH_ORDER:
             calmest, least_pace = self._paces()
-            room = (1 / (HIGH_ORDER.stages * dt) - least_pace.sum()) / calmest.size * STABLE_SHIFT * spacing[:, 0]
+            room = (1 / (HIGH_ORDER.stages * dt) - least_pace.sum()) / calmest.size * STABLE_MOVES[0][0] * spacing[:, 0]
             return calmest - room, calmest + room
         least, greatest = np.full(len(spacing), -np.inf), np.full(len(spacing), np.inf)
         for pull, variance in self._extreme_moves():
@@ -127,12 +138,13 @@ class GridProblem:
 
         The axes' needs add up. They share evenly what a shorter step leaves for other pushes.
         """
-        spacing = self.lattice.spacing
-        below = above = np.full(spacing.size, -np.inf)
+        spacing, (shifts, variances) = self.lattice.spacing, np.array(STABLE_MOVES).T[..., None]
+        below = above = np.full((len(shifts), spacing.size), -np.inf)
         for pull, variance in self._extreme_moves():
-            as_speed = variance * (STABLE_SHIFT / STABLE_VARIANCE / spacing[:, None])
-            below, above = np.maximum(below, (as_speed - pull).max(1)), np.maximum(above, (as_speed + pull).max(1))
-        return (above - below) / 2, (above + below) / (2 * STABLE_SHIFT * spacing)
+            as_speed = (shifts / variances / spacing)[..., None] * variance
+            below, above = np.maximum(below, (as_speed - pull).max(-1)), np.maximum(above, (as_speed + pull).max(-1))
+        calmest = (above[0] - below[0]) / 2
+        return calmest, (np.maximum(below + calmest, above - calmest) / shifts).max(axis=0) / spacing
 
     def _extreme_moves(self) -> Iterator[tuple[Floats, Floats]]:
         """(push − drift, variance rate) by node. The spread is convex in the rate and the anchor, so ends do."""

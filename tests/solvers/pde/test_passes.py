@@ -6,6 +6,7 @@ from scipy import sparse
 
 from mfgfl_solvers.motion import Costs, Motion
 from mfgfl_solvers.pde import passes
+from mfgfl_solvers.pde.high_order import STABLE_MOVES
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import Passes, Unstable
 from mfgfl_solvers.pde.positivity import make_positive
@@ -133,7 +134,7 @@ def test_the_high_order_passes_are_transposes(shape, monkeypatch):
     np.testing.assert_allclose(pairings, np.broadcast_to(pairings[-1], pairings.shape), rtol=0, atol=1e-14)
 
 
-@pytest.mark.parametrize("noise", [0.0, 0.3, 3.0, 300.0])
+@pytest.mark.parametrize("noise", [0.0, 0.1, 0.3, 0.6, 1.0, 2.0, 4.0, 300.0])
 @pytest.mark.parametrize("slope", [-1.0, 1.0])
 def test_no_mode_grows_at_the_longest_high_order_step(noise, slope):
     """Whether the drift leads into the walls or away from them."""
@@ -145,6 +146,17 @@ def test_no_mode_grows_at_the_longest_high_order_step(noise, slope):
     for rate in (0.0, 1.0, 2.0):
         z = longest * np.linalg.eigvals(high_order_generator(problem, 0, [rate], np.zeros((2, 1))).toarray())
         assert np.abs(1 + z + z**2 / 2 + z**3 / 6 + z**4 / 24).max() <= 1 + 1e-9
+
+
+def test_no_wave_grows_under_any_stable_mix_of_drift_and_noise():
+    angle, (shift, variance) = np.linspace(0, np.pi, 200)[:, None], np.random.default_rng(0).random((2, 3000)) ** 3
+    powers, waves = np.vander(np.arange(-3, 4), increasing=True), np.exp(1j * angle * np.arange(-3, 4))
+    _, first, half_second, *_, sixth = np.linalg.inv(powers) @ waves.T
+    z = np.outer(first, shift) + np.outer(half_second, variance) + 12 * np.outer(sixth, np.maximum(shift - variance, 0))
+    z /= np.max([shift / a + variance / b for a, b in STABLE_MOVES], axis=0)
+    # Two axes share a step, each with a wave of its own.
+    z = np.concatenate([z, 0.5 * (z + z[::-1, ::-1]), 0.5 * (z + z[:, ::-1])])
+    assert np.abs(1 + z + z**2 / 2 + z**3 / 6 + z**4 / 24).max() <= 1 + 1e-9
 
 
 def test_rippled_masses_become_positive_and_keep_their_moments():

@@ -3,20 +3,24 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from mfgfl.engines.grid.discretisation import Discretisation
-from mfgfl.engines.grid.sizing.budget import iteration_seconds, tabulation_seconds
+from mfgfl.engines.grid.sizing.budget import sweep_seconds, tabulation_seconds
 from mfgfl.engines.grid.sizing.reach import reachable_distance
 from mfgfl.engines.grid.statistics import Resolution, marginal_masses, measure_resolution
 from mfgfl.errors import InputError
 from mfgfl.game.settings import Solver
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
 from mfgfl.problem.type_losses import NotFinite
+from mfgfl_solvers.pde import tally
+from mfgfl_solvers.pde.high_order import STABLE_MOVES
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import ForwardPass, Passes, Policy
-from mfgfl_solvers.runtime.arrays import Flags, Floats
+from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme
+from mfgfl_solvers.runtime.arrays import Flags, Floats, Integers
 
 # Points along each axis, by the number of weights.
 _PILOT_POINTS = {1: 97, 2: 33, 3: 17}
@@ -39,6 +43,14 @@ class Pilot:
     resolution: Resolution
     occupied: Floats
     """(weight, 2): the range that holds all but the tails of every type at every time."""
+    truly_occupied: Floats
+    """The same, with each cloud shrunk by about what the pilot's own diffusion added to it."""
+    peclet: Floats
+    """By weight: how many times its noise a type's drift across a cell is, at the most. It is at least 1."""
+
+    @cached_property
+    def steps(self) -> float:
+        return self.grid.stable_steps(self.field)
 
 
 def choose_lattice(
@@ -49,28 +61,31 @@ def choose_lattice(
     An automatic box holds the equilibrium, and the clients under the policy `also_holding` too.
     """
     grid, weights = types.game.grid, len(types.parameters)
-    box = np.full((weights, 2), grid.bounds, dtype=float) if grid.bounds else None
-    shape = tuple(np.full(weights, grid.points).tolist()) if grid.points else None
-    if box is not None:
-        _require_start_inside(types, box)
-        if shape:
-            return _lattice(box, shape), guess
-        pilot = _run_pilot(_pilot_grid(types, losses, box), _equilibrium_policy(guess))
-    else:
-        pilot, box = _fit_box(types, losses, guess, None)
-        if also_holding:
-            _, other = _fit_box(types, losses, None, also_holding)
-            box = np.stack([np.minimum(box, other)[:, 0], np.maximum(box, other)[:, 1]], axis=1)
-    lattice = _lattice(box, shape or _choose_points(pilot, box))
+    shape = tuple(np.full(weights, grid.points).tolist()) if grid.points and grid.is_given else None
+    if shape and grid.bounds:
+        return _lattice(_given_box(types), shape), guess
+    pilot, box = choose_box(types, losses, guess)
+    if also_holding and not grid.bounds:
+        _, other = _fit_box(types, losses, None, also_holding)
+        box = np.stack([np.minimum(box, other)[:, 0], np.maximum(box, other)[:, 1]], axis=1)
+    lattice = _lattice(box, shape or monotone_points(pilot, box))
     if not grid.bounds:
-        lattice = _with_node_at(types.population.start_mean, lattice)
+        lattice = with_node_at(types.population.start_mean, lattice)
     return lattice, pilot.field if guess is None else guess
 
 
-def widened(lattice: Lattice, walls: Flags, start: Floats) -> Lattice:
-    """With the walls (weight, low or high) pushed out."""
-    push = 0.75 * (lattice.high - lattice.low)
-    return _with_node_at(
+def choose_box(types: ClientTypes, losses: TypeLosses, guess: Floats | None) -> tuple[Pilot, Floats]:
+    """`grid.bounds` or an automatic box (weight, low or high), and a coarse solve in it."""
+    if not types.game.grid.bounds:
+        return _fit_box(types, losses, guess, None)
+    box = _given_box(types)
+    return _run_pilot(_pilot_grid(types, losses, box), _equilibrium_policy(guess)), box
+
+
+def widened(lattice: Lattice, walls: Flags, start: Floats, scheme: Scheme) -> Lattice:
+    """With the walls (weight, low or high) pushed out. The high-order scheme's box is tight, and seldom far short."""
+    push = (0.25 if scheme is HIGH_ORDER else 0.75) * (lattice.high - lattice.low)
+    return with_node_at(
         start, Lattice(lattice.low - push * walls[:, 0], lattice.high + push * walls[:, 1], lattice.shape)
     )
 
@@ -79,17 +94,19 @@ def _lattice(box: Floats, shape: tuple[int, ...]) -> Lattice:
     return Lattice(box[:, 0].copy(), box[:, 1].copy(), shape)
 
 
-def _with_node_at(point: Floats, lattice: Lattice) -> Lattice:
+def with_node_at(point: Floats, lattice: Lattice) -> Lattice:
     """Slid by under half a cell, so that a start with no spread is held exactly."""
     cells = (point - lattice.low) / lattice.spacing
     slide = (cells - np.round(cells)) * lattice.spacing
     return Lattice(lattice.low + slide, lattice.high + slide, lattice.shape)
 
 
-def _require_start_inside(types: ClientTypes, box: Floats) -> None:
+def _given_box(types: ClientTypes) -> Floats:
+    box = np.full((len(types.parameters), 2), types.game.grid.bounds, dtype=float)
     for name, mean, (low, high) in zip(types.parameters, types.population.start_mean, box, strict=True):
         if not low <= mean <= high:
             raise InputError(f"start.mean: {mean:g} is outside grid.bounds, which are [{low:g}, {high:g}] for {name}.")
+    return box
 
 
 def _pilot_grid(types: ClientTypes, losses: TypeLosses, box: Floats) -> Discretisation:
@@ -102,18 +119,33 @@ def _equilibrium_policy(guess: Floats | None) -> PolicyOn:
 
 
 def _run_pilot(grid: Discretisation, policy_on: PolicyOn) -> Pilot:
-    def survey(passes: Passes) -> tuple[ForwardPass, Resolution]:
+    def survey(passes: Passes) -> tuple[ForwardPass, Resolution, Integers]:
         steps = np.unique((np.linspace(0, 1, 25) ** 2 * passes.problem.motion.steps).round().astype(int))
         flow = passes.flow(policy_on(grid, passes), steps)
-        return flow, measure_resolution(passes.problem, flow, grid.types.population.start_std)
+        return flow, measure_resolution(passes.problem, flow, grid.types.population.start_std), steps
 
-    flow, resolution = grid.run(survey, grid.automatic_steps())
-    occupied = resolution.reach.copy()
-    for ends, axis, masses in zip(occupied, grid.lattice.axes, marginal_masses(flow.masses, grid.lattice), strict=True):
-        below = np.cumsum(masses, axis=-1)
-        inner = axis[((below > _TAIL_MASS) & (below - masses < 1 - _TAIL_MASS)).any(axis=(0, 1))]
-        ends[:] = min(ends[0], inner[0]), max(ends[1], inner[-1])
-    return Pilot(grid, flow.field, resolution, occupied)
+    flow, resolution, steps = grid.run(survey, grid.automatic_steps())
+    added, true = (flow.tallies[..., part].cumsum(axis=0) for part in (tally.GRID_VARIANCE, tally.TRUE_VARIANCE))
+    whole = (added + true)[steps] + (grid.types.population.start_std / grid.lattice.spacing) ** 2
+    shrinking = np.sqrt(1 - added[steps] / np.maximum(whole, 1e-30))
+    occupied, truly_occupied, tail = resolution.reach.copy(), np.empty_like(resolution.reach), _tail_mass(grid)
+    for weight, (axis, masses) in enumerate(
+        zip(grid.lattice.axes, marginal_masses(flow.masses, grid.lattice), strict=True)
+    ):
+        below, mean = np.cumsum(masses, axis=-1), masses @ axis
+        is_inner = (below > tail) & (below - masses < 1 - tail)
+        low, high = axis[is_inner.argmax(axis=-1)], axis[::-1][is_inner[..., ::-1].argmax(axis=-1)]
+        occupied[weight] = min(occupied[weight, 0], low.min()), max(occupied[weight, 1], high.max())
+        low, high = (mean + shrinking[..., weight] * (end - mean) for end in (low, high))
+        truly_occupied[weight] = low.min(), high.max()
+    peclet = 1 + (added[-2] / np.maximum(true[-2], 1e-30)).max(axis=0)
+    return Pilot(grid, flow.field, resolution, occupied, truly_occupied, peclet)
+
+
+def _tail_mass(grid: Discretisation) -> float:
+    """What a box may leave out."""
+    accuracy, width = grid.types.game.grid.accuracy or math.inf, np.max(grid.lattice.high - grid.lattice.low)
+    return float(np.clip(0.1 * accuracy / width, 1e-12, _TAIL_MASS))
 
 
 def _fit_box(
@@ -125,7 +157,7 @@ def _fit_box(
         pilot = _run_pilot(grid, policy_on or _equilibrium_policy(guess))
         box, guess = np.stack([grid.lattice.low, grid.lattice.high], axis=1), pilot.field
         width, outward = np.ptp(box, axis=1, keepdims=True), np.array([-1, 1])
-        touched = pilot.resolution.edge_mass > _TAIL_MASS
+        touched = pilot.resolution.edge_mass > _tail_mass(grid)
         if touched.any():
             grid, has_grown = _pilot_grid(types, losses, box + 0.4 * width * outward * touched), True
             continue
@@ -178,7 +210,7 @@ def _first_pilot_grid(types: ClientTypes, losses: TypeLosses) -> Discretisation:
     return grid or _pilot_grid(types, losses, centre[:, None] + reach[:, None] * [-1, 1])
 
 
-def _choose_points(pilot: Pilot, box: Floats) -> tuple[int, ...]:
+def monotone_points(pilot: Pilot, box: Floats) -> tuple[int, ...]:
     """Enough to resolve the narrowest cloud without the grid's own diffusion, as far as a budget allows."""
     grid, resolution, weights = pilot.grid, pilot.resolution, len(box)
     true_share = np.maximum(1 - resolution.grid_share, 1e-6)
@@ -192,7 +224,7 @@ def _choose_points(pilot: Pilot, box: Floats) -> tuple[int, ...]:
     while True:
         lattice = _lattice(box, tuple(8 * math.ceil(count / 8) + 1 for count in cells))
         is_affordable = (
-            iteration_seconds(grid.types, lattice, _scaled_steps(pilot, lattice)) <= _ITERATION_SECONDS_WANTED
+            scaled_sweep_seconds(pilot, lattice, MONOTONE) <= _ITERATION_SECONDS_WANTED
             and tabulation_seconds(grid.losses, lattice.size) <= _TABULATION_SECONDS_WANTED
         )
         if is_affordable or cells.max() <= 1.4 * _PILOT_POINTS[weights]:
@@ -200,11 +232,14 @@ def _choose_points(pilot: Pilot, box: Floats) -> tuple[int, ...]:
         cells = np.minimum(cells, 0.9 * cells.max())
 
 
-def _scaled_steps(pilot: Pilot, lattice: Lattice) -> int:
+def scaled_sweep_seconds(pilot: Pilot, lattice: Lattice, scheme: Scheme) -> float:
     """Steps for drift go as 1/h, and steps for noise as 1/h²."""
     grid, weights = pilot.grid, len(lattice.shape)
     fastest = np.maximum(np.abs(grid.types.lowest_rate), np.abs(grid.types.highest_rate)).max(axis=0)
     variance = grid.types.noise.max(axis=0) ** 2 + fastest**2 * grid.tables[:, weights:-1].max(axis=(0, 2))
-    for_noise = grid.types.game.duration * np.max(variance / lattice.spacing**2)
-    for_drift = grid.stable_steps(pilot.field) * np.max(grid.lattice.spacing / lattice.spacing)
-    return grid.whole_steps(max(for_noise, for_drift))
+    for_noise = grid.types.game.duration * variance / lattice.spacing**2
+    for_drift = pilot.steps * grid.lattice.spacing / lattice.spacing
+    steps = max(for_noise.max(), for_drift.max())
+    if scheme is HIGH_ORDER:
+        steps = max(np.sum(for_drift / shift + for_noise / noise) for shift, noise in STABLE_MOVES)
+    return sweep_seconds(grid.types, lattice, grid.whole_steps(steps), scheme)

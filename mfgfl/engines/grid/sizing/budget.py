@@ -2,12 +2,12 @@
 
 import math
 
-from mfgfl.limits import require_feasible
+from mfgfl.limits import memory_limit_bytes, require_feasible
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
 from mfgfl_solvers.fixed_point import ANDERSON_DEPTH
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import segment_length
-from mfgfl_solvers.pde.schemes import MONOTONE, Scheme
+from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme
 from mfgfl_solvers.pde.tally import TALLIES
 from mfgfl_solvers.pde.windows import window_points
 
@@ -16,6 +16,8 @@ _SECONDS_A_NODE_MOVE = 2e-9
 _SECONDS_A_TYPE_STEP = 2e-7
 _SECONDS_A_ROUND = 2e-4
 _SECONDS_A_ROW_POINT = 1.5e-8
+_WORK_A_STEP = {MONOTONE: 1, HIGH_ORDER: 10}
+_KEPT_POLICY_BYTES = 600e6
 _TYPICAL_ITERATIONS = 8
 _SAVED_BYTES_WANTED = 128e6
 _SECONDS_A_WINDOW_NODE = {1: 5e-8, 2: 5e-8, 3: 2e-7}
@@ -27,10 +29,10 @@ def saved_time_count(types: ClientTypes, lattice: Lattice) -> int:
     return types.game.grid.saved_times or next((count for count in (101, 51) if count <= affordable), 21)
 
 
-def iteration_seconds(types: ClientTypes, lattice: Lattice, steps: float, scheme: Scheme = MONOTONE) -> float:
+def sweep_seconds(types: ClientTypes, lattice: Lattice, steps: float, scheme: Scheme) -> float:
     rounds = types.game.round_count if types.game.dynamics.aggregation == "rounds" else 0
     step_seconds = len(lattice.shape) * (lattice.size * _SECONDS_A_NODE_MOVE + _SECONDS_A_TYPE_STEP)
-    return len(types.names) * steps * scheme.stages * step_seconds + rounds * _SECONDS_A_ROUND
+    return len(types.names) * steps * _WORK_A_STEP[scheme] * step_seconds + rounds * _SECONDS_A_ROUND
 
 
 def window_seconds(types: ClientTypes, steps: int, refinement: float = 1.0) -> float:
@@ -56,7 +58,21 @@ def memory_bytes(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps
     return 8 * ((by_node + 30) * nodes + by_step * float(steps)) + 2 * saved * _snapshot_bytes(types, lattice)
 
 
-def require_affordable(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps: int, scheme: Scheme) -> None:
+def kept_policy_bytes(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps: int, scheme: Scheme) -> float:
+    """The room for a whole policy, which spares each sweep a backward pass. A planner keeps as much twice more."""
+    room = min(_KEPT_POLICY_BYTES, (memory_limit_bytes() - memory_bytes(types, losses, lattice, steps, scheme)) / 2)
+    return room / (3 if types.game.solver.objective == "social" else 1)
+
+
+def solve_seconds(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps: int, scheme: Scheme) -> float:
+    sweeps = min(_TYPICAL_ITERATIONS, types.game.solver.max_iterations + 2)
+    return sweeps * sweep_seconds(types, lattice, steps, scheme) + tabulation_seconds(losses, lattice.size)
+
+
+def require_affordable(
+    types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps: int, scheme: Scheme,
+    window_time: float | None = None, remedy: str | None = None,
+) -> None:  # fmt: skip
     game, count = types.game, len(types.names)
     window_steps = game.sgd_steps if game.dynamics.aggregation == "rounds" else 0
     steps = max(steps, window_steps)
@@ -67,15 +83,14 @@ def require_affordable(types: ClientTypes, losses: TypeLosses, lattice: Lattice,
         changes.append("fewer grid.saved_times")
     if game.data and count > 8:
         changes.append("cluster the clients with data.types")
-    sweeps = min(_TYPICAL_ITERATIONS, game.solver.max_iterations + 2)
+    usual_remedy = f'To make it smaller, {", ".join(changes)}, or set solver.engine = "schedule".'
     require_feasible(
         f"A grid of {' × '.join(map(str, lattice.shape))} points for {count} type{'s' * (count > 1)}"
         + (f" and {steps:.3g} time steps" if steps > 1 else ""),
         memory=memory_bytes(types, losses, lattice, steps, scheme),
-        seconds=sweeps * iteration_seconds(types, lattice, steps, scheme)
-        + tabulation_seconds(losses, lattice.size)
-        + window_seconds(types, window_steps),
-        remedy=f'To make it smaller, {", ".join(changes)}, or set solver.engine = "schedule".',
+        seconds=solve_seconds(types, losses, lattice, steps, scheme)
+        + (window_time or window_seconds(types, window_steps)),
+        remedy=usual_remedy if remedy is None else remedy,
     )
 
 
