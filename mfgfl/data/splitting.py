@@ -82,14 +82,21 @@ def _dirichlet(ascending: Floats, has_classes: bool, partition: Dirichlet, rando
     for size in np.unique(groups, return_counts=True)[1]:
         cuts = np.cumsum(random.dirichlet(np.full(len(clients), partition.alpha)))
         # A random offset rounds each client's part up or down without favouring any.
-        # The shuffle keeps a bin's low targets from going to the low numbers.
-        parts.append(np.searchsorted(cuts[:-1], (random.permutation(size) + random.random()) / size, side="right"))
+        dealt = np.searchsorted(cuts[:-1], (np.arange(size) + random.random()) / size, side="right")
+        parts.append(_interleaved(dealt, random))
     owners = np.concatenate(parts)
     empty = np.setdiff1d(clients, owners)
     shuffled = random.permutation(len(owners))
     spare = np.delete(shuffled, np.unique(owners[shuffled], return_index=True)[1])
     owners[spare[: len(empty)]] = empty
     return owners
+
+
+def _interleaved(ascending: Integers, random: np.random.Generator) -> Integers:
+    """Each client's turns spread evenly, so that none gets only the low or the high targets of a bin."""
+    _, firsts, clients, counts = np.unique(ascending, return_index=True, return_inverse=True, return_counts=True)
+    turns = np.arange(len(ascending)) - firsts[clients] + random.random(len(counts))[clients]
+    return ascending[np.argsort(turns / counts[clients])]
 
 
 def held_out_rows(test: Holdout | None, column: Column | None, owners: Integers, order: Integers) -> Mask:

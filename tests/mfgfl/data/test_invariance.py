@@ -95,12 +95,12 @@ def test_a_partition_favours_no_clients_number(partition):
     assert (np.abs(np.mean(draws, axis=0)) < 4 * np.std(draws, axis=0) / np.sqrt(150)).all()
 
 
-def test_a_large_alpha_makes_clients_alike_inside_a_bin():
-    """The 5% of ones share their decile with zeros, so sorted dealing would give them all to the second client."""
-    y = (np.arange(10_000) >= 9500).astype(float)
-    y += np.arange(10_000) * 1e-9
-    rows = load_federation(Data(table={"y": y}, target="y", partition=PARTITIONS[2] | {"clients": 2})).train
-    assert [rows.targets[rows.of(client)].mean() for client in (0, 1)] == pytest.approx([0.05, 0.05], abs=0.006)
+@seeds
+def test_a_large_alpha_makes_clients_alike_inside_a_bin(seed):
+    """The few zeros share their bin with the ones. At w = 0 a client's risk is half its share of ones."""
+    partition = {"kind": "dirichlet", "clients": 2, "alpha": 1e6, "seed": seed}
+    rows = load_federation(Data(table={"y": 1.0 * (np.arange(200) >= 10)}, target="y", partition=partition)).train
+    assert [rows.targets[rows.of(client)].mean() / 2 for client in (0, 1)] == pytest.approx([0.475, 0.475], abs=0.0051)
 
 
 @pytest.mark.parametrize("categorical", [[], ["drink", "y"]])

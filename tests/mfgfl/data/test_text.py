@@ -2,8 +2,11 @@
 
 import gzip
 import random
+import tomllib
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from mfgfl.errors import InputError
 from mfgfl.text import decode, read_text
@@ -32,3 +35,9 @@ def test_binary_is_refused(tmp_path, junk):
 def test_an_absent_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"Cannot read .*game\.toml"):
         read_text(tmp_path / "game.toml")
+
+
+def test_the_chardet_that_takes_bmi_for_a_bitmap_is_excluded():
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    (chardet,) = (Requirement(line) for line in project["dependencies"] if line.startswith("chardet"))
+    assert "7.7.0" not in chardet.specifier
