@@ -66,7 +66,7 @@ def test_a_level_seen_only_in_test_rows_has_no_weight(load):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["0", "1", "3+", "2"], r"'3\+' is not a number"),
+        (["0", "1", "3+", "5"], r"'3\+' is not a number"),
         (["Male", "female", "male"], "only in case"),
         (["EU", "NA", "Asia"], "'NA' is a missing value"),
         (["12 kg", "13 kg", "14 kg"], "units"),
@@ -80,6 +80,12 @@ def test_doubtful_text_is_encoded_only_on_request(load, cells, message):
     with pytest.raises(InputError, match=rf"column 'x'.*{message}.*data\.categorical"):
         load(table(x=cells), features=["x"])
     assert len(load(table(x=cells), categorical=["x"]).feature_names) == len(set(cells))
+
+
+def test_a_count_with_an_open_top_is_taken_as_categories(load):
+    federation = load(table(x=["0", "1", "3+", "2"]), features=["x"])
+    assert federation.feature_names == ("intercept", "x=1", "x=2", "x=3+")
+    assert [warning.code for warning in federation.warnings] == [Code.TOP_CATEGORY]
 
 
 def test_numeric_levels_go_by_value(load):

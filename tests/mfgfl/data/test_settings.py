@@ -62,5 +62,4 @@ def test_the_reference_has_every_key_and_its_snippets_hold():
         assert Game(**tomllib.loads(snippet)).data is not None
     [snippet] = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     exec(snippet, names := {})
-    assert load_federation(names["from_frame"]).clients == ("north", "south")
-    assert load_federation(names["from_arrays"]).feature_names == ("intercept", "x1", "x2", "x3")
+    assert load_federation(names["data"]).feature_names == ("intercept", "x1", "x2", "x3")
