@@ -1,4 +1,4 @@
-"""PyTorch modules as mfgfl's models. It needs the extra `[torch]`."""
+"""PyTorch modules as mfgfl's models, and plans as PyTorch's schedulers. It needs the extra `[torch]`."""
 
 from importlib.util import find_spec
 
@@ -8,5 +8,6 @@ if find_spec("torch") is None:
     raise missing_extra("mfgfl.bridges.torch", "PyTorch", "torch")
 
 from mfgfl.bridges.torch.model import TorchModel
+from mfgfl.bridges.torch.scheduler import PlannedLR
 
-__all__ = ["TorchModel"]
+__all__ = ["PlannedLR", "TorchModel"]
