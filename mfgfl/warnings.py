@@ -72,6 +72,7 @@ class Code(StrEnum):
     # Sweeps
     FAILED_RUNS = auto()
     MORE_WARNINGS = auto()
+    UNEVEN_BUDGET = auto()
     PYTHON_WARNING = auto()
     """Raised by Python's `warnings` during a run, as by NumPy in a user's loss."""
 

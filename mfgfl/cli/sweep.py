@@ -17,6 +17,7 @@ from mfgfl.cli.running import (
     write_outputs,
 )
 from mfgfl.cli.solve import ParticlesOption, ReplicasOption
+from mfgfl.cli.train import ScheduleOption, loaded_schedule
 
 
 def sweep(
@@ -31,11 +32,18 @@ def sweep(
     ] = None,
     plot: PlotOption = None,
     as_json: JsonOption = False,
-    verb: Annotated[str, typer.Option(metavar="solve|compare|train", help="What each run does.")] = "solve",
+    verb: Annotated[str, typer.Option(metavar="solve|compare|train|forecast", help="What each run does.")] = "solve",
     particles: ParticlesOption = None,
     replicas: ReplicasOption = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Local processes. [default: one a core]")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    schedule: ScheduleOption = None,
+    hold: Annotated[
+        str | None,
+        typer.Option(metavar="uploads|gradients|rounds", help="The cost that forecasts share. [default: uploads]"),
+    ] = None,
+    budget: Annotated[int | None, typer.Option(metavar="N", help="How many of them. [default: the game's]")] = None,
+    no_retune: Annotated[bool, typer.Option("--no-retune", help="Keep the game's step in every forecast.")] = False,
 ) -> None:
     """Run once for each combination of values."""
     from mfgfl.game.file import load_game
@@ -55,6 +63,10 @@ def sweep(
         workers=workers,
         scheduler=scheduler,
         output=output,
+        schedule=loaded_schedule(schedule, output, plot),
+        hold=hold,
+        budget=budget,
+        retune=not no_retune,
     )
     print_result(result, as_json)
     if output:

@@ -26,7 +26,7 @@ def train(
     """Run the game's federated algorithm."""
     from mfgfl.verbs import train as verb
 
-    result = _loaded(schedule, output, plot)
+    result = loaded_schedule(schedule, output, plot)
     run_on_game(lambda loaded: verb.train(loaded, result), game, assignments, output, plot, as_json)
 
 
@@ -42,11 +42,11 @@ def forecast(
     """Predict the mean and spread of the run that `train` would make."""
     from mfgfl.verbs.forecast import forecast as verb
 
-    result = _loaded(schedule, output, plot)
+    result = loaded_schedule(schedule, output, plot)
     run_on_game(lambda loaded: verb.forecast(loaded, result, check), game, assignments, output, plot, as_json)
 
 
-def _loaded(schedule: Path | None, output: Path | None, plot: Path | None) -> "Equilibrium | None":
+def loaded_schedule(schedule: Path | None, output: Path | None, plot: Path | None) -> "Equilibrium | None":
     from mfgfl.results.loading import load_equilibrium
 
     check_outputs([schedule], output, plot)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.inputs import SweepView
+from mfgfl.figures.seeds import is_seed, mean_and_error
 from mfgfl.figures.style import COLOURS, drawable, label, new_figure
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -38,7 +39,7 @@ class _Dimension:
 
     @property
     def is_seed(self) -> bool:
-        return self.name.endswith(".seed")
+        return is_seed(self.name)
 
     def text(self, index: int) -> str:
         value = self.values[index]
@@ -55,6 +56,10 @@ class _Panel:
     """By x, line and seed."""
     failed: NDArray[np.bool_]
 
+    @property
+    def seeds(self) -> int:
+        return self.values.shape[2] * (self.x.values.size if self.x.is_seed else 1)
+
 
 def draw_sweep(sweep: SweepView, names: list[str], choices: FigureChoices) -> Figure:
     """The first quantity, and as many of the others as fit."""
@@ -68,8 +73,8 @@ def draw_sweep(sweep: SweepView, names: list[str], choices: FigureChoices) -> Fi
     title = f"{count:,} run{'s' * (count > 1)} of {sweep.verb}" + f", {failed:,} failed (×)" * bool(failed)
     title += f", the first {_MOST_PANELS} panels" * (len(panels) > _MOST_PANELS)
     panels = panels[:_MOST_PANELS]
-    if seeds := max((panel.values.shape[2] for panel in panels), default=1) - 1:
-        title += f"\nmean and range over {seeds + 1:,} seeds"
+    if (seeds := max((panel.seeds for panel in panels), default=1)) > 1:
+        title += f"\nmean and standard error over {seeds:,} seeds"
     columns = max(len(panels), 1) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
     rows = max(math.ceil(len(panels) / columns), 1)
     with new_figure(1.8 + 3.6 * columns, 0.8 + 2.8 * rows, choices.size) as figure:
@@ -128,18 +133,23 @@ def _draw_panel(axes: Axes, panel: _Panel) -> None:
         at = places + (0 if x.is_numeric else 0.5 * ((line + 0.5) / count - 0.5))
         values = panel.values[order, line]
         # A failed seed leaves a gap: the mean of the others would flatter the setting.
+        mean, error = mean_and_error(values, (1,))
         axes.plot(
             at,
-            values.mean(axis=1),
+            mean,
             marker=marker,
             linestyle=_dashes(panel, line) * is_ordered,
             color=colour,
             markersize=4,
         )
         if values.shape[1] > 1 and is_ordered:
-            axes.fill_between(at, values.min(axis=1), values.max(axis=1), color=colour, alpha=0.15, linewidth=0)
+            axes.fill_between(at, mean - error, mean + error, color=colour, alpha=0.15, linewidth=0)
         elif values.shape[1] > 1:
-            axes.vlines(at, values.min(axis=1), values.max(axis=1), color=colour, alpha=0.5)
+            axes.vlines(at, mean - error, mean + error, color=colour, alpha=0.5)
+        if x.is_seed and x.values.size > 1 and np.isfinite(values).all():
+            mean, error = mean_and_error(values, (0, 1))
+            axes.axhline(float(mean), color=colour, linewidth=1)
+            axes.axhspan(float(mean - error), float(mean + error), color=colour, alpha=0.15, linewidth=0)
         if not is_curve and (lost := at[panel.failed[order, line].any(axis=1)]).size:
             floor = np.zeros(lost.size)
             axes.plot(lost, floor, "x", color=colour, transform=axes.get_xaxis_transform(), clip_on=False)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mfgfl.results.tables import printable
+from mfgfl.results.tables import as_text
 from mfgfl_solvers.runtime.arrays import Floats
 
 # A summary's lists of numbers, by their last name. Its single numbers need no entry.
@@ -17,7 +17,9 @@ _DIMENSIONS = {
     "final_mean": ("type", "parameter"),
     "final_std": ("type", "parameter"),
     "final_server": ("parameter",),
+    "final_server_std": ("parameter",),
     "risk": ("round",),
+    "risk_std": ("round",),
     "client_risk": ("client",),
     "coefficients": ("coefficient",),
 }
@@ -73,14 +75,3 @@ def coordinate_of(values: Sequence[Any]) -> NDArray[Any]:
     if all(type(value) in (int, float) for value in values) and (array := np.array(values)).dtype.kind in "if":
         return array
     return np.array([as_text(value) for value in values], dtype=object)
-
-
-def as_text(value: Any) -> str:
-    """A value much as it is typed after `--over`."""
-    if isinstance(value, list):
-        return f"[{', '.join(map(as_text, value))}]"
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{as_text(key)} = {as_text(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, bool | None):
-        return str(value).lower()
-    return printable(str(value)).encode(errors="backslashreplace").decode()

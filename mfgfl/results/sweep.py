@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import math
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,10 +15,12 @@ from numpy.typing import NDArray
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.results.quantities import Quantity, as_text, coordinate_of, stacked
+from mfgfl.figures.seeds import is_seed, mean_and_error
+from mfgfl.results.quantities import Quantity, coordinate_of, stacked
+from mfgfl.results.ranking import Ranking
 from mfgfl.results.record import not_stored
 from mfgfl.results.result import Origin, Result
-from mfgfl.results.tables import numbers, text_table
+from mfgfl.results.tables import as_text, numbers, settings_text, short_text, text_table
 from mfgfl.results.warning_codes import plain_lists, with_codes
 from mfgfl.warnings import Code, CodedWarning
 from mfgfl_solvers.runtime.arrays import Floats
@@ -28,7 +32,8 @@ _MOST_WARNINGS = _MOST_FAILURES = 5
 _HEADLINES = {
     "solve": ("final_risk", "cost", "final_server"),
     "compare": ("particles_distance", "fedavg_distance", "final_risk"),
-    "train": ("final_risk", "test_accuracy", "test_rmse", "worst_tenth_risk"),
+    "train": ("final_risk", "test_log_loss", "test_mse", "test_accuracy", "test_rmse", "worst_tenth_risk"),
+    "forecast": ("final_risk",),
 }
 
 
@@ -55,7 +60,7 @@ class Sweep(Result):
     verb: str
     reused: int
     """How many runs were taken from an earlier attempt."""
-    options: dict[str, int | None] = not_stored()
+    options: dict[str, Any] = not_stored()
     over: dict[str, list[Any]] = not_stored()
     outcomes: tuple[Outcome, ...] = not_stored()
     """The last key varies fastest."""
@@ -65,7 +70,7 @@ class Sweep(Result):
         cls,
         origin: Origin,
         verb: str,
-        options: dict[str, int | None],
+        options: dict[str, Any],
         over: dict[str, list[Any]],
         outcomes: Sequence[Outcome],
         reused: int,
@@ -128,39 +133,98 @@ class Sweep(Result):
     def _headlines(self) -> list[str]:
         return [name for name in _HEADLINES[self.verb] if name in self._stacked[0]]
 
+    @property
+    def best(self) -> dict[str, Any] | None:
+        """The run with the least mean final risk, in a sweep of forecasts whose risks can be compared."""
+        choices = self._ranking.choices if self._ranking else []
+        return next((choice.run for choice in choices if choice.mark == "best"), None)
+
+    @cached_property
+    def _ranking(self) -> Ranking | None:
+        return Ranking.of(list(self.over), self.options, self.runs) if self.verb == "forecast" else None
+
+    @property
+    def _seed_axes(self) -> tuple[int, ...]:
+        """Those that the table of a sweep of `train` averages over."""
+        axes = (axis for axis, key in enumerate(self.over) if is_seed(key) and self.shape[axis] > 1)
+        return tuple(axes) if self.verb == "train" else ()
+
     def summary(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"means": self._means()} if self._seed_axes else {}
+        if ranking := self._ranking:
+            best = self.best and self.best["settings"]
+            found = {"best": best, "too_close": ranking.marked("close"), "verdict": ranking.verdict()}
         return {
             "verb": self.verb,
             "options": self.options,
             "over": self.over,
             "failed": int(self.failed.sum()),
             "reused": self.reused,
+            **found,
             "runs": self.runs,
             **super().summary(),
         }
 
     def report(self) -> str:
-        count, failures, headlines = len(self.outcomes), self.failures, self._headlines
+        count, failures, ranking = len(self.outcomes), self.failures, self._ranking
         heading = f"{count:,} run{'s' * (count > 1)} of {self.verb}"
         heading += f", {self.reused:,} kept from before" * bool(self.reused)
         heading += f": {len(failures):,} FAILED." if failures else "."
-        columns = [self[name].reshape(count, -1) for name in headlines]
-        rows = [
-            [
-                *map(_short_text, run["settings"].values()),
-                *("failed" if run["failed"] else _present(column[index]) for column in columns),
-            ]
-            for index, run in enumerate(self.runs)
+        if ranking:
+            texts = ranking.verdict(), f"{heading} {ranking.terms()}"
+            parts = [*(textwrap.fill(text, 100) for text in texts), ranking.table()]
+        elif self._seed_axes:
+            seeds = math.prod(self.shape[axis] for axis in self._seed_axes)
+            parts = [f"{heading} Each row is the mean of {seeds:,} seeds, ± its standard error.", self._mean_table()]
+        else:
+            parts = [heading, self._run_table()]
+        reasons = [
+            f"Failed at {settings_text(run['settings'])}: {_line(run['error'])}" for run in failures[:_MOST_FAILURES]
         ]
-        parts = [heading, text_table([*self.over, *(name.replace("_", " ") for name in headlines)], rows)]
-        reasons = [f"Failed at {_where(run['settings'])}: {_line(run['error'])}" for run in failures[:_MOST_FAILURES]]
         if len(failures) > _MOST_FAILURES:
             reasons.append(f"… and {len(failures) - _MOST_FAILURES:,} more (--json has them all)")
         return "\n\n".join([*parts, "\n".join(reasons)]).rstrip()
 
+    def _run_table(self) -> str:
+        columns = [self[name].reshape(len(self.outcomes), -1) for name in self._headlines]
+        rows = [
+            [
+                *map(short_text, run["settings"].values()),
+                *("failed" if run["failed"] else _present(column[index]) for column in columns),
+            ]
+            for index, run in enumerate(self.runs)
+        ]
+        return text_table([*self.over, *(name.replace("_", " ") for name in self._headlines)], rows)
+
+    def _mean_table(self) -> str:
+        means = self._means()
+        rows = [
+            [
+                *map(short_text, row["settings"].values()),
+                *(_mean_text(row[name], row[f"{name}_error"], row["failed"]) for name in self._headlines),
+            ]
+            for row in means
+        ]
+        header = [*means[0]["settings"], *(name.replace("_", " ") for name in self._headlines)]
+        return text_table(header, rows) if header else ""
+
+    def _means(self) -> list[dict[str, Any]]:
+        """Over the seeds. One failed seed makes them NaN: the mean of the others would flatter the setting."""
+        others = {key: values for axis, (key, values) in enumerate(self.over.items()) if axis not in self._seed_axes}
+        columns: dict[str, NDArray[Any]] = {"failed": self.failed.sum(axis=self._seed_axes)}
+        for name in self._headlines:
+            columns[name], columns[f"{name}_error"] = mean_and_error(self[name], self._seed_axes)
+        return [
+            {"settings": settings, **{name: column.flat[index].item() for name, column in columns.items()}}
+            for index, settings in enumerate(_combinations(others))
+        ]
+
     def _draw(self, choices: FigureChoices) -> "Figure":
+        from mfgfl.figures.ranking import draw_ranking
         from mfgfl.figures.sweep import draw_sweep
 
+        if choices.kind == "overview" and (ranking := self._ranking) and ranking.choices:
+            return draw_ranking(ranking, choices)
         curves = ["risk"] * ("risk" in self.quantities)
         return draw_sweep(self, [*self._headlines, *curves] if choices.kind == "overview" else [choices.kind], choices)
 
@@ -220,7 +284,7 @@ def _gathered_warnings(combinations: list[dict[str, Any]], outcomes: Sequence[Ou
     warnings = []
     for (code, text), runs in sorted(places.items(), key=lambda item: -len(item[1]))[:_MOST_WARNINGS]:
         others = f" and in {len(runs) - 1:,} more" * (len(runs) > 1)
-        warnings.append(code(text if len(runs) == len(outcomes) else f"At {_where(runs[0])}{others}: {text}"))
+        warnings.append(code(text if len(runs) == len(outcomes) else f"At {settings_text(runs[0])}{others}: {text}"))
     if len(places) > _MOST_WARNINGS:
         more = len(places) - _MOST_WARNINGS
         warnings.append(Code.MORE_WARNINGS(f"There are {more:,} more warnings. Each run's summary has its own."))
@@ -228,14 +292,6 @@ def _gathered_warnings(combinations: list[dict[str, Any]], outcomes: Sequence[Ou
         text = f"{failed:,} of {len(outcomes):,} runs failed. Their numbers are NaN in the sweep's arrays."
         warnings.append(Code.FAILED_RUNS(text))
     return tuple(warnings)
-
-
-def _where(settings: dict[str, Any]) -> str:
-    return ", ".join(f"{as_text(key)} = {_short_text(value)}" for key, value in settings.items())
-
-
-def _short_text(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else as_text(value)
 
 
 def _line(message: str) -> str:
@@ -248,6 +304,10 @@ def _storable(message: str) -> str:
 
 def _present(values: Floats) -> str:
     return numbers(values[~np.isnan(values)])
+
+
+def _mean_text(mean: float, error: float, failed: int) -> str:
+    return f"{failed:,} failed" if failed else "" if math.isnan(mean) else f"{mean:.5g} ± {error:.2g}"
 
 
 def _dimension_name(key: str) -> str:

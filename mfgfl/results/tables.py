@@ -1,6 +1,7 @@
 """Plain-text tables for reports."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,6 +39,25 @@ def small_number(value: float, beside: ArrayLike) -> str:
 def names_and_numbers(names: Sequence[str], values: ArrayLike) -> str:
     pairs = zip(names[:_MOST_NUMBERS], np.ravel(values), strict=False)
     return ", ".join(f"{printable(name)} = {value:.5g}" for name, value in pairs) + ", …" * (len(names) > _MOST_NUMBERS)
+
+
+def as_text(value: Any) -> str:
+    """A value much as it is typed after `--over`."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_text, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{as_text(key)} = {as_text(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, bool | None):
+        return str(value).lower()
+    return printable(str(value)).encode(errors="backslashreplace").decode()
+
+
+def short_text(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else as_text(value)
+
+
+def settings_text(settings: dict[str, Any]) -> str:
+    return ", ".join(f"{as_text(key)} = {short_text(value)}" for key, value in settings.items())
 
 
 def printable(text: str) -> str:

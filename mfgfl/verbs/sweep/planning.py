@@ -3,18 +3,20 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mfgfl.data.tables.content import read_content, sha256_of
+from mfgfl.data.tables.content import sha256_of
 from mfgfl.data.tables.frames import fingerprint, read_memory
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Data
 from mfgfl.game.game import Game
 from mfgfl.game.section import Section
+from mfgfl.replay.solved_rates import equilibrium_of
+from mfgfl.results.result import Result
 from mfgfl.text import composed
 from mfgfl.verbs.sweep.job import Job, Position
 from mfgfl.verbs.sweep.packing import code_digest
@@ -40,6 +42,18 @@ def plan_runs(job: Job) -> RunList:
         raise InputError(next(iter(plan.refusals.values())))
     _require_one_fitting_table(job, plan.identities)
     return plan
+
+
+def schedule_digest(schedule: Any) -> str:
+    """A result has the same one before it is saved and after it is loaded."""
+    if not isinstance(schedule, Result):
+        return code_digest(schedule)
+    solved = equilibrium_of(schedule, "schedule")
+    digest = hashlib.sha256((solved.origin.game_text + solved.origin.data_sha256).encode())
+    for field in fields(solved):
+        if isinstance(values := getattr(solved, field.name), np.ndarray) and values.dtype.kind in "if":
+            digest.update(values.astype(float).tobytes())
+    return digest.hexdigest()
 
 
 def _require_one_fitting_table(job: Job, positions: Iterable[Position]) -> None:
@@ -76,9 +90,7 @@ class _Identifier:
         if isinstance(value, Section):
             return dict(value)
         if isinstance(value, Path):
-            if value not in self._job.files:
-                self._job.files[value] = read_content(value.expanduser())
-            return value.name, self._once(self._job.files[value], sha256_of)
+            return value.name, self._once(self._job.content(value), sha256_of)
         return self._once(value, code_digest) if callable(value) else repr(value)
 
     def _once(self, value: Any, digest: Callable[[Any], str]) -> str:

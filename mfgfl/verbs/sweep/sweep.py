@@ -18,12 +18,13 @@ from mfgfl.results.result import Origin, log_warnings
 from mfgfl.results.sweep import Outcome, Sweep
 from mfgfl.verbs.compare.compare import require_valid_options
 from mfgfl.verbs.sweep.axes import checked_axes, described
+from mfgfl.verbs.sweep.budget import fair_options
 from mfgfl.verbs.sweep.job import Job, Position
 from mfgfl.verbs.sweep.journal import Journal
 from mfgfl.verbs.sweep.packing import packed
-from mfgfl.verbs.sweep.planning import plan_runs
+from mfgfl.verbs.sweep.planning import plan_runs, schedule_digest
 
-_VERBS = ("solve", "compare", "train")
+_VERBS = ("solve", "compare", "train", "forecast")
 _CRASHED = "Its worker died, and again when it ran alone. It may have run out of memory, or crashed in a Python loss."
 
 Runner = Callable[[bytes, list[Position]], Generator[tuple[Position, Outcome | None], None, None]]
@@ -39,12 +40,20 @@ def sweep(
     workers: int | None = None,
     scheduler: str | None = None,
     output: str | os.PathLike[str] | None = None,
+    schedule: Any = None,
+    hold: str | None = None,
+    budget: int | None = None,
+    retune: bool = True,
 ) -> Sweep:
-    """Run `verb` ("solve", "compare" or "train") once for each combination of the values in `over`.
+    """Run `verb` ("solve", "compare", "train" or "forecast") once for each combination of the values in `over`.
 
     `over` maps keys such as "cost.effort" to their values. `particles` and `replicas` are those of `compare`.
     The runs go to `workers` local processes, by default one a core, or to the Dask `scheduler` at that address.
     A run that fails raises nothing: it is listed in the result's `failures`, and its numbers are NaN.
+
+    `schedule` is that of `train` and `forecast`. Without one, forecasts are compared at equal cost: each gets the
+    rounds that a `budget` of "uploads", "gradients" or "rounds" buys, as `hold` says, by default the game's own
+    uploads. Each also gets its own best `training.step`, unless `retune` is false. A swept key is never changed.
 
     With `output`, runs are kept on disk as they finish and the result is saved there. The same call then computes
     only what is missing.
@@ -54,10 +63,14 @@ def sweep(
     (3, 2)
     """
     require_game(game)
-    job = Job(game, checked_axes(over), verb, _options(verb, particles, replicas))
+    job = Job(game, checked_axes(over), verb, _options(verb, particles, replicas, schedule), schedule)
     values = {key: described(key, values) for key, values in job.axes.items()}
     runner = _runner(workers, scheduler)
     journal = None if output is None else Journal(Path(output))
+    if verb == "forecast":
+        job.options |= fair_options(job, hold, budget, retune)
+    elif hold is not None or budget is not None or not retune:
+        raise InputError(f"hold, budget and retune belong to the verb forecast, and this sweep's is {verb}.")
     plan = plan_runs(job)
     if journal and journal.output.resolve() in {path.expanduser().resolve() for path in job.files}:
         raise InputError(f"Cannot write {output}: this sweep also reads it. Choose another name.")
@@ -77,13 +90,15 @@ def sweep(
     return result
 
 
-def _options(verb: str, particles: int | None, replicas: int | None) -> dict[str, int | None]:
+def _options(verb: str, particles: int | None, replicas: int | None, schedule: Any) -> dict[str, Any]:
     if verb not in _VERBS:
         raise InputError(f"A sweep cannot run '{verb}'. {suggest(str(verb), _VERBS)}")
+    if schedule is not None and verb not in ("train", "forecast"):
+        raise InputError(f"schedule belongs to the verbs train and forecast, and this sweep's is {verb}.")
     if verb != "compare":
         if particles is not None or replicas is not None:
             raise InputError(f"particles and replicas belong to the verb compare, and this sweep's is {verb}.")
-        return {}
+        return {} if schedule is None else {"schedule": schedule_digest(schedule)}
     require_valid_options(particles, replicas, None)
     counts = {"particles": particles, "replicas": replicas}
     return {name: None if count is None else int(count) for name, count in counts.items()}

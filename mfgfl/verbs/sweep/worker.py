@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import numba
@@ -18,12 +19,14 @@ from filelock import FileLock
 from numba.core import event
 
 from mfgfl.errors import InputError, NotConverged
+from mfgfl.results.forecast import Forecast
 from mfgfl.results.result import Result
 from mfgfl.results.sweep import Outcome
 from mfgfl.results.warning_codes import plain_lists
 from mfgfl.verbs.compare.compare import compare
 from mfgfl.verbs.solve import solve
 from mfgfl.verbs.sweep.job import Job, Position
+from mfgfl.verbs.sweep.retuning import forecast_choice
 from mfgfl.verbs.train import train
 from mfgfl.warnings import Code
 
@@ -34,17 +37,20 @@ _ONE_RUN_AT_A_TIME = threading.Lock()
 def run_one(packed_job: bytes, position: Position, threads: int) -> Outcome:
     with _ONE_RUN_AT_A_TIME, _quietly() as caught, event.install_listener("numba:compiler_lock", _CompileInTurn()):
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        added: dict[str, Any] = {}
         try:
-            result, failure = _result(_unpacked(packed_job), position), ""
+            (result, added), failure = _result(_unpacked(packed_job), position), ""
         except NotConverged as error:
             result, failure = error.result, str(error)
         except InputError as error:
             return Outcome(error=str(error))
         except (Exception, SystemExit) as error:  # A user's loss can raise anything.
             return Outcome(error=f"{type(error).__name__}: {error}")
-        summary = result.summary()
+        summary = result.summary() | added
+    if isinstance(result, Forecast) and result.diverged:
+        failure = next(warning for warning in Outcome(summary).warnings if warning.code == Code.DIVERGES)
     raised = dict.fromkeys(Code.PYTHON_WARNING(str(warning.message)) for warning in caught)
-    return Outcome(summary | plain_lists([*result.warnings, *raised]), failure, result.origin.data_sha256)
+    return Outcome(summary | plain_lists([*result.warnings, *raised]), str(failure), result.origin.data_sha256)
 
 
 @functools.lru_cache(maxsize=1)
@@ -52,13 +58,16 @@ def _unpacked(packed_job: bytes) -> Job:
     return pickle.loads(packed_job)
 
 
-def _result(job: Job, position: Position) -> Result:
-    game = job.loaded_game_at(position)
+def _result(job: Job, position: Position) -> tuple[Result, dict[str, Any]]:
+    """With the keys that its summary gains."""
+    game = job.loaded(job.game_at(position))
+    if job.verb == "forecast":
+        return forecast_choice(game, job.schedule, job.options)
     if job.verb == "train":
-        return train(game)
+        return train(game, job.schedule), {}
     if job.verb == "solve":
-        return solve(game)
-    return compare(solve(game), particles=job.options["particles"], replicas=job.options["replicas"])
+        return solve(game), {}
+    return compare(solve(game), particles=job.options["particles"], replicas=job.options["replicas"]), {}
 
 
 @contextmanager

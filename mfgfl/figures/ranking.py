@@ -1,0 +1,88 @@
+"""The figure of a sweep of forecasts: its choices from the best down, and their risks as the budget is spent."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from mfgfl.figures.choices import FigureChoices
+from mfgfl.figures.style import COLOURS, drawable, label, new_figure
+from mfgfl_solvers.runtime.arrays import Floats
+
+_MOST_ROWS, _MOST_CURVES = 20, 7
+_LOG_SCALE_FROM_RATIO = 20
+
+
+class ChoiceView(Protocol):
+    @property
+    def run(self) -> dict[str, Any]: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def mark(self) -> str: ...
+
+    def by_round(self, key: str) -> Floats: ...
+
+
+class RankingView(Protocol):
+    @property
+    def keys(self) -> list[str]: ...
+    @property
+    def choices(self) -> Sequence[ChoiceView]: ...
+    @property
+    def failures(self) -> Sequence[object]: ...
+    @property
+    def measure(self) -> str: ...
+    @property
+    def unit(self) -> str: ...
+
+    def verdict(self) -> str: ...
+    def terms(self) -> str: ...
+
+
+def draw_ranking(ranking: RankingView, choices: FigureChoices) -> Figure:
+    choices.weights_among(())
+    shown, failed = ranking.choices[:_MOST_ROWS], len(ranking.failures)
+    terms = ranking.terms() + f" Failed, and not drawn: {failed:,}." * bool(failed)
+    terms += f" The first {len(shown)} of {len(ranking.choices):,} are drawn." * (len(shown) < len(ranking.choices))
+    with new_figure(9.5, 3.4 + 0.12 * len(shown), choices.size) as figure:
+        width = int(12 * figure.get_figwidth())
+        title = "\n".join(textwrap.fill(text, width) for text in (ranking.verdict(), terms))
+        figure.suptitle(title.replace("$", r"\$"), x=0.01, ha="left")
+        finals, curves = figure.subplots(1, 2)
+        colours = [COLOURS[min(place, _MOST_CURVES)] for place in range(len(shown))]
+        _draw_finals(finals, shown, colours)
+        finals.set_xlabel(ranking.measure)
+        finals.set_ylabel(textwrap.fill(", ".join(label(key.removeprefix("training.")) for key in ranking.keys), 40))
+        for place, choice in enumerate(shown[:_MOST_CURVES]):
+            risk = drawable(choice.by_round("risk"))
+            spent = np.linspace(0, choice.run[ranking.unit], risk.size)
+            curves.plot(
+                spent, risk, color=colours[place], linewidth=2.4 if choice.mark == "best" else 1.2, zorder=-place
+            )
+        curves.set(title="Mean during the run", xlabel=ranking.unit, ylabel=ranking.measure.removeprefix("final "))
+        curves.set_yscale(_scale(np.concatenate([choice.by_round("risk") for choice in shown])))
+    return figure
+
+
+def _draw_finals(axes: Axes, shown: Sequence[ChoiceView], colours: list[str]) -> None:
+    means, lows, highs = drawable(
+        np.array([[choice.by_round(key)[-1] for choice in shown] for key in ("risk", "risk_low", "risk_high")])
+    )
+    places = np.arange(len(shown))
+    axes.scatter(means, places, c=colours, zorder=3)
+    axes.set_xscale(scale := _scale(means))
+    # A band that is skewed to 0 or below has no left end on a log scale.
+    axes.hlines(places, np.maximum(lows, means / 100) if scale == "log" else lows, highs, colors=colours, alpha=0.5)
+    axes.set_yticks(places, [label(choice.name) + f" ({choice.mark})" * bool(choice.mark) for choice in shown])
+    axes.set_ylim(len(shown) - 0.5, -0.5)
+    if scale == "linear":
+        axes.locator_params(axis="x", nbins=5)
+    axes.set_title("At the end: the mean, and nine runs in ten")
+
+
+def _scale(values: Floats) -> str:
+    return "log" if 0 < _LOG_SCALE_FROM_RATIO * np.nanmin(values) < np.nanmax(values) else "linear"
