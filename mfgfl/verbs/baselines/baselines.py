@@ -17,12 +17,12 @@ from mfgfl.results.baselines import Baselines
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.result import Origin, log_warnings
+from mfgfl.training.contenders import BaselineFamily, baseline_families
 from mfgfl.training.divergence import risk_limit
 from mfgfl.training.least_risk import least_risk
 from mfgfl.training.trainer import Trainer
+from mfgfl.training.tuning import MOST_TRIALS, tune
 from mfgfl.training.warnings import run_warnings
-from mfgfl.verbs.baselines.contenders import BaselineFamily, baseline_families
-from mfgfl.verbs.baselines.tuning import MOST_TRIALS, tune
 from mfgfl.warnings import Code, distinct
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 

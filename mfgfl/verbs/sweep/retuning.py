@@ -13,7 +13,7 @@ from mfgfl.game.game import Game
 from mfgfl.results.forecast import Forecast
 from mfgfl.training.closure import NoClosure
 from mfgfl.training.trainer import Trainer
-from mfgfl.verbs.baselines.tuning import tune
+from mfgfl.training.tuning import tune
 from mfgfl.verbs.forecast.by_moments import law_by_moments
 from mfgfl.verbs.forecast.by_runs import affordable_runs, make_runs, require_feasible_runs
 from mfgfl.verbs.forecast.forecast import forecast

@@ -7,9 +7,9 @@ from scipy.stats import ttest_rel
 
 import mfgfl
 from mfgfl.data.loading import load_federation
+from mfgfl.training.contenders import baseline_families
 from mfgfl.training.trainer import Trainer
-from mfgfl.verbs.baselines.contenders import baseline_families
-from mfgfl.verbs.baselines.tuning import tune
+from mfgfl.training.tuning import tune
 from support import SHARED, needs_public_data
 
 ROUNDS = {"aggregation": "rounds"}
