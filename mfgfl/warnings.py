@@ -53,6 +53,8 @@ class Code(StrEnum):
     STEP_ERROR = auto()
     NO_ERROR_ESTIMATE = auto()
     UNSETTLED_CLUSTERS = auto()
+    STILL_IMPROVING = auto()
+    NO_BETTER_PLAN = auto()
 
     # Training
     LOW_PRECISION = auto()
@@ -62,6 +64,7 @@ class Code(StrEnum):
     ADDED_RATE = auto()
     OTHER_STEPS = auto()
     OTHER_TABLE = auto()
+    OTHER_COHORTS = auto()
     UNCERTAIN_OPTIMUM = auto()
     AT_THE_BOUND = auto()
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from mfgfl.engines.grid.engine import solve_on_grid
 from mfgfl.engines.grid.scoring import evaluate_on_grid
+from mfgfl.engines.joint.engine import solve_for_joint_plan
 from mfgfl.engines.schedule.engine import solve_for_schedules
 from mfgfl.engines.schedule.scoring import evaluate_among_schedules
 from mfgfl.problem.client_types import ClientTypes
@@ -24,16 +25,19 @@ class Engine(NamedTuple):
 ENGINES = {
     "grid": Engine(solve_on_grid, evaluate_on_grid),
     "schedule": Engine(solve_for_schedules, evaluate_among_schedules),
+    "joint": Engine(solve_for_joint_plan, evaluate_among_schedules),
 }
 
 
 def engine_name(types: ClientTypes) -> str:
     """The engines find different equilibria, so the default goes by the number of weights alone."""
+    if types.game.control.plans_real_run:
+        return "joint"
     return types.game.solver.engine or ("grid" if len(types.parameters) <= 2 else "schedule")
 
 
 def engine_warnings(types: ClientTypes) -> list[CodedWarning]:
-    if types.game.solver.engine or engine_name(types) == "grid":
+    if types.game.solver.engine or engine_name(types) != "schedule":
         return []
     weights = len(types.parameters)
     return [

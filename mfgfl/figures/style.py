@@ -13,6 +13,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.rcsetup import cycler
 from matplotlib.transforms import ScaledTranslation
 
 from mfgfl.errors import InputError
@@ -55,7 +56,7 @@ def new_figure(width: float, height: float, chosen: Size | None = None) -> Itera
             "axes.titlelocation": "left",
             "axes.spines.top": False,
             "axes.spines.right": False,
-            "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+            "axes.prop_cycle": cycler(color=COLOURS),
             "legend.frameon": False,
         }
     ):

@@ -78,6 +78,11 @@ class Control(Section):
     server: Flag = False
     shared: Flag = False
 
+    @property
+    def plans_real_run(self) -> bool:
+        """Whether `solve` plans the run that `train` makes, with its cohorts, rather than the game."""
+        return self.server or self.shared
+
 
 class Cost(Section):
     """What a client minimises."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from mfgfl.game.section import Count, Flag, Fraction, NonNegative, Positive, Section, Seed
+from mfgfl.warnings import Code, CodedWarning
 
 _MOST_BATCH_ROWS = 10**9
 
@@ -110,6 +111,11 @@ class Training(Section):
     @property
     def proximal_strength(self) -> float:
         return self.proximal if self.algorithm == "fedprox" else 0.0
+
+    def overruled_by_plan(self) -> list[CodedWarning]:
+        """For a run whose server follows a plan."""
+        keys = ["server_step"] * (self.server_step != 1) + ["server_momentum"] * (self.algorithm == "fedavgm")
+        return [Code.IGNORED_SETTING(f"training.{key} is ignored: the plan has its own for each round.") for key in keys]
 
     def inapplicable(self) -> dict[str, str]:
         reasons = {}

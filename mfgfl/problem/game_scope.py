@@ -12,7 +12,8 @@ from mfgfl.warnings import Code
 def client_types(game: Game) -> ClientTypes:
     require_game(game)
     training = game.training
-    if reason := ALGORITHMS[training.algorithm].why_no_game:
+    is_plannable = game.control.plans_real_run and training.algorithm == "fedavgm"
+    if not is_plannable and (reason := ALGORITHMS[training.algorithm].why_no_game):
         raise InputError(
             f"training.algorithm: the game does not describe {training.algorithm}, because {reason}. "
             "Use fedsgd, fedavg or fedprox, or run it with `train`."
@@ -30,7 +31,9 @@ def setting_warnings(types: ClientTypes) -> list[str]:
     warnings = [*(federation.warnings if federation else ()), *game.ignored_settings()]
     warnings += [*separation_warnings(game, federation), *types.clustering.warnings]
     ignored = []
-    if game.training.stragglers or game.training.server_step != 1:
+    if game.control.server:
+        warnings += game.training.overruled_by_plan()
+    elif not game.control.shared and (game.training.stragglers or game.training.server_step != 1):
         ignored.append("The game has no stragglers and no server step: only `train` uses those settings.")
     if game.training.proximal_strength and game.dynamics.aggregation == "continuous":
         ignored.append('training.proximal is no part of the game unless dynamics.aggregation = "rounds".')

@@ -1,6 +1,7 @@
 """What `baselines` returns."""
 
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -9,7 +10,7 @@ import numpy as np
 from mfgfl.figures.choices import FigureChoices
 from mfgfl.results.record import stored
 from mfgfl.results.result import Result
-from mfgfl.results.tables import text_table
+from mfgfl.results.tables import listed, text_table
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _SHAPES = ("constant", "cosine", "1/t", "exponential")
 _CONFIDENCE = 0.95
 _ROUNDING = 1e-12
+_NOTABLE_TEST_GAIN, _NOTABLE_SHARE_OF_TABLE_ERROR = 1e-3, 0.1
 _VERBS = {"wins": "beats", "ties": "ties with", "loses": "loses to"}
 
 
@@ -34,6 +36,11 @@ class Baselines(Result):
 
     objective: str
     least_risk: float
+    noise_floor: float | None = None
+    """The excess risk of an efficient estimator that draws as many rows as the run."""
+    table_error: float | None = None
+    """The same for as many rows as the table has: about what its optimum loses on new rows."""
+    tuned_on_pilot: bool | None = None
     contenders: tuple[str, ...] = stored("contender", name="contender")
     seeds: Integers = stored("seed", name="seed")
     tuning_seeds: Integers = stored("tuning_seed", name="tuning_seed")
@@ -45,6 +52,9 @@ class Baselines(Result):
     splits: tuple[str, ...] | None = stored("split", name="split", optional=True)
     metrics: tuple[str, ...] | None = stored("metric", name="metric", optional=True)
     score: Floats | None = stored("contender", "seed", "split", "metric", optional=True)
+    clients: tuple[str, ...] | None = stored("client", name="client", optional=True)
+    rounds_at_zero: Integers | None = stored("client", optional=True)
+    rounds_at_bound: Integers | None = stored("client", optional=True)
 
     @property
     def excess_risk(self) -> dict[str, float]:
@@ -66,11 +76,39 @@ class Baselines(Result):
         return str(self._paired(self.best_baseline)["outcome"])
 
     @property
+    def test_outcome(self) -> str | None:
+        """The same for the loss on held-out rows, if there are any."""
+        return None if self._test_loss is None else str(self._paired(self.best_baseline, self._test_loss)["outcome"])
+
+    @property
     def verdict(self) -> str:
         if diverged := int(np.isinf(self.risk[0, :, -1]).sum()):
             return f"The schedule loses: it diverged on {diverged} of {self.seeds.size} seeds."
         rivals = {self.best_shape: "the best tuned shape", self.best_baseline: "the best baseline"}
-        return " ".join(self._sentence(name, role) for name, role in reversed(rivals.items()))
+        sentences = [self._sentence(name, role) for name, role in reversed(rivals.items())]
+        return " ".join([*sentences, *self._worth()])
+
+    @property
+    def _test_loss(self) -> Floats | None:
+        """(contender, seed), infinite for a run that diverged."""
+        if self.score is None or not self.metrics or not self.splits or "test" not in self.splits:
+            return None
+        metric = self.metrics.index("mse" if "mse" in self.metrics else "log_loss")
+        return np.nan_to_num(self.score[..., self.splits.index("test"), metric], nan=np.inf, posinf=np.inf)
+
+    def _worth(self) -> Iterator[str]:
+        """What the outcome means for new rows."""
+        best, gain = self.best_baseline, -self._paired(self.best_baseline)["difference"]
+        if self._test_loss is not None and self.test_outcome:
+            own, other = self._test_loss[[0, self.contenders.index(best)]].mean(axis=1)
+            yield f"On held-out rows it {_VERBS[self.test_outcome]} {best}, with a loss of {own:.5g} against {other:.5g}."
+            if self.outcome == "wins" and (self.test_outcome != "wins" or other - own < _NOTABLE_TEST_GAIN * other):
+                yield "So the gain in training risk is not worth having."
+        elif self.outcome == "wins" and self.table_error and gain < _NOTABLE_SHARE_OF_TABLE_ERROR * self.table_error:
+            yield (
+                f"The gain is not worth having: on new rows, any fit to a table of this size is off by about "
+                f"{self.table_error:.1g}."
+            )
 
     def _sentence(self, name: str, role: str) -> str:
         paired, excess = self._paired(name), self.excess_risk
@@ -80,11 +118,11 @@ class Baselines(Result):
             f"{paired['difference_error']:.1g}."
         )
 
-    def _paired(self, name: str) -> dict[str, Any]:
-        """Student's two-sided test of the schedule's final risk minus the baseline's, seed by seed."""
+    def _paired(self, name: str, losses: Floats | None = None) -> dict[str, Any]:
+        """Student's two-sided test of the schedule's final risk, or other loss, minus the baseline's, seed by seed."""
         from scipy.special import stdtrit
 
-        own, other = self.risk[[0, self.contenders.index(name)], :, -1]
+        own, other = (self.risk[..., -1] if losses is None else losses)[[0, self.contenders.index(name)]]
         with np.errstate(all="ignore"):
             difference, error = map(float, mean_and_error(own - other))
         if np.isinf([own, other]).any():
@@ -119,6 +157,11 @@ class Baselines(Result):
         keys = ("objective", "outcome", "verdict", "best_baseline", "best_shape", "least_risk")
         return {
             **{key: getattr(self, key) for key in keys},
+            **{key: getattr(self, key) for key in ("noise_floor", "table_error")},
+            **({"test_outcome": self.test_outcome} if self.test_outcome else {}),
+            "tuned_on": "pilot" if self.tuned_on_pilot else "game",
+            "clients_at_zero": self._by_client(self.rounds_at_zero),
+            "clients_at_bound": self._by_client(self.rounds_at_bound),
             "rounds": self.risk.shape[2] - 1,
             "seeds": self.seeds.size,
             "tuning_seeds": self.tuning_seeds.size,
@@ -126,12 +169,26 @@ class Baselines(Result):
             **super().summary(),
         }
 
+    def _by_client(self, rounds: Integers | None) -> dict[str, int]:
+        counts = zip(self.clients or (), [] if rounds is None else rounds.tolist(), strict=True)
+        return {name: count for name, count in counts if count}
+
+    def _notes(self) -> Iterator[str]:
+        rounds = self.risk.shape[2] - 1
+        if self.noise_floor:
+            yield f"The noise floor is {self.noise_floor:.2g}: the excess risk of an efficient fit to as many drawn rows."
+        for where, counts in (("0", self.rounds_at_zero), ("control.max", self.rounds_at_bound)):
+            if names := [name for name, count in self._by_client(counts).items() if 2 * count >= rounds]:
+                yield (
+                    f"In half of the rounds or more, the rate is {where} for {len(names):,} of "
+                    f"{len(self.clients or ()):,} clients: {listed(names)}."
+                )
+
     def report(self) -> str:
         contenders = self.summary()["contenders"]
         rows = [
             [
                 name,
-                ", ".join(f"{key} {value:.3g}" for key, value in own["settings"].items()),
                 "DIVERGED" if own["diverged"] else f"{own['final_risk']:.6g}",
                 "" if own["diverged"] else f"{own['excess_risk']:.2e} ± {own['risk_error']:.0e}",
                 "never" if own["rounds_to_reach"] is None else str(own["rounds_to_reach"]),
@@ -139,11 +196,22 @@ class Baselines(Result):
             ]
             for name, own in contenders.items()
         ]
+        settings = [
+            f"  {name}: " + ", ".join(f"{key} {value:.3g}" for key, value in own["settings"].items())
+            for name, own in contenders.items()
+            if own["settings"]
+        ]
+        others = "others of the plan's own table" if self.tuned_on_pilot else "others"
+        method = (
+            f"The {self.objective} rates ran on {self.seeds.size} fresh seeds, and the baselines were tuned on "
+            f"{self.tuning_seeds.size} {others}. ± is a standard error. Excess is over the least risk, "
+            f'{self.least_risk:.6g}, and "rounds" are those to reach the best baseline\'s final risk.'
+        )
         parts = [
-            f"The {self.objective} rates on {self.seeds.size} fresh seeds, against baselines tuned on "
-            f"{self.tuning_seeds.size} others. ± is a standard error.\nExcess is over the least risk, "
-            f'{self.least_risk:.6g}, and "rounds" are those to reach the best baseline\'s final risk.',
-            text_table(["", "tuned to", "risk", "excess risk", "rounds", "schedule"], rows),
+            textwrap.fill(self.verdict, 100),
+            text_table(["", "risk", "excess risk", "rounds", "schedule"], rows),
+            textwrap.fill(" ".join([method, *self._notes()]), 100),
+            "\n".join(["Tuned settings:", *settings]),
         ]
         if self.splits and self.metrics:
             split = "test" if "test" in self.splits else "train"
@@ -152,7 +220,7 @@ class Baselines(Result):
                 for name, own in contenders.items()
             ]
             parts.append(text_table(["", *(f"{split} {metric}" for metric in self.metrics)], rows))
-        return "\n\n".join([*parts, textwrap.fill(self.verdict, 100)])
+        return "\n\n".join(parts)
 
     def _draw(self, choices: FigureChoices) -> "Figure":
         from mfgfl.figures.baselines import ExcessRisk, draw_baselines

@@ -174,9 +174,11 @@ class Equilibrium(Result):
 
     @classmethod
     def read_groups(cls, file: h5py.File, origin: Origin) -> Any:
+        from mfgfl.results.joint_plan import JointPlan
+
         group = file[cls.group_name]
         kind: type[Equilibrium] = GridEquilibrium if group.attrs["engine"] == "grid" else ScheduleEquilibrium
-        return kind.read(group, origin=origin)
+        return (JointPlan if "cohort" in group.attrs else kind).read(group, origin=origin)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

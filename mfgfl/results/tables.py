@@ -9,6 +9,7 @@ from rich.cells import cell_len
 
 _MOST_ROWS = 12
 _MOST_NUMBERS = 6
+_MOST_NAMES = 5
 
 
 def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -28,6 +29,10 @@ def numbers(values: ArrayLike, digits: int = 5) -> str:
     flat = np.ravel(values)
     shown = ", ".join(f"{value:.{digits}g}" for value in flat[:_MOST_NUMBERS])
     return shown + ", …" * (flat.size > _MOST_NUMBERS)
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(f"'{printable(name)}'" for name in names[:_MOST_NAMES]) + ", …" * (len(names) > _MOST_NAMES)
 
 
 def small_number(value: float, beside: ArrayLike) -> str:

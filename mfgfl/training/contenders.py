@@ -1,17 +1,17 @@
-"""The baselines, each a family of runs with one or two numbers to tune."""
+"""The baselines, each a family of runs with a few numbers to tune."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from mfgfl.problem.population import build_population
-from mfgfl.replay.solved_rates import added_rate
-from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.problem.population import first_step_from
 from mfgfl.training.schedules import Schedule, rate_table
 from mfgfl.training.setup import algorithm_of
 from mfgfl.training.trainer import Trainer
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl.training.tuning import Range, Settings, Tuned, tune
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 # From the first rate, the last, and the share of the way between them.
 DECAYS: dict[str, Callable[[float, float, Floats], Floats]] = {
@@ -19,53 +19,136 @@ DECAYS: dict[str, Callable[[float, float, Floats], Floats]] = {
     "1/t": lambda first, last, way: first / (1 + (first / last - 1) * way),
     "exponential": lambda first, last, way: first * (last / first) ** way,
 }
-_RATE_RANGE = 1e-4
-_SERVER_STEPS = (0.03, 30.0)
+RATE_SETTINGS = ("rate", "first", "last")
+_RATE_RANGE, _WIDENING = 1e-3, 1e3
+_TRIALS_A_SETTING, _LEAST_TRIALS_A_SETTING = 45, 10
+_SECONDS_A_SETTING, _SECONDS_A_CALL = 0.5, 5e-5
+_TUNING_SEEDS = (2, 32)
+_TUNING = 0
+
+
+def _widening(low: float, high: float) -> Range:
+    return Range(low, high, low / _WIDENING, high * _WIDENING)
+
+
+_SERVER_STEP, _MOMENTUM = _widening(0.1, 30.0), Range(0.1, 1.0, 0.01, 1.0, is_of_complement=True)
 
 
 @dataclass(frozen=True)
 class BaselineFamily:
-    ranges: dict[str, tuple[float, float]]
-    """Each setting's least and greatest value, both positive."""
-    build: Callable[..., Schedule]
-    """From the settings, by name."""
+    ranges: dict[str, Range]
+    build: Callable[[Trainer, Settings], Schedule]
+    """For any trainer with the same rounds. Unless the bounds are the same for all, it needs the same clients too."""
+    hints: Callable[[Mapping[str, Settings]], list[Settings]] = lambda _: []
+    """Settings worth a trial, from the best ones of the families before it."""
 
 
-def baseline_families(result: Equilibrium, trainer: Trainer) -> dict[str, BaselineFamily]:
-    """Their rates keep to the bounds that the result was solved within, client by client."""
-    population, added = trainer.population, added_rate(result)
-    solved = build_population(result.game, population.layout)
-    place = {name: index for index, name in enumerate(solved.names)}
-    order = [place[name] for name in population.names] if place.keys() == set(population.names) else slice(None)
-    boxes, columns = np.unique(np.stack([solved.lowest_rate, solved.highest_rate], 1)[order], True, True, axis=0)[::2]
-    lowest, highest = boxes[:, 0] + added, boxes[:, 1] + added
+class TuningBudget(NamedTuple):
+    """By estimated work and not by the clock, so that a result can be reproduced."""
+
+    seeds: Integers
+    trials_a_setting: int
+    seconds_a_trial: float
+
+    def trials(self, family: BaselineFamily) -> int:
+        return self.trials_a_setting * len(family.ranges)
+
+
+def tuning_budget(trainer: Trainer) -> TuningBudget:
+    overhead = trainer.seconds(0) + _SECONDS_A_CALL
+    run = trainer.seconds(1) - trainer.seconds(0) + trainer.scorer.seconds_per_model() + 1e-6
+    seeds = int(np.clip(max(_SECONDS_A_SETTING / _TRIALS_A_SETTING - overhead, overhead) / run, *_TUNING_SEEDS))
+    seconds = overhead + seeds * run
+    trials = int(np.clip(10 * _SECONDS_A_SETTING / seconds, _LEAST_TRIALS_A_SETTING, _TRIALS_A_SETTING))
+    return TuningBudget(trainer.seeds(_TUNING, seeds), trials, seconds)
+
+
+def tune_families(
+    families: Mapping[str, BaselineFamily],
+    trainer: Trainer,
+    budget: TuningBudget,
+    cost: Callable[[Schedule], float],
+    report: Callable[[str], None],
+) -> dict[str, Tuned]:
+    """`cost` judges a schedule on the budget's seeds. `report` hears each family's name before it is tuned."""
+    tuned: dict[str, Tuned] = {}
+    for name, family in families.items():
+        report(name)
+
+        def risk(settings: Settings, family: BaselineFamily = family) -> float:
+            return cost(family.build(trainer, settings))
+
+        hints = family.hints({earlier: own.settings for earlier, own in tuned.items()})
+        tuned[name] = tune(family.ranges, risk, budget.trials(family), hints)
+    return tuned
+
+
+def baseline_families(trainer: Trainer, lowest: Floats, highest: Floats) -> dict[str, BaselineFamily]:
+    """Their rates keep to the bounds, which are (client or 1, weight or 1)."""
+    boxes, columns = np.unique(np.stack([lowest, highest], 1), True, True, axis=0)[::2]
     top = max(float(highest.max()), np.finfo(float).eps)
-    rates, way = (max(float(lowest.min()), _RATE_RANGE * top), top), np.linspace(0, 1, trainer.game.round_count)
+    least = max(float(lowest.min()), _RATE_RANGE / _WIDENING * top)
+    rate, way = Range(max(least, _RATE_RANGE * top), top, least, top), np.linspace(0, 1, trainer.game.round_count)
 
-    def following(by_round: Floats, server_step: float | None = None, leaves_at: Floats | None = None) -> Schedule:
-        rates = rate_table(np.clip(by_round[:, None, None], lowest, highest), columns.ravel())
-        training = trainer.game.training.model_copy(update={"server_step": server_step})
-        return Schedule(rates, algorithm_of(training) if server_step else None, leaves_at)
+    def builder(
+        algorithm: str = "", shape: str = "exponential", leaves_at: Floats | None = None
+    ) -> Callable[[Trainer, Settings], Schedule]:
+        def build(trainer: Trainer, settings: Settings) -> Schedule:
+            first, last = (settings.get(key) or settings["rate"] for key in ("first", "last"))
+            values = np.clip(DECAYS[shape](first, last, way)[:, None, None], boxes[:, 0], boxes[:, 1])
+            own = columns.ravel() if len(boxes) > 1 else np.zeros(len(trainer.population.names), np.int64)
+            keys = {key: value for key, value in settings.items() if key not in RATE_SETTINGS}
+            keys = {"algorithm": algorithm, "server_step": 1.0, **keys} if algorithm else keys  # type: ignore[dict-item]
+            rules = algorithm_of(trainer.game.training.model_copy(update=keys)) if keys else None
+            return Schedule(rate_table(values, own), rules, leaves_at)
 
-    def decaying(shape: str, leaves_at: Floats | None = None) -> BaselineFamily:
-        return BaselineFamily(
-            {"first": rates, "last": rates},
-            lambda first, last: following(DECAYS[shape](first, last, way), leaves_at=leaves_at),
-        )
+        return build
 
+    decay, with_step = {"first": rate, "last": rate}, {"first": rate, "last": rate, "server_step": _SERVER_STEP}
+    pull = 1 / (top * trainer.game.round_length)
     families = {
-        "constant": BaselineFamily({"rate": rates}, lambda rate: following(np.array([rate]))),
-        **{shape: decaying(shape) for shape in DECAYS},
-        "server step": BaselineFamily(
-            {"rate": rates, "server_step": _SERVER_STEPS},
-            lambda rate, server_step: following(np.array([rate]), server_step),
+        "constant": BaselineFamily({"rate": rate}, builder()),
+        **{shape: BaselineFamily(decay, builder(shape=shape), _constant_rate) for shape in DECAYS},
+        "server step": BaselineFamily({"rate": rate, "server_step": _SERVER_STEP}, builder()),
+        "fedprox": BaselineFamily(
+            decay | {"proximal": _widening(0.01 * pull, 10 * pull)},
+            builder("fedprox"),
+            lambda best: [best["exponential"] | {"proximal": 0.01 * pull}],
         ),
+        "fedavgm": BaselineFamily(with_step | {"server_momentum": _MOMENTUM}, builder("fedavgm"), _with_momentum),
+        "fedadam": BaselineFamily(
+            decay
+            | {"server_step": _widening(0.01, 10.0), "server_momentum": _MOMENTUM, "server_epsilon": _widening(1e-4, 1.0)},
+            builder("fedadam"),
+            _adam_like_momentum,
+        ),
+        "scaffold": BaselineFamily(with_step, builder("scaffold"), _with_momentum),
     }
-    leaves_at = np.full(len(population.names), np.inf)
-    for client, fault in reversed(population.faults):
-        leaves_at[client] = (
-            np.ceil(fault.time / trainer.game.training.step - 1e-9) // trainer.game.training.steps_per_round
-        )
+    leaves_at = np.full(len(trainer.population.names), np.inf)
+    for client, fault in reversed(trainer.population.faults):
+        training = trainer.game.training
+        leaves_at[client] = first_step_from(fault.time, training.step) // training.steps_per_round
     if leaves_at.min() < trainer.game.round_count:
-        families["drop faulty"] = decaying("exponential", leaves_at)
+        families["drop faulty"] = BaselineFamily(decay, builder(leaves_at=leaves_at), _constant_rate)
     return families
+
+
+def _constant_rate(best: Mapping[str, Settings]) -> list[Settings]:
+    return [dict.fromkeys(("first", "last"), best["constant"]["rate"])]
+
+
+def _with_momentum(best: Mapping[str, Settings]) -> list[Settings]:
+    """The best constant server step, and the same total step with some momentum and some decay."""
+    rate, step = best["server step"]["rate"], best["server step"]["server_step"]
+    return [
+        {"first": rate, "last": rate * decay, "server_step": step * (1 - beta / 2), "server_momentum": beta}
+        for beta in (0.0, 0.5)
+        for decay in (1.0, 0.2)
+    ]
+
+
+def _adam_like_momentum(best: Mapping[str, Settings]) -> list[Settings]:
+    """With a large τ, FedAdam is FedAvgM with the step s (1 − β) / τ, or half of that while v is still τ²."""
+    own = best["fedavgm"]
+    step = own["server_step"] / (1 - own["server_momentum"])
+    return [own | {"server_epsilon": tau, "server_step": 2 * tau * step} for tau in (1e-3, 1e-2, 0.1, 1.0)]

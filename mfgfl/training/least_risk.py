@@ -1,15 +1,18 @@
-"""The least risk, above which excess risk is measured."""
+"""The least risk, above which excess risk is measured, and how near to it noise lets a run come."""
 
 import numpy as np
 
 from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.training.trainer import Trainer
 from mfgfl.warnings import Code
-from mfgfl_solvers.models.optimum import find_optimum
+from mfgfl_solvers.models.optimum import Optimum, find_optimum, hessian_at
+from mfgfl_solvers.models.model import exact_batch
 from mfgfl_solvers.runtime.arrays import Floats
 
+_MOST_WEIGHTS = 700
 
-def least_risk(trainer: Trainer, best_model: Floats) -> tuple[float, list[str]]:
+
+def least_risk(trainer: Trainer, best_model: Floats) -> tuple[Optimum, list[str]]:
     """Descends from the best model that any run reached. Warns unless that finds the global minimum."""
     is_double = trainer.game.training.precision == "float64"
     optimum = find_optimum(
@@ -18,15 +21,34 @@ def least_risk(trainer: Trainer, best_model: Floats) -> tuple[float, list[str]]:
     doubt = Code.UNCERTAIN_OPTIMUM(
         "Excess risk is measured from the least risk that was found, which may not be the global minimum."
     )
-    return optimum.risk, [doubt] * (not (_is_convex(trainer) and optimum.is_reached))
+    return optimum, [doubt] * (not (_is_convex(trainer) and optimum.is_reached))
 
 
 def known_least_risk(trainer: Trainer, near: Floats) -> float | None:
     """None unless it is certain, and quick to find."""
     if not (_is_convex(trainer) and np.isfinite(near).all() and near.size * trainer.scorer.seconds_per_model() < 0.1):
         return None
-    risk, doubts = least_risk(trainer, near)
-    return None if doubts else risk
+    optimum, doubts = least_risk(trainer, near)
+    return None if doubts else optimum.risk
+
+
+def estimation_error(trainer: Trainer, optimum: Floats) -> float | None:
+    """tr(H⁻¹Σ) / 2: an efficient estimator's excess risk, times the number of rows that it has drawn.
+
+    None unless the risk is a convex one of a table, with few enough weights.
+    """
+    rows, shares = trainer.losses.clean_rows, trainer.population.shares
+    if rows is None or trainer.game.cost.target or not _is_convex(trainer) or optimum.size > _MOST_WEIGHTS:
+        return None
+    square, mean = np.zeros((optimum.size,) * 2), trainer.losses.risk.gradients(optimum[None])[0]
+    for client in np.flatnonzero(shares):
+        batch = exact_batch(client[None])
+        away = rows.gradients(optimum[None], batch)[0] - mean
+        square += shares[client] * (rows.row_covariances(optimum[None], batch)[0] + np.outer(away, away))
+    hessian = hessian_at(trainer.losses.risk, optimum)
+    # The features' units must not decide which directions count as flat, as softmax has some.
+    units = np.outer(*[np.sqrt(np.where(np.diag(hessian) > 0, np.diag(hessian), 1.0))] * 2)
+    return float(np.sum(np.linalg.pinv(hessian / units, 1e-10, hermitian=True) * square / units) / 2)
 
 
 def _is_convex(trainer: Trainer) -> bool:

@@ -1,35 +1,91 @@
-"""Searching a baseline's settings: a grid over their logarithms, then Nelder and Mead's simplex from its best."""
+"""Searching settings on a logarithmic scale: evenly spread trials, then Nelder and Mead's simplex from the best."""
 
-import functools
-import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
-# Places within each range. They crowd at the top, where the best rates usually are.
-_GRID = (0.0, 0.35, 0.55, 0.7, 0.85, 1.0)
-_REFINEMENTS = 40
-MOST_TRIALS = len(_GRID) ** 2 + _REFINEMENTS
+from mfgfl_solvers.runtime.arrays import Floats
+
+Settings = dict[str, float]
+
 _DIVERGED = 1e300
+_SPREAD_SHARE = 0.25
+# The trials crowd at the top of each range, where the best rates usually are.
+_CROWDING = 0.7
+# Of a range: each simplex's first edge, and how near to a limit a setting is also tried on it.
+_SIMPLEX_EDGES, _NEAR_A_LIMIT = (0.12, 0.06), 0.03
 
 
-def tune(ranges: dict[str, tuple[float, float]], risk: Callable[[dict[str, float]], float]) -> dict[str, float]:
-    """`risk` may be infinite or NaN where training diverges."""
-    low, high = np.array(list(ranges.values())).T
+class Range(NamedTuple):
+    """The search starts between `low` and `high`, and widens as far as `least` and `most`. All are positive."""
 
-    def settings_at(place: tuple[float, ...]) -> dict[str, float]:
-        # Folding at the ends, where clipping would flatten the simplex.
-        folded = 1 - np.abs(1 - np.abs(place) % 2)
-        return dict(zip(ranges, np.clip(low * (high / low) ** folded, low, high).tolist(), strict=True))
+    low: float
+    high: float
+    least: float
+    most: float
+    is_of_complement: bool = False
+    """Whether the four numbers are of 1 − the setting, as suits a momentum."""
 
-    @functools.cache
-    def risk_at(place: tuple[float, ...]) -> float:
-        value = risk(settings_at(place))
-        return value if abs(value) < _DIVERGED else _DIVERGED
 
-    start = np.array(min(itertools.product(_GRID, repeat=len(ranges)), key=risk_at))
-    simplex = np.vstack([start, start - 0.07 * np.eye(start.size)])
-    options = {"initial_simplex": simplex, "maxfev": _REFINEMENTS, "xatol": 1e-3, "fatol": np.inf}
-    found = minimize(lambda place: risk_at(tuple(place)), start, method="Nelder-Mead", options=options)
-    return settings_at(tuple(found.x))
+class Tuned(NamedTuple):
+    settings: Settings
+    risk: float
+    late_gain: float
+    """What the last quarter of the allowed trials still took off the risk."""
+
+
+def tune(
+    ranges: dict[str, Range], risk: Callable[[Settings], float], trials: int, hints: Iterable[Settings] = ()
+) -> Tuned:
+    """`risk` may be infinite or NaN where training diverges. `hints` are settings worth a trial."""
+    low, high, least, most, is_of_complement = np.array(list(ranges.values()), float).T
+    span = np.log(high / low) + (high == low)
+    floor, ceiling = np.log(np.stack([least, most]) / low) / span
+    tried: dict[tuple[float, ...], float] = {}
+
+    def complement(values: Floats) -> Floats:
+        return np.where(is_of_complement, 1 - values, values)
+
+    def inside(place: Floats) -> Floats:
+        # Folding at the limits, where clipping would flatten the simplex.
+        return np.clip(ceiling - np.abs(ceiling - floor - np.abs(place - floor)), floor, ceiling)
+
+    def settings_at(place: Floats) -> Settings:
+        values = np.select([place == floor, place == ceiling], [least, most], low * np.exp(span * place))
+        return dict(zip(ranges, complement(values.clip(least, most)).tolist(), strict=True))
+
+    def risk_at(place: Floats) -> float:
+        if (key := tuple(place)) not in tried:
+            value = risk(settings_at(place))
+            tried[key] = value if abs(value) < _DIVERGED else _DIVERGED
+        return tried[key]
+
+    def best() -> Floats:
+        return np.array(min(tried, key=tried.__getitem__))
+
+    hinted = [complement(np.array([hint[name] for name in ranges])).clip(least, most) for hint in hints]
+    spread = _evenly_spread(max(round(_SPREAD_SHARE * trials), 3), len(ranges)) ** _CROWDING
+    for place in [*(np.log(values / low) / span for values in hinted), *spread]:
+        risk_at(place.clip(floor, ceiling))
+    # A second simplex escapes from one that has collapsed in a narrow valley.
+    for edge, share in zip(_SIMPLEX_EDGES, (0.7, 1.0), strict=True):
+        simplex = np.vstack([best(), best() - edge * np.eye(len(ranges))])
+        options = {"initial_simplex": simplex, "maxfev": max(share * trials - len(tried), 1), "adaptive": len(ranges) > 2}
+        minimize(
+            lambda place: risk_at(inside(place)), best(), method="Nelder-Mead", options=options | {"xatol": 2e-3, "fatol": np.inf}
+        )
+    place = best()
+    risk_at(np.select([place < floor + _NEAR_A_LIMIT, place > ceiling - _NEAR_A_LIMIT], [floor, ceiling], place))
+    value = min(tried.values())
+    earlier = min(list(tried.values())[: 3 * trials // 4])
+    return Tuned(settings_at(best()), value if value < _DIVERGED else np.inf, earlier - value)
+
+
+def _evenly_spread(count: int, dimensions: int) -> Floats:
+    """Points in the unit cube, by Roberts's generalisation of the golden ratio."""
+    ratio = 2.0
+    for _ in range(30):
+        ratio = (1 + ratio) ** (1 / (dimensions + 1))
+    return (0.5 + np.arange(count)[:, None] / ratio ** np.arange(1, dimensions + 1)) % 1

@@ -12,7 +12,7 @@ from mfgfl.problem.game_scope import client_types, setting_warnings
 from mfgfl.progress import Progress, showing_progress
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.result import log_warnings
-from mfgfl.warnings import Code
+from mfgfl.warnings import Code, distinct
 
 
 def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool = False) -> Equilibrium:
@@ -34,8 +34,8 @@ def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool 
         if game.solver.objective == "social" and result.converged:
             result = _beside_nash(result, types, progress)
     warnings = (*setting_warnings(types), *engine_warnings(types), *_gradient_warnings(game, result), *result.warnings)
-    result = dataclasses.replace(result, seconds=time.perf_counter() - started, warnings=warnings)
-    log_warnings(warnings)
+    result = dataclasses.replace(result, seconds=time.perf_counter() - started, warnings=distinct(warnings))
+    log_warnings(result.warnings)
     if not result.converged:
         raise NotConverged(_failure(result, game), result)
     if _first_of(Code.ACCURACY_NOT_MET, result):
@@ -108,6 +108,8 @@ def _failure(result: Equilibrium, game: Game) -> str:
         "picard": 'Lower solver.damping, raise solver.max_iterations, or use solver.method = "anderson".',
         "fictitious_play": 'Fictitious play is slow: raise solver.tolerance, or use solver.method = "anderson".',
     }[game.solver.method]
+    if game.control.plans_real_run:
+        remedy = "Raise solver.max_iterations or solver.tolerance."
     return (
         f"Not converged: the residual is {result.residual:.2g} after {result.iterations} iterations, and "
         f"the tolerance is {result.tolerance:g}. {remedy}"

@@ -11,6 +11,7 @@ from mfgfl.engines.fixed_point import update_rule
 from mfgfl.engines.schedule.history import describe_clients
 from mfgfl.engines.schedule.setup import schedule_game
 from mfgfl.errors import InputError
+from mfgfl.game.game import Game
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
@@ -45,23 +46,24 @@ def solve_for_schedules(
         solver.objective, solver.tolerance, solver.max_iterations, stream, lambda: update_rule(solver),
         lambda residuals: progress.follow_residuals(residuals, solver.tolerance),
     )  # fmt: skip
-    found = find_schedule(game, usual, usual if guess is None else _schedule_near(guess, game), search)
+    first = usual if guess is None else rates_near(guess, game.intervals, game.lowest, game.highest)
+    found = find_schedule(game, usual, first, search)
     progress.label, progress.fraction = "Measuring the result", None
     result = _result(types, game, found, draw(stream, -8))
     # Under `rounds` the steps are SGD's own, and have no error.
     return result if result.rounds else _with_step_error(result, types, found, keep=estimate_error)
 
 
-def _schedule_near(guess: Equilibrium, game: ScheduleGame) -> Floats:
+def rates_near(guess: Equilibrium, intervals: int, lowest: Floats, highest: Floats) -> Floats:
     """The guess's rates, or for a grid its mean rates, at the middle of each interval."""
     times, rates = (
         (guess.interval, guess.schedule) if isinstance(guess, ScheduleEquilibrium) else (guess.time, guess.mean_rate)
     )
-    middles = (np.arange(game.intervals) + 0.5) / game.intervals * guess.time[-1]
+    middles = (np.arange(intervals) + 0.5) / intervals * guess.time[-1]
     rates = rates[np.searchsorted(times, middles, side="right") - 1]
-    if rates.shape[1] != len(game.lowest):
+    if rates.shape[1] != len(lowest):
         rates = rates.mean(axis=1, keepdims=True)
-    return np.clip(rates if game.lowest.shape[1] > 1 else rates.mean(axis=2, keepdims=True), game.lowest, game.highest)
+    return np.clip(rates if lowest.shape[1] > 1 else rates.mean(axis=2, keepdims=True), lowest, highest)
 
 
 def _result(types: ClientTypes, game: ScheduleGame, found: SearchResult, seed: int) -> ScheduleEquilibrium:
@@ -115,13 +117,18 @@ def _warnings(types: ClientTypes, found: SearchResult, certain_regret: float, co
         )
     if game.training.fraction < 1 and game.solver.objective == "server":
         yield Code.PLANNED_FOR_ALL(
-            "The plan assumes that every client trains in every round. `baselines` tests it at training.fraction."
+            "The plan assumes that every client trains in every round. To plan for the cohorts of training.fraction, "
+            "set control.server = true."
         )
     if game.dynamics.aggregation == "continuous" and game.grid.steps and game.grid.steps % len(found.schedule):
         yield Code.ROUNDED_SETTING(
             f"grid.steps = {game.grid.steps} is raised to the next multiple of control.intervals, "
             f"{len(found.schedule)}."
         )
+    yield from grid_key_warnings(game)
+
+
+def grid_key_warnings(game: Game) -> Iterator[str]:
     if game.grid.accuracy or game.grid.scheme:
         yield Code.IGNORED_SETTING("grid.accuracy and grid.scheme are ignored: the schedule engine has no grid.")
     if game.grid.bounds or game.grid.points:

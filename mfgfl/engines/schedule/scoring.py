@@ -13,6 +13,7 @@ from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.results.evaluation import Evaluation
+from mfgfl.results.joint_plan import JointPlan
 from mfgfl_solvers.planning.exploitability import mean_and_error, measure_regret
 from mfgfl_solvers.planning.search import evaluation_budget
 from mfgfl_solvers.runtime.arrays import Floats
@@ -49,6 +50,11 @@ def evaluate_among_schedules(types: ClientTypes, policy: Any, progress: Progress
 
 def _given_schedule(types: ClientTypes, policy: Any) -> Floats:
     count, weights = len(types.names), len(types.parameters)
+    if isinstance(policy, JointPlan) and policy.plans_server:
+        raise InputError(
+            "policy: the game's server only averages, and this plan moves it by steps of its own. "
+            "Score the plan with `forecast` or `baselines`."
+        )
     if isinstance(policy, ScheduleEquilibrium):
         require_same_players(policy, types)
         return policy.schedule

@@ -31,11 +31,7 @@ _SECONDS_A_PYTHON_STEP, _SECONDS_A_FORMULA_STEP = 8e-5, 4e-5
 def schedule_game(types: ClientTypes, aim: Aim, intervals: int | None = None, refinement: int = 1) -> ScheduleGame:
     """`refinement` multiplies the time steps under `continuous`."""
     game = types.game
-    lowest, highest = types.lowest_rate, types.highest_rate
-    if game.control.shape == "scalar":
-        lowest, highest = lowest.max(axis=1, keepdims=True), highest.min(axis=1, keepdims=True)
-        if np.any(lowest > highest):
-            raise InputError('control.shape: "scalar" needs one rate that lies between min and max for every weight.')
+    lowest, highest = rate_box(types)
     in_rounds = game.dynamics.aggregation == "rounds"
     intervals = game.round_count if in_rounds else intervals or game.control.intervals
     _require_feasible(types, intervals, memory=500.0 * intervals * lowest.size, pass_seconds=0.0)
@@ -43,6 +39,16 @@ def schedule_game(types: ClientTypes, aim: Aim, intervals: int | None = None, re
     return ScheduleGame(
         simulator, types.type_of_client[types.clients], lowest, highest, types.population.reference_rate
     )
+
+
+def rate_box(types: ClientTypes) -> tuple[Floats, Floats]:
+    """The lowest and highest rates, as (type, weight or 1)."""
+    if types.game.control.shape != "scalar":
+        return types.lowest_rate, types.highest_rate
+    lowest, highest = types.lowest_rate.max(axis=1, keepdims=True), types.highest_rate.min(axis=1, keepdims=True)
+    if np.any(lowest > highest):
+        raise InputError('control.shape: "scalar" needs one rate that lies between min and max for every weight.')
+    return lowest, highest
 
 
 def _exact(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> Simulator | None:

@@ -1,15 +1,14 @@
 """The verb `baselines`."""
 
-import functools
+from dataclasses import replace
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mfgfl.engines.solved_game import solved_types
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
-from mfgfl.limits import require_feasible
 from mfgfl.progress import showing_progress
 from mfgfl.replay.fitting import replay_of
 from mfgfl.replay.solved_rates import equilibrium_of
@@ -17,23 +16,18 @@ from mfgfl.results.baselines import Baselines
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.result import Origin, log_warnings
-from mfgfl.training.contenders import BaselineFamily, baseline_families
 from mfgfl.training.divergence import risk_limit
-from mfgfl.training.least_risk import least_risk
+from mfgfl.training.least_risk import estimation_error, least_risk
+from mfgfl.training.round_cost import round_cost
+from mfgfl.training.schedules import Schedule
 from mfgfl.training.trainer import Trainer
-from mfgfl.training.tuning import MOST_TRIALS, tune
 from mfgfl.training.warnings import run_warnings
-from mfgfl.warnings import Code, distinct
-from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl.verbs.baselines.tuned import rate_bounds, tuned_baselines
+from mfgfl.warnings import distinct
+from mfgfl_solvers.federated.rates import RateTable
+from mfgfl_solvers.runtime.arrays import Floats
 
-_TUNING_SECONDS = 6.0
-_TUNING_SEEDS = (2, 32)
-_SECONDS_A_CALL = 5e-5
-_TUNING, _SCORING = range(2)
-_AT_THE_BOUND = Code.AT_THE_BOUND(
-    "The best constant rate is the highest allowed. Raise control.max or training.step, and solve again: the bound "
-    "holds back every contender but the server step."
-)
+_SCORING = 1
 
 
 class _Scored(NamedTuple):
@@ -48,37 +42,36 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
     """Train under a result's rates, and under tuned baselines within the same bounds, on the same fresh `seeds`.
 
     Training follows `game`, which is the result's own by default. Pass it for a loaded result whose table or
-    callables were in memory, or pass a changed one to test the rates under other conditions.
+    callables were in memory, or pass a changed one to test the rates under other conditions. When a shared plan meets
+    another table, the baselines are tuned on the plan's own table too.
     """
     solved = equilibrium_of(result, "baselines")
     if not isinstance(seeds, Integral) or seeds < 2:
         raise InputError(f"seeds should be a whole number, at least 2 for an error bar, not {seeds!r}.")
     with showing_progress("Preparing the baselines") as progress, np.errstate(all="ignore"):
         trainer = Trainer(solved.game, solved_types(solved, None).population) if game is None else Trainer(game)
-        replay, families = replay_of(solved, trainer), baseline_families(solved, trainer)
-        tuning_seeds = trainer.seeds(_TUNING, _affordable_tuning_seeds(trainer, len(families), int(seeds)))
-        schedules, settings = {"schedule": replay}, {"schedule": dict[str, float]()}
-        for done, (name, family) in enumerate(families.items()):
-            progress.label, progress.fraction = f"Tuning the baseline '{name}'", done / len(families)
-            settings[name] = tune(family.ranges, functools.partial(_mean_risk, trainer, family, tuning_seeds))
-            schedules[name] = family.build(**settings[name])
+        replay, rivals = replay_of(solved, trainer), tuned_baselines(solved, trainer, int(seeds), progress)
+        settings = {"schedule": {}} | {name: own.settings for name, own in rivals.tuned.items()}
+        schedules = [replay, *(family.build(trainer, settings[name]) for name, family in rivals.families.items())]
         progress.label, progress.fraction = "Running fresh seeds", None
         fresh = trainer.seeds(_SCORING, int(seeds))
         limit = risk_limit(trainer, trainer.start(fresh[0]))
-        scored = [[_score(trainer, path, limit) for path in trainer.run_many(fresh, own)] for own in schedules.values()]
-        floor, doubts = least_risk(trainer, min((one for row in scored for one in row), key=_final_risk).model)
+        scored = [[_score(trainer, path, limit) for path in trainer.run_many(fresh, own)] for own in schedules]
+        optimum, doubts = least_risk(trainer, min((one for row in scored for one in row), key=_final_risk).model)
+        floors = {} if doubts else _floors(trainer, optimum.weights)
     scorer, federation = trainer.scorer, trainer.population.federation
     setting_names = tuple(dict.fromkeys(key for own in settings.values() for key in own))
-    least_rate, greatest_rate = families["constant"].ranges["rate"]
-    is_at_the_bound = least_rate < 0.99 * greatest_rate < settings["constant"]["rate"]
     report = Baselines(
         origin=Origin.of(trainer.game, federation.sha256 if federation else ""),
-        warnings=distinct([*run_warnings(trainer), *replay.warnings, *doubts, *[_AT_THE_BOUND] * is_at_the_bound]),
+        warnings=distinct([*run_warnings(trainer), *replay.warnings, *doubts]),
         objective=solved.objective,
-        least_risk=floor,
-        contenders=tuple(schedules),
+        least_risk=optimum.risk,
+        **floors,
+        **_rounds_at_bounds(solved, trainer, replay),
+        tuned_on_pilot=rivals.is_on_pilot,
+        contenders=tuple(settings),
         seeds=np.array(fresh),
-        tuning_seeds=np.array(tuning_seeds),
+        tuning_seeds=np.array(rivals.seeds),
         setting_names=setting_names,
         setting_values=np.array([[own.get(key, np.nan) for key in setting_names] for own in settings.values()]),
         risk=np.array([[one.risk for one in row] for row in scored]),
@@ -86,6 +79,8 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
         metrics=scorer.metrics or None,
         score=np.array([[one.score for one in row] for row in scored]) if scorer.splits else None,
     )
+    best = report.best_baseline
+    report = replace(report, warnings=(*report.warnings, *rivals.warnings(best, report.excess_risk[best])))
     log_warnings(report.warnings)
     return report
 
@@ -94,25 +89,28 @@ def _final_risk(scored: _Scored) -> float:
     return float(scored.risk[-1])
 
 
-def _affordable_tuning_seeds(trainer: Trainer, families: int, seeds: int) -> int:
-    """By estimated work and not by the clock, so that the report can be reproduced."""
-    rounds, scoring = trainer.game.round_count, trainer.scorer.seconds_per_model()
-    run = trainer.seconds(8) / 8 + _SECONDS_A_CALL
-    tuning = families * MOST_TRIALS * (run + scoring)
-    count = int(np.clip(_TUNING_SECONDS / tuning, *_TUNING_SEEDS))
-    runs = (families + 1) * seeds
-    require_feasible(
-        f"Tuning the baselines and running {seeds:,} seeds",
-        memory=runs * (1000 + 32.0 * rounds + 8.0 * len(trainer.population.parameters)),
-        seconds=count * tuning + runs * (run + rounds * scoring),
-        remedy="Lower --seeds, training.rounds, local_steps or fraction.",
-    )
-    return count
+def _floors(trainer: Trainer, optimum: Floats) -> dict[str, Any]:
+    if (error := estimation_error(trainer, optimum)) is None:
+        return {}
+    drawn = trainer.game.round_count * round_cost(trainer)["gradients"]
+    return {
+        "noise_floor": error / drawn if trainer.game.training.batch_rows else None,
+        "table_error": error / trainer.population.sizes.sum(),
+    }
 
 
-def _mean_risk(trainer: Trainer, family: BaselineFamily, seeds: Integers, settings: dict[str, float]) -> float:
-    finals = trainer.run_many(seeds, family.build(**settings))[:, -1]
-    return float(trainer.scorer.risk(finals).mean()) if np.isfinite(finals).all() else np.inf
+def _rounds_at_bounds(solved: Equilibrium, trainer: Trainer, replay: Schedule) -> dict[str, Any]:
+    if not isinstance(replay.rates, RateTable):
+        return {}
+    clients, (_, highest) = trainer.setup.participation.candidates, rate_bounds(solved, trainer)
+    highest = highest[clients] if len(highest) > 1 else highest
+    at_zero, at_bound = np.zeros((2, clients.size), np.int64)
+    for index in range(trainer.game.round_count):
+        rates = replay.rates.of(index, clients)
+        at_zero += ~rates.any(axis=1)
+        at_bound += np.isclose(rates, highest, rtol=1e-6, atol=0).any(axis=1) & rates.any(axis=1)
+    names = tuple(trainer.population.names[client] for client in clients)
+    return {"clients": names, "rounds_at_zero": at_zero, "rounds_at_bound": at_bound}
 
 
 def _score(trainer: Trainer, path: Floats, limit: float) -> _Scored:

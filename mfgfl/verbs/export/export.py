@@ -13,6 +13,7 @@ from mfgfl.output import replacing
 from mfgfl.replay.solved_rates import equilibrium_of, rates_by_round, replay_warnings, type_by_client
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
+from mfgfl.results.joint_plan import JointPlan
 from mfgfl.results.result import log_warnings
 from mfgfl.verbs.export.spreadsheets import as_text_cell
 
@@ -20,7 +21,10 @@ _BYTES_A_RATE, _SECONDS_A_RATE = 250, 3e-6
 
 
 def export(result: Equilibrium | Comparison, path: str | os.PathLike[str]) -> None:
-    """Write a schedule's actual learning rates ηΛ, by client and round, to a .csv or a .json file."""
+    """Write a schedule's actual learning rates ηΛ, by client and round, to a .csv or a .json file.
+
+    A joint plan's file also has the server's step and momentum for each round.
+    """
     form = format_of(Path(path))
     write_rates(rate_document(result), Path(path), form)
 
@@ -60,10 +64,19 @@ def rate_document(result: Any) -> dict[str, Any]:
         "base_rate": training.step,
         "parameters": list(solved.parameters),
         "features": _features(solved),
+        "averaging": training.averaging,
+        **(_joint_keys(solved, rates[:, 0].tolist()) if isinstance(solved, JointPlan) else {}),
         "notes": _notes(solved),
         "warnings": warnings,
         "learning_rates": {name: rates[:, kind].tolist() for name, kind in kinds.items()},
     }
+
+
+def _joint_keys(plan: JointPlan, first_types_rates: list[float]) -> dict[str, Any]:
+    training = plan.game.training
+    keys = {"fraction": training.fraction, "cohort": plan.cohort, "sampling": training.sampling, "shared": plan.shared}
+    keys |= {"server_step": plan.server_step.tolist(), "server_momentum": plan.server_momentum.tolist()}
+    return keys | ({"shared_rates": first_types_rates} if plan.shared else {})
 
 
 def write_rates(document: dict[str, Any], path: Path, form: str) -> None:
@@ -77,14 +90,16 @@ def rates_text(document: dict[str, Any], form: str) -> str:
     if form == "json":
         return json.dumps(document, indent=1) + "\n"
     text, is_scalar = io.StringIO(), document["shape"] == "scalar"
-    text.write(f"client,round,{'' if is_scalar else 'parameter,'}learning_rate\n")
+    of_server = [key for key in ("server_step", "server_momentum") if key in document]
+    text.write(",".join(["client", "round", *["parameter"] * (not is_scalar), "learning_rate", *of_server]) + "\n")
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     parameters = [as_text_cell(name) for name in document["parameters"]]
     for name, by_round in document["learning_rates"].items():
         client = as_text_cell(name)
         for index, rates in enumerate(by_round):
             cells = [(rates,)] if is_scalar else zip(parameters, rates, strict=True)
-            writer.writerows((client, index, *rest) for rest in cells)
+            servers = [document[key][index] for key in of_server]
+            writer.writerows((client, index, *rest, *servers) for rest in cells)
     return text.getvalue()
 
 
@@ -103,6 +118,11 @@ def _notes(result: ScheduleEquilibrium) -> list[str]:
         f"The server averages the clients' models {'by size' if training.averaging == 'size' else 'uniformly'}, "
         "including those whose rate is 0.",
     ]
+    if isinstance(result, JointPlan):
+        notes.append(
+            "With Δ the averaged move of a round's cohort, the server sets m ← server_momentum · m + Δ and then "
+            "w ← w + server_step · m. The momentum m starts at 0."
+        )
     if training.proximal_strength:
         notes.append(f"The rate multiplies FedProx's term too, with μ = {training.proximal_strength:g}.")
     if data:

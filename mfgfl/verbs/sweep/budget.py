@@ -8,36 +8,12 @@ import numpy as np
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.game import Game
+from mfgfl.training.round_cost import round_cost
 from mfgfl.training.trainer import Trainer
 from mfgfl.verbs.sweep.axes import described
 from mfgfl.verbs.sweep.job import Job
 
 _UNITS = ("uploads", "gradients", "rounds")
-
-
-def round_cost(trainer: Trainer) -> dict[str, float]:
-    """In each unit, on average over the cohorts. A gradient is one row's, or one of a client's formula."""
-    training, participation = trainer.game.training, trainer.setup.participation
-    seats, clients = participation.seats, participation.candidates
-    steps = trainer.setup.problem.fleet.full_steps[clients].astype(float)
-    sizes = trainer.population.sizes
-    rows = sizes[clients] if trainer.setup.names == trainer.population.names else sizes.sum()[None]
-    if not trainer.population.federation:
-        gradients = steps
-    elif training.batch_rows and training.epochs:
-        gradients = training.epochs * rows
-    else:
-        gradients = steps * (training.batch_rows or rows)
-    if training.algorithm == "perfedavg":
-        gradients = gradients * (2.0 if training.first_order else 3.0)
-    # A straggler that counts does half of its steps, on average.
-    late, counted = participation.stragglers, participation.keeps_partial_work * (steps > 1)
-    visits = participation.sampler.expected_seats(seats) / seats
-    return {
-        "uploads": seats - late * float(np.average(1 - counted, weights=visits)),
-        "gradients": float(visits @ (gradients * (seats - late * (1 - counted / 2)))),
-        "rounds": 1.0,
-    }
 
 
 def fair_options(job: Job, hold: str | None, budget: int | None, retune: bool) -> dict[str, Any]:

@@ -13,16 +13,18 @@ from mfgfl.game.game import Game
 from mfgfl.results.forecast import Forecast
 from mfgfl.training.closure import NoClosure
 from mfgfl.training.trainer import Trainer
-from mfgfl.training.tuning import tune
+from mfgfl.training.tuning import Range, tune
 from mfgfl.verbs.forecast.by_moments import law_by_moments
 from mfgfl.verbs.forecast.by_runs import affordable_runs, make_runs, require_feasible_runs
 from mfgfl.verbs.forecast.forecast import forecast
-from mfgfl.verbs.sweep.budget import round_cost, with_clock
+from mfgfl.verbs.sweep.budget import with_clock
+from mfgfl.training.round_cost import round_cost
 from mfgfl.warnings import Code
 
 _REACH = 1000
 """Steps are searched this far on either side of the game's."""
 _NEAR_THE_EDGE = 1.25
+_TRIALS = 32
 _RETUNING = 8
 """The purpose of its seeds, which are not the final forecast's."""
 _TRIALS_FOR_A_FORECAST, _LEAST_RUNS = 10, 4
@@ -62,7 +64,8 @@ def forecast_choice(game: Game, schedule: Any, options: dict[str, Any]) -> tuple
 def _at_best_step(given: float, trainer_at: Callable[[float], Trainer]) -> Forecast:
     low, high = given / _REACH, given * _REACH
     risk_at = functools.cache(lambda step: _cautious_risk(trainer_at(step)))
-    step = _rounded(tune({"step": (low, high)}, lambda settings: risk_at(_rounded(settings["step"])))["step"])
+    tuned = tune({"step": Range(low, high, low, high)}, lambda settings: risk_at(_rounded(settings["step"])), _TRIALS)
+    step = _rounded(tuned.settings["step"])
     if math.isinf(risk_at(step)):
         raise InputError(f"Training diverges at every step that was tried, from {low:.2g} to {high:.2g}.")
     if risk_at(given) <= risk_at(step):

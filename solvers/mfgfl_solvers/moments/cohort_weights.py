@@ -7,6 +7,7 @@ table's clients differ in their whole number of rows, so there are few classes e
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mfgfl_solvers.federated.cohorts import Participation
 from mfgfl_solvers.federated.round import Fleet, fill_shares
@@ -47,8 +48,8 @@ def cohort_weights(participation: Participation, fleet: Fleet) -> CohortWeights:
     fill_shares(fleet.averaging_weights, drawn.members, drawn.steps, shares)
     kinds, cohorts = kind[places], np.arange(count)[:, None]
 
-    def by_class(values: Floats, of: Integers = kinds) -> Floats:
-        return np.bincount(of.ravel(), values.ravel(), sizes.size) / count
+    def by_class(values: ArrayLike, of: Integers = kinds) -> Floats:
+        return np.bincount(of.ravel(), np.ravel(values), sizes.size) / count
 
     totals = np.bincount((cohorts * sizes.size + kinds).ravel(), shares.ravel(), count * sizes.size).reshape(count, -1)
     mean, noise = totals.mean(axis=0), by_class(shares**2)

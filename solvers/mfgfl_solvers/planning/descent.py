@@ -20,11 +20,21 @@ _SHORTEST_STEP = 1e-10
 
 class Descent:
     def __init__(
-        self, objective: CostFunction, start: Floats, lowest: Floats, highest: Floats, importance: Floats
+        self,
+        objective: CostFunction,
+        start: Floats,
+        lowest: Floats,
+        highest: Floats,
+        importance: Floats,
+        units: Floats | None = None,
     ) -> None:
-        """`importance` says how much each variable counts in its problem, and so scales its steps."""
+        """Steps are scaled by `importance`, how much each variable counts in its problem, and by `units`.
+
+        No step moves a variable by more than its unit, which by default is the width of its box.
+        """
         self._objective, self._lowest, self._highest = objective, lowest, highest
-        self._scale = (highest - lowest) / np.sqrt(importance)
+        self._units = highest - lowest if units is None else units * (highest > lowest)
+        self._scale = self._units / np.sqrt(importance)
         self._inverse_scale = np.divide(1, self._scale, out=np.zeros_like(self._scale), where=self._scale > 0)
         self._importance = importance
         self.point = start.copy()
@@ -63,9 +73,7 @@ class Descent:
     def _direction(self) -> Floats:
         plain = self._gradient / self._curvature[:, None]
         # Variables about to meet a bound take a plain step, or clipping them would spoil the others' direction.
-        free = self._free(
-            self._gradient, np.minimum(np.abs(plain) * self._scale, 1e-3 * (self._highest - self._lowest))
-        )
+        free = self._free(self._gradient, np.minimum(np.abs(plain) * self._scale, 1e-3 * self._units))
         direction, terms = self._gradient * free, []
         for step, change in reversed(self._pairs):
             step, change = step * free, change * free

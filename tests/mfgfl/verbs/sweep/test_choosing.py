@@ -8,7 +8,7 @@ import pytest
 import mfgfl
 from mfgfl.training.trainer import Trainer
 from mfgfl.verbs.sweep import sweep as sweeping
-from mfgfl.verbs.sweep.budget import round_cost
+from mfgfl.training.round_cost import round_cost
 from mfgfl.verbs.sweep.worker import run_one
 from mfgfl.warnings import Code
 
