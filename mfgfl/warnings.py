@@ -62,6 +62,7 @@ class Code(StrEnum):
     ADDED_RATE = auto()
     OTHER_STEPS = auto()
     OTHER_TABLE = auto()
+    OTHER_PARTITION = auto()
     UNCERTAIN_OPTIMUM = auto()
     AT_THE_BOUND = auto()
 

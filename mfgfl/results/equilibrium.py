@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import h5py
@@ -12,6 +12,7 @@ from mfgfl.figures.choices import FigureChoices
 from mfgfl.results.record import stored
 from mfgfl.results.result import Origin, Result
 from mfgfl.results.tables import names_and_numbers, numbers, small_number, text_table
+from mfgfl.results.warning_codes import outdated_warnings
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 if TYPE_CHECKING:
@@ -176,7 +177,9 @@ class Equilibrium(Result):
     def read_groups(cls, file: h5py.File, origin: Origin) -> Any:
         group = file[cls.group_name]
         kind: type[Equilibrium] = GridEquilibrium if group.attrs["engine"] == "grid" else ScheduleEquilibrium
-        return kind.read(group, origin=origin)
+        result = kind.read(group, origin=origin)
+        outdated = outdated_warnings(file.attrs["mfgfl_version"], origin.game_text)
+        return replace(result, warnings=result.warnings + outdated)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

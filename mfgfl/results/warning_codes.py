@@ -1,5 +1,6 @@
 """Warnings as summaries and files hold them: a list of texts, and a list of codes beside it."""
 
+import tomllib
 from collections.abc import Sequence
 
 from mfgfl.warnings import Code, CodedWarning
@@ -10,6 +11,15 @@ _CODE_BY_OLD_TEXT = {
     "up in clouds of no width, which no density resolves. Means and costs hold, but not the spreads. Raise "
     "cost.effort, which is in the loss's units.": Code.PILING_UP
 }
+
+
+def outdated_warnings(version: str, game_text: str) -> tuple[CodedWarning, ...]:
+    """What no longer holds of a solved game that the given version of mfgfl stored."""
+    warning = Code.OTHER_PARTITION(
+        "This result was solved by mfgfl 0.1.0, whose data.partition gave each client other rows than it does now. "
+        "Its rates are therefore for other clients. Solve the game again."
+    )
+    return (warning,) * (version == "0.1.0" and "partition" in tomllib.loads(game_text).get("data", {}))
 
 
 def codes_of(warnings: Sequence[str]) -> tuple[Code, ...]:

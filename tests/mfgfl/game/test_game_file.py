@@ -41,6 +41,7 @@ SMOOTH = (CASES / "smooth.toml").read_text()
         ("[grid]", '[[fault]]\nclient = "a"\ntime = 0.1\nlabels = "flipped"\n[grid]', "fault[1].labels"),
         ("[grid]", '[solver]\nobjective = "server"\n[grid]', "solver.objective"),
         ("[grid]", "[training]\nrounds = 7\n[grid]", "horizon is 1, but 7 rounds"),
+        ("[grid]", "[training]\nbatch = 1000000000000\n[grid]", "training.batch: should be at most 1,000,000,000 rows"),
         ("[grid]", '[data]\nfile = "t.csv"\n[grid]', "client.a.loss: with [data]"),
     ],
 )

@@ -3,6 +3,7 @@ import pytest
 
 import mfgfl
 from closed_forms import linear_quadratic, sgd_rounds
+from mfgfl_solvers.planning import exploitability
 from support import case, quadratic
 
 SCHEDULE = {"solver__engine": "schedule", "grid": {}}
@@ -179,3 +180,19 @@ def test_the_time_step_allows_for_the_penalty_and_one_too_long_is_warned_of():
     )
     assert abs(mfgfl.solve(game).final_server[1]) < 1e-2
     assert any("too long" in warning for warning in mfgfl.solve(game.updated({"grid.steps": 3900})).warnings)
+
+
+def test_a_best_response_that_loses_shows_as_a_negative_exploitability(monkeypatch):
+    """One step of 0.5 Λ on ½ (w − 1)² from 0 leaves ½ (1 − Λ/2)², which is 1/8 at the best Λ = 1 and 1/2 at Λ = 0."""
+    game = mfgfl.Game(
+        client=[quadratic("only", 1.0)],
+        training={"rounds": 1, "local_steps": 1, "step": 0.5},
+        dynamics={"aggregation": "rounds"},
+        control={"max": 1.0},
+        cost={"running": 0, "effort": 0},
+        solver={"engine": "schedule"},
+    )
+    assert mfgfl.evaluate(game, 0.0).exploitability == pytest.approx(3 / 8)
+    monkeypatch.setattr(exploitability, "_best_response", lambda game, stage, start, part, *rest: 0 * part)
+    assert mfgfl.solve(game).exploitability == pytest.approx(-3 / 8)
+    assert mfgfl.evaluate(game, 1.0).exploitability == pytest.approx(-3 / 8)

@@ -1,9 +1,12 @@
+import json
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 
 import mfgfl
+from mfgfl.warnings import Code
 
 ROUNDS = {"aggregation": "rounds"}
 
@@ -58,3 +61,35 @@ def test_the_schedule_is_not_overwritten(cli, plan):
     plan.save("plan.h5")
     assert cli("train", "server_plan", "--schedule", "plan.h5", "-o", "plan.h5").status == 2
     assert mfgfl.load("plan.h5") == plan
+
+
+def test_a_results_warnings_follow_its_rates_wherever_they_go(plan, tmp_path):
+    mfgfl.solve(plan.game.updated({"training.fraction": 0.25})).save(tmp_path / "plan.h5")
+    result = mfgfl.load(tmp_path / "plan.h5")
+    assert result.warning_codes == (Code.PLANNED_FOR_ALL,)
+    mfgfl.export(result, tmp_path / "rates.json")
+    assert json.loads((tmp_path / "rates.json").read_text())["warnings"] == list(result.warnings)
+    for later in (mfgfl.train(result.game, result), mfgfl.forecast(result.game, result), mfgfl.baselines(result, seeds=2)):
+        assert later.warnings.count(result.warnings[0]) == 1
+        assert Code.PLANNED_FOR_ALL in later.warning_codes
+
+
+@pytest.mark.parametrize(
+    ("version", "clients", "is_warned_of"),
+    [
+        ("0.1.0", {"partition": {"kind": "iid", "clients": 2}}, True),
+        ("0.1.0", {"client": "site"}, False),
+        (mfgfl.__version__, {"partition": {"kind": "iid", "clients": 2}}, False),
+    ],
+)
+def test_a_partition_of_the_first_release_had_other_clients(tmp_path, version, clients, is_warned_of):
+    table = {"site": list("aabb"), "y": [0.5, 1.5, 2.5, 4.5]}
+    data = {"table": table, "target": "y", "features": [], **clients}
+    game = mfgfl.Game(data=data, training={"rounds": 2}, dynamics=ROUNDS, solver={"engine": "schedule"})
+    mfgfl.solve(game).save(tmp_path / "old.h5")
+    with h5py.File(tmp_path / "old.h5", "r+") as file:
+        file.attrs["mfgfl_version"] = version
+    mfgfl.load(tmp_path / "old.h5").save(tmp_path / "saved again.h5")
+    for name in ("old.h5", "saved again.h5"):
+        run = mfgfl.train(game, mfgfl.load(tmp_path / name))
+        assert run.warning_codes.count(Code.OTHER_PARTITION) == is_warned_of
