@@ -65,6 +65,7 @@ class Code(StrEnum):
     OTHER_STEPS = auto()
     OTHER_TABLE = auto()
     OTHER_COHORTS = auto()
+    OTHER_PARTITION = auto()
     UNCERTAIN_OPTIMUM = auto()
     AT_THE_BOUND = auto()
 
