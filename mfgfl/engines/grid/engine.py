@@ -1,6 +1,7 @@
 """Solving a game on a grid."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from mfgfl.engines.description import described_types
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.estimate import estimate_error
 from mfgfl.engines.grid.observing import in_a_wide_enough_box
-from mfgfl.engines.grid.refining import Refinement
+from mfgfl.engines.grid.refining import Refinement, TooSharp
 from mfgfl.engines.grid.sizing.automatic import choose_box, choose_lattice
 from mfgfl.engines.grid.sizing.budget import require_affordable
-from mfgfl.engines.grid.sizing.ladder import RATIOS, choose_ladder, finer
+from mfgfl.engines.grid.sizing.ladder import RATIOS, Ladder, choose_ladder, finer
 from mfgfl.engines.grid.solving import Answer, Solved, figures_of
 from mfgfl.errors import InputError
 from mfgfl.problem.client_types import ClientTypes, TypeLosses, type_losses
@@ -35,18 +36,21 @@ def solve_on_grid(
     progress.label = "Choosing the grid"
     if settings.is_given:
         lattice, field = choose_lattice(types, losses, field)
-        scheme = scheme_named(settings.scheme)
-    else:
-        pilot, box = choose_box(types, losses, field)
-        ladder = choose_ladder(pilot, box)
-        lattice, scheme, field = ladder.third, ladder.scheme, pilot.field if field is None else field
+        solve_in = partial(_on_given_grid, guess=field, wants_estimate=estimate_error, progress=progress)
+        return _result(in_a_wide_enough_box(types, losses, lattice, scheme_named(settings.scheme), solve_in))
+    pilot, box = choose_box(types, losses, field)
 
-    def solve_in(grid: Discretisation, may_widen: bool) -> Answer:
-        if settings.is_given:
-            return _on_given_grid(grid, may_widen, field, estimate_error, progress)
-        return Refinement(grid, ladder, may_widen, progress).answer(field)
+    def climb(ladder: Ladder) -> Answer:
+        def refine(third: Discretisation, may_widen: bool) -> Answer:
+            return Refinement(third, ladder, may_widen, progress).answer(pilot.field if field is None else field)
 
-    return _result(in_a_wide_enough_box(types, losses, lattice, scheme, solve_in))
+        try:
+            return in_a_wide_enough_box(types, losses, ladder.third, ladder.scheme, refine)
+        except TooSharp:
+            assert ladder.fallback
+        return climb(ladder.fallback)
+
+    return _result(climb(choose_ladder(pilot, box)))
 
 
 def grid_losses(types: ClientTypes) -> TypeLosses:

@@ -12,7 +12,7 @@ from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.history import History, fixed_grid_history
 from mfgfl.engines.grid.sizing.automatic import widened
 from mfgfl.engines.grid.statistics import measure_resolution, policy_cost
-from mfgfl.engines.grid.windowing import follow_in_windows, has_correlated_noise
+from mfgfl.engines.grid.windowing import Gap, follow_in_windows, has_correlated_noise
 from mfgfl.errors import InputError
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
 from mfgfl.progress import Progress
@@ -43,6 +43,7 @@ class Observation:
     regret: Floats
     """By type: what a best response would save, on the fixed grid."""
     warnings: tuple[str, ...]
+    window_gap: Gap | None
 
 
 def in_a_wide_enough_box(
@@ -78,13 +79,13 @@ def observe(
     kept = clock.saved if in_rounds else np.union1d(clock.saved, clock.compared)
     flow = passes.flow(policy, clock.steps(kept, steps))
     resolution = measure_resolution(problem, flow, types.population.start_std)
-    edge_mass, warnings = resolution.edge_mass, list[str]()
+    edge_mass, warnings, gap = resolution.edge_mass, list[str](), None
     require_clear_of_walls(edge_mass, may_widen)
     is_coarse = checks.is_too_coarse(resolution)
     is_wide = not (is_coarse or in_rounds)
     if not is_wide or has_correlated_noise(grid, flow):
         run = follow_in_windows(grid, FeedbackPolicy(passes, policy), clock, refinement, is_wide, progress)
-        history, edge_mass = run.history, np.maximum(edge_mass, run.quality.outside_mass)
+        history, gap, edge_mass = run.history, run.gap, np.maximum(edge_mass, run.quality.outside_mass)
         require_clear_of_walls(edge_mass, may_widen)
         if not np.isfinite(history.cost).all():
             raise InputError("training.step: SGD diverges at these rates. Lower it, or control.max.")
@@ -103,6 +104,7 @@ def observe(
         values,
         policy_cost(problem, flow) - values[0] @ problem.start_mass,
         (*checks.edge_warnings(types, grid.lattice, edge_mass), *warnings),
+        gap,
     )
 
 

@@ -27,9 +27,14 @@ _CHEAP_WINDOW_SECONDS = 0.5
 # Of the error allowed: what the fixed point's residual may take, and what the mass at the walls.
 _RESIDUAL_SHARE, _WALL_SHARE = 0.03, 0.3
 _ROUNDING = 1e-13
+_MOST_POINTS_TO_TRY = 700
 _MOST_COARSE_ITERATIONS = 30
 # A request that the limits will not let it meet is pursued only while a grid takes less than this.
 _PATIENT_SECONDS = 30.0
+
+
+class TooSharp(Exception):
+    """The high-order scheme's grids do not resolve the clouds."""
 
 
 class Refinement:
@@ -45,6 +50,7 @@ class Refinement:
         """The rung whose windows have their usual size: the first that was observed."""
 
     def answer(self, guess: Floats | None) -> Answer:
+        """Raises TooSharp if the ladder has a fallback, and needs it."""
         is_in_rounds = self._game.dynamics.aggregation == "rounds"
         for _ in range(2):
             guess = self._climb(guess).guess
@@ -53,9 +59,10 @@ class Refinement:
             guess = rung.guess
             if self._scheme is HIGH_ORDER and not is_in_rounds and not self._in_windows:
                 estimate = self._estimate([own.figures for own in self._rungs])
-                if (checks.is_too_coarse(rung.resolution) or self._excess(estimate) > 1) and not self._obstacle(
-                    estimate
-                ):
+                is_coarse, obstacle = checks.is_too_coarse(rung.resolution), self._obstacle(estimate)
+                if self._ladder.fallback and is_coarse and (obstacle or rung.grid.lattice.size > _MOST_POINTS_TO_TRY):
+                    raise TooSharp
+                if (is_coarse or self._excess(estimate) > 1) and not obstacle:
                     continue
             seen, estimate = self._observe()
             if self._excess(estimate) <= 1 and rung.fixed_point.converged:
@@ -132,7 +139,11 @@ class Refinement:
             coarser = self._rungs[index].observed(False, self._refinement(index), self._progress, in_full=False)
             self._in_windows[index] = figures_of(coarser)
             self._rungs[index].free_memory()
-        return seen, self._estimate([self._in_windows[index] for index in range(last - 2, last + 1)])
+        error, order = self._estimate([self._in_windows[index] for index in range(last - 2, last + 1)])
+        if gap := seen.window_gap:
+            # Windows that add cells of their own accord may be much alike on all three grids.
+            error = Figures(*map(np.maximum, error, (gap.cost, gap.moments, gap.moments)))
+        return seen, Estimate(error, order)
 
     def _refinement(self, rung: int) -> float:
         return float(self._ratio ** (rung - (self._usual_windows or rung)))

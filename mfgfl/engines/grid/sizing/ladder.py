@@ -15,11 +15,11 @@ from mfgfl_solvers.runtime.arrays import Floats
 RATIOS = {MONOTONE: {1: 2.0, 2: 1.5, 3: 1.25}, HIGH_ORDER: {1: 1.5, 2: 4 / 3, 3: 1.25}}
 # The high-order scheme's third grid, which is the first that has an estimate.
 _LEAST_CELLS, _CELLS_A_STD = {1: 96, 2: 56, 3: 36}, {1: 3.0, 2: 2.0, 3: 1.7}
-_MOST_CELLS = {1: 1600, 2: 256, 3: 96}
+_MOST_CELLS = {1: 1600, 2: 256, 3: 144}
 # Past this ratio of a cell's drift to the noise, on the finest grid within reach, there is little noise.
 _MOST_PECLET = 4.0
 # The estimated seconds of a sweep.
-_CHEAP_SWEEP, _USUAL_SWEEP, _LONG_SWEEP = 0.2, 2.0, 30.0
+_CHEAP_SWEEP, _USUAL_SWEEP, _LONG_SWEEP = 0.05, 2.0, 30.0
 _MONOTONE_SHARE = 0.8
 _TABULATION_SECONDS = 20.0
 
@@ -30,6 +30,8 @@ class Ladder:
     third: Lattice
     sweep_seconds: float
     """How long a sweep may take, unless an accuracy was asked for."""
+    fallback: "Ladder | None" = None
+    """For little noise: the monotone ladder, in case the clouds prove too sharp for the high-order one."""
 
 
 def choose_ladder(pilot: Pilot, box: Floats) -> Ladder:
@@ -57,17 +59,29 @@ def choose_ladder(pilot: Pilot, box: Floats) -> Ladder:
     pilot_cells = np.ptp(box, axis=1) / grid.lattice.spacing
     true_std = resolution.narrowest * np.sqrt(np.maximum(1 - resolution.grid_share, 0.0))
     resolving = _CELLS_A_STD[weights] * pilot_cells / np.maximum(true_std.min(axis=0), 1e-6)
-    needed = np.maximum(np.maximum(resolving, pilot_cells * pilot.peclet / _MOST_PECLET), _LEAST_CELLS[weights])
-    seconds = _LONG_SWEEP if settings.accuracy else _USUAL_SWEEP
-    has_noise = (
-        needed.max() <= _MOST_CELLS[weights] and scaled_sweep_seconds(pilot, lattice_of(needed), HIGH_ORDER) <= seconds
-    )
-    scheme = scheme_named(settings.scheme) if settings.scheme else HIGH_ORDER if has_noise else MONOTONE
-    if scheme is MONOTONE:
+    noisy = np.maximum(pilot_cells * pilot.peclet / _MOST_PECLET, _LEAST_CELLS[weights])
+
+    def is_within_reach(cells: Floats) -> bool:
+        seconds = _LONG_SWEEP if settings.accuracy else _USUAL_SWEEP
+        return (
+            cells.max() <= _MOST_CELLS[weights]
+            and scaled_sweep_seconds(pilot, lattice_of(cells), HIGH_ORDER) <= seconds
+        )
+
+    def monotone() -> Ladder:
         third = lattice_of(_MONOTONE_SHARE * (np.array(monotone_points(pilot, monotone_box)) - 1), monotone_box)
-        return Ladder(scheme, third, max(scaled_sweep_seconds(pilot, third, scheme), _CHEAP_SWEEP))
-    wanted = np.clip(resolving * (not is_in_rounds), _LEAST_CELLS[weights], _MOST_CELLS[weights])
-    return Ladder(scheme, lattice_of(within(_USUAL_SWEEP, wanted)), _USUAL_SWEEP)
+        return Ladder(MONOTONE, third, max(scaled_sweep_seconds(pilot, third, MONOTONE), _CHEAP_SWEEP))
+
+    def high_order(fallback: Ladder | None = None) -> Ladder:
+        # A pilot underrates a narrow cloud's width, and a grid too coarse costs less than one too fine.
+        cells = np.clip(resolving / 3 * (not is_in_rounds), _LEAST_CELLS[weights], _MOST_CELLS[weights] / 4)
+        return Ladder(HIGH_ORDER, lattice_of(within(_USUAL_SWEEP, cells)), _USUAL_SWEEP, fallback)
+
+    if settings.scheme:
+        return high_order() if scheme_named(settings.scheme) is HIGH_ORDER else monotone()
+    if is_within_reach(np.maximum(resolving, noisy)):
+        return high_order()
+    return high_order(monotone()) if weights == 1 and not is_in_rounds else monotone()
 
 
 def finer(lattice: Lattice, scheme: Scheme, rungs: int) -> Lattice:
