@@ -44,6 +44,7 @@ class Code(StrEnum):
     COARSE_GRID = auto()
     COARSE_WINDOW = auto()
     LONG_STEPS = auto()
+    APPROXIMATE_INTERACTION = auto()
     OTHER_GAME = auto()
 
     # Schedules

@@ -14,6 +14,7 @@ from mfgfl.game.overrides import apply_overrides
 from mfgfl.game.section import Positive, Section
 from mfgfl.game.settings import Client, Control, Cost, Dynamics, Fault, Grid, Solver, Start
 from mfgfl.game.training_settings import Training
+from mfgfl.game.user_function import UserFunction
 from mfgfl.text import composed
 from mfgfl.warnings import Code, CodedWarning
 
@@ -43,7 +44,7 @@ class Game(Section):
         return Game(**apply_overrides(self.given(), settings))
 
     def with_objects_of(self, other: "Game") -> "Game":
-        """A copy that has the other's table, model and Python losses, which a stored game lacks."""
+        """A copy that has the other's table, model and callables, which a stored game lacks."""
         lent: dict[str, Any] = {}
         if self.data and other.data:
             keys = ["file", "table"] + ["model"] * (self.data.model_kind == other.data.model_kind)
@@ -56,7 +57,22 @@ class Game(Section):
         for position, (fault, other_fault) in enumerate(zip(self.fault, other.fault, strict=False), 1):
             if isinstance(fault.loss, Loss):
                 lent[f"fault.{position}.loss"] = other_fault.loss
-        return self.updated(lent)
+        theirs = other.user_functions()
+        return self.updated(lent | {key: theirs[key] for key in self.user_functions().keys() & theirs.keys()})
+
+    def user_functions(self) -> dict[str, UserFunction]:
+        """The settings that are Python callables, by key."""
+        sections: dict[str, Section] = {"dynamics": self.dynamics, "cost": self.cost}
+        sections |= {f"client.{name}": client for name, client in zip(self.client_names, self.client, strict=True)}
+        settings = {f"{path}.{key}": value for path, section in sections.items() for key, value in section}
+        return {key: value for key, value in settings.items() if isinstance(value, UserFunction)}
+
+    def __eq__(self, other: object) -> bool:
+        """A stored game, which lacks its callables, equals the one that it came from."""
+        if not (isinstance(other, Game) and super().__eq__(other)):
+            return False
+        pairs = zip(self.user_functions().values(), other.user_functions().values(), strict=True)
+        return all(None in (own.function, theirs.function) or own.function == theirs.function for own, theirs in pairs)
 
     def to_toml(self) -> str:
         """The game file, with the defaults written out."""

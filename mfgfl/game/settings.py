@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from mfgfl.game.interactions import AnyInteraction
 from mfgfl.game.losses import AnyLoss
 from mfgfl.game.section import Count, Flag, Fraction, Name, NonNegative, Number, Positive, Section, Vector, Widths
 
@@ -88,6 +89,8 @@ class Cost(Section):
     spread: NonNegative = 0.0
     personal: Fraction = 0.0
     target: AnyLoss | None = None
+    interaction: AnyInteraction | None = None
+    terminal_interaction: AnyInteraction | None = None
 
 
 class Grid(Section):

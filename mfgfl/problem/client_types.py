@@ -9,6 +9,7 @@ import numpy as np
 from mfgfl.data.federation import Federation
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
+from mfgfl.game.interactions import spread_weight
 from mfgfl.problem.clustering import Clustering, cluster_clients
 from mfgfl.problem.participation import averaging_weights, sampler_of
 from mfgfl.problem.population import Population, first_step_from
@@ -33,7 +34,9 @@ class ClientTypes:
         leaders = [clients[0] for clients in self.members]
         self.noise = population.noise[leaders]
         self.lowest_rate, self.highest_rate = population.lowest_rate[leaders], population.highest_rate[leaders]
-        self.costs = Costs(game.cost.running, game.cost.terminal, game.cost.effort, game.cost.spread)
+        cost = game.cost
+        spreads = cost.spread + spread_weight(cost.interaction), spread_weight(cost.terminal_interaction)
+        self.costs = Costs(cost.running, cost.terminal, cost.effort, *spreads)
 
     def playing(self, game: Game) -> "ClientTypes":
         """The same players under other [solver] and [grid] settings."""

@@ -195,6 +195,10 @@ class GridEquilibrium(Equilibrium):
     density: Floats = stored("time", "type", "w*")
     policy: Floats = stored("time", "type", "parameter", "w*")
     field_prices: Floats | None = stored("step_time", "price", "parameter", optional=True)
+    interaction_time: Floats | None = stored("interaction_time", optional=True)
+    interaction: Floats | None = stored("interaction_time", "w*", optional=True)
+    terminal_interaction: Floats | None = stored("w*", optional=True)
+    """The costs of the density that the policy answers. A spread is no part of them."""
 
     window_origin: Floats | None = stored("time", "type", "parameter", optional=True)
     window_spacing: Floats | None = stored("time", "type", "parameter", optional=True)

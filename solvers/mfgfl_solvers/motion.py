@@ -11,12 +11,13 @@ PUSH_PRICE, SPREAD_PRICE = 2, 3
 
 
 class Costs(NamedTuple):
-    """q, q_T, ρ and ε"""
+    """q, q_T, ρ, ε and ε_T"""
 
     running: float
     terminal: float
     effort: float
     spread: float
+    terminal_spread: float = 0.0
 
 
 class Motion(NamedTuple):

@@ -8,13 +8,16 @@ from typing import TypeVar
 import numpy as np
 
 from mfgfl.engines.fixed_point import update_rule
+from mfgfl.engines.grid.crowded import crowded_equilibrium
 from mfgfl.engines.grid.sizing.budget import kept_policy_bytes, require_affordable, saved_time_count
 from mfgfl.errors import InputError
 from mfgfl.game.settings import Solver
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl.problem.interactions import density_costs
 from mfgfl.warnings import Code
 from mfgfl_solvers.fixed_point import FixedPoint, find_fixed_point
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
+from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import ForwardPass, Passes, Policy, Unstable
 from mfgfl_solvers.pde.planner import PlannerPasses
@@ -40,6 +43,8 @@ class GridSolution:
     """The best response to the fixed point's field."""
     flow: ForwardPass | None = None
     """That policy's, with no saved times, if the last sweep was foreseen and so tallied."""
+    crowding: Crowding | None = None
+    """The costs of the density that the policy answers, if there are any."""
 
 
 class Discretisation:
@@ -75,6 +80,7 @@ class Discretisation:
             types.shares,
             self.scheme,
             stage_lengths,
+            density_costs(types.game),
         )
 
     def _cut_at_faults(self, steps: int) -> tuple[Integers, Floats]:
@@ -172,8 +178,17 @@ class Discretisation:
         guess: Floats | None,
         watch: Callable[[list[float]], None],
         wants_flow: bool = False,
+        crowding: Crowding | None = None,
     ) -> GridSolution:
+        """`guess` and `crowding` may come from another grid."""
         problem = passes.problem
+        if problem.density_costs:
+            if guess is not None:
+                guess = guess[:, :2] if len(guess) == problem.motion.steps + 1 else _resampled(guess[:, :2], problem)
+            found, crowding, policy = crowded_equilibrium(
+                passes, solver, guess, crowding, self._field_unit()[:2], watch
+            )
+            return GridSolution(passes, found, policy, crowding=crowding)
         is_planned = isinstance(passes, PlannerPasses)
         if not (is_planned or problem.policy_depends_on_field):
             policy = passes.best_response(np.zeros((problem.motion.steps + 1, 2, len(self.lattice.shape))))

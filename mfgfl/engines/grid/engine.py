@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mfgfl.engines.description import described_types
+from mfgfl.engines.grid.crowded import crowding_fields
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.estimate import estimate_error
 from mfgfl.engines.grid.observing import in_a_wide_enough_box
@@ -16,6 +17,7 @@ from mfgfl.engines.grid.sizing.ladder import RATIOS, choose_ladder, finer
 from mfgfl.engines.grid.solving import Answer, Solved, figures_of
 from mfgfl.errors import InputError
 from mfgfl.problem.client_types import ClientTypes, TypeLosses, type_losses
+from mfgfl.problem.interactions import require_grid_takes_interactions
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
 from mfgfl.warnings import Code
@@ -67,6 +69,7 @@ def grid_losses(types: ClientTypes) -> TypeLosses:
             'solver.objective: on a grid, "social" needs a positive share for every client that moves the server. '
             'Set solver.engine = "schedule".'
         )
+    require_grid_takes_interactions(game)
     return type_losses(types)
 
 
@@ -93,7 +96,7 @@ def _on_given_grid(
     for rungs in (-1, 1):
         other = Discretisation(types, losses, finer(grid.lattice, scheme, rungs), scheme)
         steps = other.whole_steps(max(solved.steps * ratio ** (2 * rungs), other.stable_steps(solved.guess)))
-        beside = Solved.on(other, game.solver, steps, solved.guess, progress)
+        beside = Solved.on(other, game.solver, steps, solved.guess, progress, crowding=solved.crowding)
         if rungs > 0 and not beside.fixed_point.converged:
             text = "There is no estimate of the discretisation error, because the finer solve did not converge."
             return Answer(solved, seen, (*warnings, Code.NO_ERROR_ESTIMATE(text)))
@@ -140,6 +143,7 @@ def _result(answer: Answer) -> GridEquilibrium:
         field_gradient=fixed_point.point[:, MEAN_GRADIENT],
         field_server=fixed_point.point[:, SERVER],
         field_prices=prices,
+        **crowding_fields(solved.crowding, game.duration),
         value=values.reshape(*by_node, *lattice.shape),
         policy=seen.policy.reshape(*by_node, -1, *lattice.shape),
     )

@@ -1,7 +1,7 @@
 """Following the clients under a policy on a grid: their history, their regret, and what to warn of."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -89,13 +89,16 @@ def observe(
         if not np.isfinite(history.cost).all():
             raise InputError("training.step: SGD diverges at these rates. Lower it, or control.max.")
         warnings += checks.window_warnings(types, run)
+        if flow.crowd:
+            history = replace(history, cost=history.cost + flow.crowd.paid)
+            warnings.append(checks.crowding_warning(is_coarse))
         if in_rounds:
             warnings += checks.step_warnings(types, history, flow.field[clock.steps(clock.saved, steps), SERVER])
         elif is_coarse:
             warnings.append(checks.coarseness_warning(types, resolution))
     else:
         history = fixed_grid_history(problem, flow, clock)
-    values = passes.least_values(flow.field, clock.steps(clock.saved, steps))
+    values = passes.least_values(flow.field, clock.steps(clock.saved, steps), flow.crowd and flow.crowd.crowding)
     return Observation(
         clock,
         history,

@@ -73,7 +73,8 @@ class Refinement:
             steps = self._ratio * self._rungs[-2].steps if len(self._rungs) > 1 else 0.0
         grid = Discretisation(self._third.types, self._third.losses, lattice, self._scheme)
         steps = max(grid.automatic_steps(guess), grid.whole_steps(steps))
-        rung = Solved.on(grid, self._solver(), steps, guess, self._progress)
+        crowding = self._rungs[-1].crowding if self._rungs else None
+        rung = Solved.on(grid, self._solver(), steps, guess, self._progress, crowding=crowding)
         _ = rung.scale, rung.resolution  # While its policy is at hand.
         self._rungs.append(rung)
         return rung

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mfgfl.engines.grid.crowded import stored_crowding
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.engine import field_of
 from mfgfl.errors import InputError
@@ -22,7 +23,7 @@ def solved_feedback(result: GridEquilibrium, types: ClientTypes) -> FeedbackPoli
     lattice = lattice_of(result)
     problem = Discretisation(types, type_losses(types), lattice, scheme_named(result.scheme)).problem(result.steps)
     passes = Passes(problem)
-    feedback = FeedbackPolicy(passes, passes.best_response(field_of(result)))
+    feedback = FeedbackPolicy(passes, passes.best_response(field_of(result), stored_crowding(result, lattice)))
     stored = result.policy[0].reshape(*problem.lowest_rate.shape, -1)
     gap = np.abs(feedback.at(0.0)[..., : lattice.size] - stored) @ problem.start_mass
     if not np.all(gap <= 1e-4 * (problem.highest_rate - problem.lowest_rate)):

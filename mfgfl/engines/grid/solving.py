@@ -15,6 +15,7 @@ from mfgfl.progress import Progress
 from mfgfl_solvers.fixed_point import FixedPoint
 from mfgfl_solvers.motion import SERVER
 from mfgfl_solvers.pde import tally
+from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.pde.passes import ForwardPass, Passes
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -26,26 +27,28 @@ class Solved:
     steps: int
     fixed_point: FixedPoint
     _solution: GridSolution | None
+    crowding: Crowding | None = None
 
     @classmethod
     def on(
         cls, grid: Discretisation, solver: Solver, steps: int, guess: Floats | None, progress: Progress,
-        may_add_steps: bool = True,
+        may_add_steps: bool = True, crowding: Crowding | None = None,
     ) -> "Solved":  # fmt: skip
         progress.label = "Solving"
         watch = partial(progress.follow_residuals, tolerance=solver.tolerance)
 
         def work(passes: Passes) -> GridSolution:
-            return grid.equilibrium(passes, solver, guess, watch, wants_flow=not grid.types.game.grid.is_given)
+            return grid.equilibrium(passes, solver, guess, watch, not grid.types.game.grid.is_given, crowding)
 
         solution = grid.run(work, steps, may_add_steps, keeps_policy=True)
-        return cls(grid, solver, solution.passes.problem.time_steps, solution.fixed_point, solution)
+        return cls(grid, solver, solution.passes.problem.time_steps, solution.fixed_point, solution, solution.crowding)
 
     @property
     def solution(self) -> GridSolution:
         if self._solution is None:
             passes = self.grid.passes(self.steps)
-            self._solution = GridSolution(passes, self.fixed_point, passes.best_response(self.fixed_point.point))
+            policy = passes.best_response(self.fixed_point.point, self.crowding)
+            self._solution = GridSolution(passes, self.fixed_point, policy, crowding=self.crowding)
         return self._solution
 
     def free_memory(self) -> None:

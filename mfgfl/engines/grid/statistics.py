@@ -23,7 +23,11 @@ def policy_cost(problem: GridProblem, flow: ForwardPass) -> Floats:
         + costs.effort / 2 * total[..., tally.RATE_SQUARED].sum(axis=1)
         + costs.spread / 2 * total[..., tally.OFFSET_SQUARED].sum(axis=1)
     )
-    return problem.motion.dt * running + costs.terminal * flow.tallies[-1, :, -1, tally.LOSS]
+    final = flow.tallies[-1]
+    terminal = costs.terminal * final[:, -1, tally.LOSS] + costs.terminal_spread / 2 * final[
+        ..., tally.OFFSET_SQUARED
+    ].sum(axis=1)
+    return problem.motion.dt * running + terminal + (flow.crowd.paid if flow.crowd else 0.0)
 
 
 def cost_at_stake(types: ClientTypes, cost: Floats, running_loss: Floats) -> Floats:

@@ -60,6 +60,17 @@ def coarseness_warning(types: ClientTypes, resolution: Resolution) -> str:
     )
 
 
+def crowding_warning(is_coarse: bool) -> str:
+    fault = (
+        "is too coarse for the clouds. Use more grid.points, more dynamics.noise or a wider start.std"
+        if is_coarse
+        else "leaves out the correlation of the minibatch noise. A larger training.batch or dynamics.noise lessens it"
+    )
+    return Code.APPROXIMATE_INTERACTION(
+        f"The costs of the density, and the policy's answer to them, are those of the fixed grid, which {fault}."
+    )
+
+
 def window_warnings(types: ClientTypes, run: WindowRun) -> Iterator[str]:
     cost, duration, choice = types.game.cost, types.game.duration, np.max(types.highest_rate - types.lowest_rate)
     at_stake = (cost.running * duration + cost.terminal) * np.ptp(run.history.running_loss)

@@ -10,6 +10,7 @@ from mfgfl.game.losses import Formula
 from mfgfl.limits import require_feasible
 from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.problem.client_types import ClientTypes
+from mfgfl.problem.interactions import require_schedules_take_interactions
 from mfgfl_solvers.moments.normal_risk import NormalRisk
 from mfgfl_solvers.moments.scope import MOST_TABULATED_WEIGHTS, tabulated_seconds
 from mfgfl_solvers.planning.closure import Moments
@@ -31,6 +32,7 @@ _SECONDS_A_PYTHON_STEP, _SECONDS_A_FORMULA_STEP = 8e-5, 4e-5
 def schedule_game(types: ClientTypes, aim: Aim, intervals: int | None = None, refinement: int = 1) -> ScheduleGame:
     """`refinement` multiplies the time steps under `continuous`."""
     game = types.game
+    require_schedules_take_interactions(game)
     lowest, highest = types.lowest_rate, types.highest_rate
     if game.control.shape == "scalar":
         lowest, highest = lowest.max(axis=1, keepdims=True), highest.min(axis=1, keepdims=True)

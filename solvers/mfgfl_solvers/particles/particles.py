@@ -108,6 +108,7 @@ class Particles:
         """(type, copy): what each has paid, once the last step has been taken."""
         state, positions, scratch = self._state, self.positions, self._scratch()
         paid = self.motion.dt * state.running_cost
+        paid += self._costs.terminal_spread / 2 * np.sum((positions - self._server[:, None]) ** 2, axis=0)
         for kind, table in enumerate(state.table_of[-1]):
             for begin in range(kind * state.copies, (kind + 1) * state.copies, BLOCK):
                 count = min(BLOCK, (kind + 1) * state.copies - begin)

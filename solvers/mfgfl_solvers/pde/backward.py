@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mfgfl_solvers.pde.added_terms import AddedTerms, add_to_values
 from mfgfl_solvers.pde.chain import BackwardArrays, Chain
 from mfgfl_solvers.pde.high_order import step_values as high_order_step
 from mfgfl_solvers.pde.monotone import step_values as monotone_step
@@ -13,15 +14,17 @@ from mfgfl_solvers.runtime.threads import Team
 
 
 def backward_steps(
-    chain: Chain, work: BackwardArrays, first: int, last: int, scratch: Floats, team: Team | None
-) -> None:
+    chain: Chain, work: BackwardArrays, first: int, last: int, scratch: Floats, team: Team | None,
+    added: AddedTerms | None = None,
+) -> None:  # fmt: skip
     """Take the value from step `last` to `first`.
 
     Threads take whole types where those go round. They share the tiles of the rest, and meet at every step.
     """
 
     def step_types(low: int, high: int, counters: Integers, member: int) -> None:
-        _step_types(chain, chain.reach, chain.inner, work, first, last, low, high, counters, member, scratch[member])
+        terms = chain, chain.reach, chain.inner, added
+        _step_types(*terms, work, first, last, low, high, counters, member, scratch[member])
 
     types = work.values.shape[1]
     if team is None:
@@ -37,8 +40,8 @@ def backward_steps(
 
 @kernel()
 def _step_types(
-    chain: Chain, reach: Any, inner: Any, work: BackwardArrays, first: int, last: int, first_type: int, last_type: int,
-    counters: Integers, member: int, scratch: Floats,
+    chain: Chain, reach: Any, inner: Any, added: Any, work: BackwardArrays, first: int, last: int, first_type: int,
+    last_type: int, counters: Integers, member: int, scratch: Floats,
 ) -> None:  # fmt: skip
     """A task is a tile of a type. With no board, each type takes all its steps while its tables are in the cache.
 
@@ -61,6 +64,9 @@ def _step_types(
                         monotone_step(chain, work, step - first, step, kind, tile, scratch)
                     if inner is not None:
                         high_order_step(chain, work, step - first, step, kind, tile, scratch)
+                    if added is not None:
+                        begin, end = chain.tile_edges[tile], chain.tile_edges[tile + 1]
+                        add_to_values(added, work.values, chain.margin, step, kind, begin, end)
                     if work.slots[step] >= 0:
                         value = work.values[(step + work.saved_lead) & (len(work.values) - 1), kind]
                         saved, edges = row_from(work.saved[work.slots[step], kind], 0), chain.tile_edges

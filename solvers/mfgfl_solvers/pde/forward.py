@@ -8,6 +8,7 @@ slot n modulo their number.
 from typing import Any, NamedTuple
 
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
+from mfgfl_solvers.pde.added_terms import AddedTerms, record_masses
 from mfgfl_solvers.pde.chain import DRIFT_A_CELL, GREATEST_PUSH, INFLUENCE, LEAST_PUSH, Chain, push_of
 from mfgfl_solvers.pde.high_order import step_masses as high_order_step
 from mfgfl_solvers.pde.monotone import step_masses as monotone_step
@@ -76,7 +77,7 @@ def _gather_field(chain: Chain, step: int, outputs: ForwardOutputs) -> bool:
 
 def forward_steps(
     chain: Chain, first: int, last: int, masses: Floats, policy: Floats, outputs: ForwardOutputs, scratch: Floats,
-    team: Team | None,
+    team: Team | None, added: AddedTerms | None = None,
 ) -> bool:  # fmt: skip
     """Take the masses from step `first` to `last`. False if the mean field left the stable range on the way.
 
@@ -85,7 +86,7 @@ def forward_steps(
 
     def step_types(counters: Integers, member: int) -> bool:
         arrays = masses, policy, outputs, counters
-        return _step_types(chain, chain.reach, chain.inner, first, last, *arrays, member, scratch[member])
+        return _step_types(chain, chain.reach, chain.inner, added, first, last, *arrays, member, scratch[member])
 
     if team is None:
         return step_types(NO_BOARD, 0)
@@ -96,7 +97,7 @@ def forward_steps(
 
 @kernel()
 def _step_types(
-    chain: Chain, reach: Any, inner: Any, first: int, last: int, masses: Floats, policy: Floats,
+    chain: Chain, reach: Any, inner: Any, added: Any, first: int, last: int, masses: Floats, policy: Floats,
     outputs: ForwardOutputs, counters: Integers, member: int, scratch: Floats,
 ) -> bool:  # fmt: skip
     """A task is a tile of a type. The turn before the first step moves nothing, and reads the given masses' field.
@@ -125,6 +126,8 @@ def _step_types(
             if is_within:
                 mass = row_from(masses[(step + 1) & (len(masses) - 1), kind], 0)
                 _add_moments(chain, step + 1, kind, tile, mass, outputs)
+                if added is not None and (step >= first or step < 0):
+                    record_masses(added, masses, step + 1, kind, chain.tile_edges[tile], chain.tile_edges[tile + 1])
                 if step >= first and outputs.slots[step + 1] >= 0:
                     saved = row_from(outputs.saved[outputs.slots[step + 1], kind], 0)
                     copy_packs(mass, saved, chain.tile_edges[tile], chain.tile_edges[tile + 1])

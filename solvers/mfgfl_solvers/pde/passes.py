@@ -8,9 +8,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from mfgfl_solvers.motion import PUSH_PRICE, SERVER
+from mfgfl_solvers.motion import PUSH_PRICE, SERVER, SPREAD_PRICE
+from mfgfl_solvers.pde.added_terms import AddedTerms
+from mfgfl_solvers.pde.additions import Additions, Crowd
 from mfgfl_solvers.pde.backward import backward_steps
 from mfgfl_solvers.pde.chain import BackwardArrays
+from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.pde.forward import ForwardOutputs, forward_steps
 from mfgfl_solvers.pde.high_order import FLOW_ROW, RADIUS
 from mfgfl_solvers.pde.positivity import make_positive
@@ -53,6 +56,8 @@ class ForwardPass:
     """(saved step, type, node), before any averaging at that step. None is negative."""
     policy: Floats
     """(saved step, type, weight, node). The final time repeats the last step's."""
+    crowd: Crowd | None = None
+    """If costs depend on the density."""
 
 
 def segment_length(steps: int, values_a_step: int, weights: int, room: float = 0.0) -> int:
@@ -83,23 +88,24 @@ class Passes:
         self._team = Team(min(self._types * self._tiles, self._moves_a_step // _NODES_A_THREAD))
         room = np.diff(self._chain.tile_edges).max() + 4 * self._margin + 2 * PACK_SIZE
         self._scratch = packed_zeros(self._team.size, 3, max(room, 2 * RADIUS * FLOW_ROW + PACK_SIZE))
+        self.additions = Additions(problem)
 
-    def best_response(self, field: Floats) -> Policy:
+    def best_response(self, field: Floats, crowding: Crowding | None = None) -> Policy:
         """The best policy against a mean field. What it returns is overwritten by this passes's next call."""
         if not self.problem.has_choice:
             return self.reference_policy()
-        self._value_at(self._steps)[:] = self._terminal_value()
-        length = len(self._rates)
+        self._value_at(self._steps)[:] = self._terminal_value(field, crowding)
+        length, added = len(self._rates), self.additions.backward(crowding)
         for first, last in reversed(self.segments):
             self._checkpoints[first // length] = self._value_at(last)
             if first > 0 and not self.problem.motion.averages_before(first):
                 # What follows the next averaging does not matter.
-                self._backward(field, first, self._pieces(first, last)[0][1], self._rates[:0], self._no_saving)
+                self._backward(field, added, first, self._pieces(first, last)[0][1], self._rates[:0], self._no_saving)
 
         @lru_cache(maxsize=1)
         def policy(first: int, last: int) -> Floats:
             self._value_at(last)[:] = self._checkpoints[first // length]
-            self._backward(field, first, last, self._rates, self._segment_saving(first, last))
+            self._backward(field, added, first, last, self._rates, self._segment_saving(first, last))
             return self._rates
 
         return policy
@@ -111,37 +117,51 @@ class Passes:
         rates = packed(np.repeat(usual[None, :, :, None], self._nodes, axis=3))
         return lambda first, last: rates
 
-    def least_values(self, field: Floats, saved_steps: Integers) -> Floats:
+    def least_values(self, field: Floats, saved_steps: Integers, crowding: Crowding | None = None) -> Floats:
         """The exact best response's value (saved step, type, node), after any averaging at that step."""
         saved = packed_zeros(saved_steps.size, self._types, self._nodes)
-        saved[saved_steps == self._steps, :, : self._nodes] = self._value_at(self._steps)[:] = self._terminal_value()
-        slots = self._slots(saved_steps)
+        terminal = self._terminal_value(field, crowding)
+        saved[saved_steps == self._steps, :, : self._nodes] = self._value_at(self._steps)[:] = terminal
+        slots, added = self._slots(saved_steps), self.additions.backward(crowding)
         for first, last in reversed(self.segments):
-            self._backward(field, first, last, self._rates[:0], (slots, saved, 0), exact=True)
+            self._backward(field, added, first, last, self._rates[:0], (slots, saved, 0), exact=True)
         return saved[..., : self._nodes]
 
     def mean_field(self, policy: Policy) -> Floats:
         """The mean field that a policy produces."""
+        return self._field_of(policy, self.additions.unrecorded)
+
+    def _field_of(self, policy: Policy, added: AddedTerms | None) -> Floats:
         outputs = self._outputs(0, self._no_slots, 0)
-        for _ in self._forward(policy, outputs):
+        for _ in self._forward(policy, outputs, added):
             pass
         return outputs.field
+
+    def field_and_crowd(self, policy: Policy) -> tuple[Floats, Crowd]:
+        """For a game whose costs depend on the density."""
+        added = self.additions.forward(is_tallied=False)
+        field, crowd = self._field_of(policy, added), self.additions.crowd(added)
+        assert crowd
+        return field, crowd
 
     def flow(self, policy: Policy, saved_steps: Integers = _NO_STEPS) -> ForwardPass:
         outputs = self._outputs(self._steps + 1, self._slots(saved_steps), saved_steps.size)
         outputs.saved[saved_steps == 0] = packed(self.problem.start_mass)
         saved_policy = np.empty((saved_steps.size, *self._rates.shape[1:]))
-        acting = np.minimum(saved_steps, self._steps - 1)
-        for first, last, rates in self._forward(policy, outputs):
+        acting, added = np.minimum(saved_steps, self._steps - 1), self.additions.forward(is_tallied=True)
+        for first, last, rates in self._forward(policy, outputs, added):
             inside = (first <= acting) & (acting < last)
             saved_policy[inside] = rates[(acting[inside] - first) % len(rates)]
         tallies = outputs.tallies.sum(axis=2)
         if self.problem.scheme is HIGH_ORDER:
             tallies[..., GRID_VARIANCE] = 0.0
             make_positive(outputs.saved.reshape(-1, outputs.saved.shape[-1])[:, : self._nodes], self.problem.lattice)
-        return ForwardPass(outputs.field, tallies, outputs.saved[..., : self._nodes], saved_policy[..., : self._nodes])
+        masses, saved_policy = outputs.saved[..., : self._nodes], saved_policy[..., : self._nodes]
+        return ForwardPass(outputs.field, tallies, masses, saved_policy, self.additions.crowd(added))
 
-    def _forward(self, policy: Policy, outputs: ForwardOutputs) -> Iterator[tuple[int, int, Floats]]:
+    def _forward(
+        self, policy: Policy, outputs: ForwardOutputs, added: AddedTerms | None
+    ) -> Iterator[tuple[int, int, Floats]]:
         masses = packed_zeros(self._state_count, self._types, self._nodes)
         for first, last in self.segments:
             rates = policy(first, last)
@@ -151,13 +171,14 @@ class Passes:
                     masses[begin % self._state_count, :, : self._nodes] = start
                 own, team = rates[(begin - first) % len(rates) : end - first], self._team_for(end - begin)
                 until = end + (end == self._steps and len(outputs.tallies) > 0)
-                if not forward_steps(self._chain, begin, until, masses, own, outputs, self._scratch, team):
+                if not forward_steps(self._chain, begin, until, masses, own, outputs, self._scratch, team, added):
                     raise Unstable(outputs.field[np.isfinite(outputs.field).all(axis=(1, 2))])
             yield first, last, rates
 
     def _backward(
-        self, field: Floats, first: int, last: int, rates: Floats, saving: Saving, exact: bool = False
-    ) -> None:
+        self, field: Floats, added: AddedTerms | None, first: int, last: int, rates: Floats, saving: Saving,
+        exact: bool = False,
+    ) -> None:  # fmt: skip
         for begin, end in reversed(self._pieces(first, last)):
             if self.problem.motion.averages_before(end):
                 value = self._value_at(end)
@@ -167,7 +188,7 @@ class Passes:
                     offsets = self.problem.lattice.positions - field[end, SERVER, :, None]
                     value += self.problem.leverage[:, None] * (field[end, PUSH_PRICE] @ offsets)
             work = BackwardArrays(field, exact, self._values, rates[begin - first :], *saving)
-            backward_steps(self._chain, work, begin, end, self._scratch, self._team_for(end - begin))
+            backward_steps(self._chain, work, begin, end, self._scratch, self._team_for(end - begin), added)
 
     def _team_for(self, steps: int) -> Team | None:
         return self._team if self._team.size > 1 and steps * self._moves_a_step >= _MOVES_TO_WAKE_THREADS else None
@@ -189,8 +210,15 @@ class Passes:
     def _value_at(self, step: int) -> Floats:
         return self._values[step % self._state_count, :, self._margin : self._margin + self._nodes]
 
-    def _terminal_value(self) -> Floats:
-        return self.problem.costs.terminal * self.problem.tables[self.problem.table_of[-1], -1]
+    def _terminal_value(self, field: Floats, crowding: Crowding | None) -> Floats:
+        problem = self.problem
+        value = problem.costs.terminal * problem.tables[problem.table_of[-1], -1]
+        if problem.costs.terminal_spread:
+            offsets = problem.lattice.positions - field[-1, SERVER, :, None]
+            value += problem.costs.terminal_spread / 2 * np.sum(offsets**2, axis=0)
+            if field.shape[1] > SPREAD_PRICE:
+                value += problem.leverage[:, None] * (field[-1, SPREAD_PRICE] @ offsets)
+        return value if crowding is None else value + crowding.table[-1]
 
     def _slots(self, saved_steps: Integers) -> Integers:
         slots = self._no_slots.copy()

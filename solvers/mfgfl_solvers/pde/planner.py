@@ -30,7 +30,7 @@ class PlannerPasses(Passes):
         outputs.saved[0, :, : self._nodes] = problem.start_mass
         sums = np.zeros((self._steps + 1, 3, self._weights))
         rise = np.array(RISE if problem.scheme is HIGH_ORDER else [1.0])
-        for first, last, rates in self._forward(policy, outputs):
+        for first, last, rates in self._forward(policy, outputs, self.additions.unrecorded):
             for step, _ in self._pieces(first, last):
                 if motion.averages_before(step):
                     outputs.saved[outputs.slots[step], :, : self._nodes] = self._point_mass(outputs.field, step)
@@ -41,6 +41,9 @@ class PlannerPasses(Passes):
         slope, rated_slope, mean = sums.swapaxes(0, 1)
         field = np.concatenate([outputs.field, np.zeros_like(outputs.field)], axis=1)
         field[:-1, SPREAD_PRICE] = problem.costs.spread * (outputs.field[:-1, SERVER] - mean[:-1])
+        if problem.costs.terminal_spread:
+            final_mean = lattice.positions @ (problem.shares @ outputs.saved[outputs.slots[-1], :, : self._nodes])
+            field[-1, SPREAD_PRICE] = problem.costs.terminal_spread * (outputs.field[-1, SERVER] - final_mean)
         if motion.coupling or motion.consensus:
             field[:, PUSH_PRICE] = slope
         else:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from mfgfl_solvers.motion import Costs, Motion
 from mfgfl_solvers.pde.chain import Chain
+from mfgfl_solvers.pde.crowding import DensityCosts
 from mfgfl_solvers.pde.high_order import RADIUS, STABLE_MOVES
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme
@@ -40,6 +41,7 @@ class GridProblem:
     scheme: Scheme = MONOTONE
     stage_lengths: Floats | None = None
     """(step, type): high-order stages' lengths in units of dt, unless all are 1."""
+    density_costs: DensityCosts | None = None
 
     def integral(self, rows: Floats) -> Floats:
         """From (step, type, ...), without the final time, to (type, ...) in units of dt."""
@@ -99,8 +101,8 @@ class GridProblem:
 
     @property
     def policy_depends_on_field(self) -> bool:
-        motion = self.motion
-        return self.has_choice and any((motion.coupling, motion.consensus, motion.proximal, self.costs.spread))
+        motion, spreads = self.motion, (self.costs.spread, self.costs.terminal_spread)
+        return self.has_choice and any((motion.coupling, motion.consensus, motion.proximal, *spreads))
 
     def largest_stable_step(self, least_push: Floats, greatest_push: Floats) -> float:
         """The longest time step that is stable for every rate, and every κ w̄ − β m in this range."""

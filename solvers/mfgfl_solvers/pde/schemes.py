@@ -16,6 +16,8 @@ class Scheme(NamedTuple):
     """As shares of a time step."""
     stage_weights: tuple[float, ...]
     """Of each stage in an integral over time. Their mean is 1."""
+    stage_spans: tuple[float, ...]
+    """How many times a stage adds its own change to the state that it writes."""
 
     @property
     def stages(self) -> int:
@@ -30,8 +32,8 @@ class Scheme(NamedTuple):
         return np.tensordot(self.stage_weights, rows.reshape(-1, self.stages, *rows.shape[1:]).sum(axis=0), 1)
 
 
-MONOTONE = Scheme("monotone", (0.0,), (1.0,))
-HIGH_ORDER = Scheme("high_order", (0.0, 0.5, 0.5, 1.0), (2 / 3, 4 / 3, 4 / 3, 2 / 3))
+MONOTONE = Scheme("monotone", (0.0,), (1.0,), (1.0,))
+HIGH_ORDER = Scheme("high_order", (0.0, 0.5, 0.5, 1.0), (2 / 3, 4 / 3, 4 / 3, 2 / 3), (2.0, 2.0, 4.0, 2 / 3))
 
 
 def scheme_named(name: str | None) -> Scheme:

@@ -162,7 +162,9 @@ class Windows:
 
     def cost(self) -> Floats:
         """J by type, if the game ended now."""
-        return self.motion.dt * self._state.running_cost + self._costs.terminal * self.mean_loss
+        mean, std = self.mean_and_std()
+        spread = self._costs.terminal_spread / 2 * np.sum((mean - self.field()[SERVER]) ** 2 + std**2, axis=1)
+        return self.motion.dt * self._state.running_cost + self._costs.terminal * self.mean_loss + spread
 
     def clouds(self) -> list[TiltedMasses]:
         """A copy of each type's window."""
