@@ -29,7 +29,7 @@ MOST_DEPTH = 20
 TOO_DEEP = f"Lists and tables may be nested at most {MOST_DEPTH} deep."
 
 
-def _per_weight(value: Any, lowest: float = -math.inf) -> float | tuple[float, ...]:
+def per_weight(value: Any, lowest: float = -math.inf) -> float | tuple[float, ...]:
     numbers = value if isinstance(value, list | tuple) else [value]
     if not numbers or not all(type(number) in (int, float) for number in numbers):
         raise ValueError(f"should be a number, or a list of one number a weight, not {value!r}")
@@ -40,10 +40,10 @@ def _per_weight(value: Any, lowest: float = -math.inf) -> float | tuple[float, .
     return tuple(map(float, numbers)) if numbers is value else float(value)
 
 
-_AS_IS = PlainSerializer(lambda value: value)
-Vector = Annotated[Any, PlainValidator(_per_weight), _AS_IS]
+AS_IS = PlainSerializer(lambda value: value)
+Vector = Annotated[Any, PlainValidator(per_weight), AS_IS]
 """One number a weight, or a single number for all."""
-Widths = Annotated[Any, PlainValidator(lambda value: _per_weight(value, lowest=0.0)), _AS_IS]
+Widths = Annotated[Any, PlainValidator(lambda value: per_weight(value, lowest=0.0)), AS_IS]
 """A `Vector` that is not negative."""
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-_LARGEST, le=_LARGEST)]
 NonNegative = Annotated[Number, Field(ge=0)]

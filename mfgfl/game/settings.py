@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from mfgfl.game.noise import Noise
 from mfgfl.game.interactions import AnyInteraction
 from mfgfl.game.losses import AnyLoss
 from mfgfl.game.section import Count, Flag, Fraction, Name, NonNegative, Number, Positive, Section, Vector, Widths
@@ -19,7 +20,7 @@ class Client(Section):
     share: NonNegative = 1.0
     loss: AnyLoss | None = None
     gradient_noise: Widths = 0.0
-    noise: Widths | None = None
+    noise: Noise | None = None
     min: Vector | None = None
     max: Vector | None = None
 
@@ -55,7 +56,7 @@ class Dynamics(Section):
     aggregation: Literal["continuous", "rounds"] = "continuous"
     coupling: NonNegative = 1.0
     consensus: NonNegative = 0.0
-    noise: Widths = 0.0
+    noise: Noise = 0.0
 
     @model_validator(mode="after")
     def _rounds_have_no_pull(self) -> Self:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from functools import cached_property
 from mfgfl.data.federation import Federation
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
@@ -31,12 +32,17 @@ class ClientTypes:
         """In order of type."""
         self.shares = np.array([population.shares[clients].sum() for clients in self.members])
         self.influence = np.array([self.client_influence[clients].sum() for clients in self.members])
-        leaders = [clients[0] for clients in self.members]
-        self.noise = population.noise[leaders]
+        self._leaders = leaders = np.array([clients[0] for clients in self.members])
+        self.general_noise = population.general_noise and population.general_noise.of(leaders)
         self.lowest_rate, self.highest_rate = population.lowest_rate[leaders], population.highest_rate[leaders]
         cost = game.cost
         spreads = cost.spread + spread_weight(cost.interaction), spread_weight(cost.terminal_interaction)
         self.costs = Costs(cost.running, cost.terminal, cost.effort, *spreads)
+
+    @cached_property
+    def noise(self) -> Floats:
+        """σ's typical size, whatever its form. The dynamics take σ from `motion` and `general_noise`."""
+        return self.population.typical_noise(self.game.duration)[self._leaders]
 
     def playing(self, game: Game) -> "ClientTypes":
         """The same players under other [solver] and [grid] settings."""
@@ -54,7 +60,7 @@ class ClientTypes:
             coupling=0.0 if in_rounds else game.dynamics.coupling,
             consensus=0.0 if in_rounds else game.dynamics.consensus,
             proximal=game.training.proximal_strength if in_rounds else 0.0,
-            noise_variance=self.noise**2,
+            noise_variance=self.population.noise[self._leaders] ** 2,
             influence=self.influence,
         )
 

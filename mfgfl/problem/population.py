@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from mfgfl_solvers.noise import GeneralNoise
+from mfgfl.problem.noise import client_noise, typical_noise
 from mfgfl.data.federation import Federation
 from mfgfl.data.loading import load_federation
 from mfgfl.errors import InputError, suggest
@@ -30,6 +32,8 @@ class Population:
     sizes: Floats
     """What sampling and averaging "by size" go by: rows, or a formula's share."""
     noise: Floats
+    """σ where it is one constant for each weight, and otherwise 0."""
+    general_noise: GeneralNoise | None
     lowest_rate: Floats
     highest_rate: Floats
     reference_rate: Floats
@@ -50,6 +54,9 @@ class Population:
     def candidates(self) -> Integers:
         """The clients that can be in a cohort."""
         return np.flatnonzero(self.sizes > 0)
+
+    def typical_noise(self, duration: float) -> Floats:
+        return typical_noise(self.noise, self.general_noise, self.start_mean, duration)
 
 
 def load_population(game: Game) -> Population:
@@ -101,13 +108,15 @@ def build_population(game: Game, layout: WeightLayout | None) -> Population:
             f"{table}.min ({lowest[index, weight]:g}) is greater than {table}.max ({highest[index, weight]:g})."
         )
     faults = [(index_of(fault.client, "fault.client"), fault) for fault in game.fault]
+    noise, general_noise = client_noise(game, len(names), len(parameters), overridden)
     return Population(
         names=names,
         parameters=parameters,
         layout=layout,
         shares=shares,
         sizes=sizes,
-        noise=by_client("noise", game.dynamics.noise),
+        noise=noise,
+        general_noise=general_noise,
         lowest_rate=lowest,
         highest_rate=highest,
         reference_rate=by_weight(game.control.reference),

@@ -30,7 +30,10 @@ class UserCall:
 
         def call(part: slice) -> Floats:
             with np.errstate(all="ignore"):
-                return np.asarray(function(*arguments(part)), dtype=float)
+                result = function(*arguments(part))
+            if np.iscomplexobj(result):
+                raise TypeError("it returned complex numbers")
+            return np.asarray(result, dtype=float)
 
         def place(index: int) -> str:
             return f"t = {time:.6g}, w = [{', '.join(f'{entry:.6g}' for entry in points[index])}]"

@@ -30,6 +30,8 @@ class TrainingClosure:
         self.server_steps = _server_steps(trainer, schedule)
         if reason := why_no_closure(problem.model, self.origin.size):
             raise NoClosure(reason)
+        if problem.kicks and not problem.kicks.noise.is_constant:
+            raise NoClosure("the noise is a callable, and one that depends on the weights skews their clouds")
         if (
             game.cost.target
             and game.cost.target.curvature_by_weight() is None

@@ -16,7 +16,7 @@ def risk_limit(trainer: Trainer, start: Floats) -> float:
     The risk at the start is no yardstick alone, since a run may start at an optimum where it is 0.
     """
     game, population = trainer.game, trainer.population
-    reach = population.noise.max(axis=0) * math.sqrt(game.duration)
+    reach = population.typical_noise(game.duration).max(axis=0) * math.sqrt(game.duration)
     if population.federation is None:
         reach = reach + 1 + max(np.max(client.gradient_noise) for client in game.client) * math.sqrt(game.duration)
     fault_centres = [getattr(fault.loss, "center", 0.0) for fault in game.fault]

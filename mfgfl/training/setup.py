@@ -6,6 +6,8 @@ from importlib import import_module
 
 import numpy as np
 
+from mfgfl.problem.noise import client_noise
+from mfgfl_solvers.federated.kicks import Kicks
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.game.training_settings import ALGORITHMS, Training
@@ -31,16 +33,15 @@ class RunSetup:
 
 def run_setup(game: Game, population: Population, losses: ClientLosses) -> RunSetup:
     training, model = game.training, losses.model(game.training.step, game.sgd_steps)
-    names, sizes, noise = population.names, population.sizes, population.noise
+    names, sizes, noise, general_noise = population.names, population.sizes, population.noise, population.general_noise
     lowest, highest = population.lowest_rate, population.highest_rate
     if training.algorithm == "centralized":
         if (rows := losses.clean_rows) is None:
             raise InputError('training.algorithm: "centralized" pools the rows of a table, and this game has none.')
         model = replace(rows, table=rows.table._replace(starts=rows.table.starts[[0, -1]], flips_at=np.full(1, np.inf)))
         names, sizes = ("all",), sizes.sum()[None]
-        noise, lowest, highest = (
-            np.full((1, noise.shape[1]), value) for value in (game.dynamics.noise, game.control.min, game.control.max)
-        )
+        noise, general_noise = client_noise(game, 1, noise.shape[1], ())
+        lowest, highest = (np.full(noise.shape, value) for value in (game.control.min, game.control.max))
         training = Training(
             **{key: value for key, value in training.given().items() if key not in training.inapplicable()}
         )
@@ -53,7 +54,7 @@ def run_setup(game: Game, population: Population, losses: ClientLosses) -> RunSe
         clock_steps=training.steps_per_round,
     )
     participation = participation_of(training, sizes, can_stop_early=bool(fleet.full_steps.max() > 1))
-    problem = FederatedProblem(model, algorithm_of(training), fleet)
+    problem = FederatedProblem(model, algorithm_of(training), fleet, general_noise and Kicks(general_noise, training.step))
     return RunSetup(names, problem, participation, np.where(lowest == highest, lowest, np.nan))
 
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from mfgfl.engines.grid.general_noise import largest_noise, noise_table
 from mfgfl.engines.fixed_point import update_rule
 from mfgfl.engines.grid.crowded import crowded_equilibrium
 from mfgfl.engines.grid.sizing.budget import kept_policy_bytes, require_affordable, saved_time_count
@@ -57,6 +58,8 @@ class Discretisation:
             own = loss.tabulate(lattice.positions)
             table[:weights], table[weights:-1], table[-1] = own.gradient, own.variance, own.value
         self.tables[:, -1] = losses.running_loss(lattice.positions, self.tables[:, -1])
+        self.noise = noise_table(types, lattice)
+        self.largest_noise = largest_noise(types, self.noise)
         self.start_mass = lattice.normal_mass(
             types.population.start_mean, types.population.start_std, scheme is HIGH_ORDER
         )
@@ -81,6 +84,7 @@ class Discretisation:
             self.scheme,
             stage_lengths,
             density_costs(types.game),
+            self.noise,
         )
 
     def _cut_at_faults(self, steps: int) -> tuple[Integers, Floats]:
@@ -103,7 +107,7 @@ class Discretisation:
 
     def step_growth(self) -> float:
         """The power of the points at which the steps grow: 1 if the drift limits them, and 2 if the noise does."""
-        for_noise = self.types.game.duration * np.max((self.types.noise / self.lattice.spacing) ** 2)
+        for_noise = self.types.game.duration * np.max((self.largest_noise / self.lattice.spacing) ** 2)
         return 1.0 + min(
             for_noise / self.automatic_steps() + bool(self.tables[:, len(self.lattice.shape) : -1].any()) / 2, 1.0
         )

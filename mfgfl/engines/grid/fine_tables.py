@@ -34,14 +34,14 @@ def tabulate_finely(
         table = loss.tabulate(lattice.positions)
         values[index], rows[GRADIENT:noise] = table.value, table.gradient
         rows[noise:channels] = np.concatenate([table.variance, table.covariance[below_diagonal]])
-        rows[GRADIENT:channels] = _unbiased(rows[GRADIENT:channels], lattice)
+        rows[GRADIENT:channels] = unbiased(rows[GRADIENT:channels], lattice)
         tables[index] = rows.reshape(octets, OCTET_SIZE, -1).swapaxes(1, 2)
         has_noise |= bool(table.variance.any())
-    tables[:, 0, :, LOSS] = _unbiased(losses.running_loss(lattice.positions, values), lattice)
-    return FineLossTables(lattice, tables, channels if has_noise else noise, losses.table_of(motion))
+    tables[:, 0, :, LOSS] = unbiased(losses.running_loss(lattice.positions, values), lattice)
+    return FineLossTables(lattice, tables, channels if has_noise else noise, losses.table_of(motion), types.general_noise)
 
 
-def _unbiased(rows: Floats, lattice: Lattice) -> Floats:
+def unbiased(rows: Floats, lattice: Lattice) -> Floats:
     """A chord lies above a curve by a twelfth of the second difference on average, so the nodes give that back."""
     shaped = rows.reshape(-1, *lattice.shape)
     result = shaped.copy()

@@ -55,7 +55,7 @@ def _exact(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> Sim
     )
     # Finitely many clients that answer a random mean field would need their joint covariance.
     is_entangled = aim == "server" and (motion.coupling or motion.consensus) and _is_noisy(types)
-    if not _is_quadratic(types.game) or is_entangled or weights > _MOST_EXACT_WEIGHTS:
+    if not _is_quadratic(types.game) or _has_callable_noise(types) or is_entangled or weights > _MOST_EXACT_WEIGHTS:
         return None
     wanted = np.clip(_EXACT_PASS_SECONDS / tabulated_seconds(clients, weights, 1), _SAMPLED_STEPS, _EXACT_STEPS)
     steps = _steps(types, intervals, wanted)
@@ -101,6 +101,8 @@ def _sampled(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> S
     if game.data and game.data.has_user_model and losses.clean_rows:
         predictor = losses.clean_rows.predictor
         row_seconds, overhead = 3 * predictor.seconds_a_row, overhead + 3 * predictor.seconds_a_call
+    if _has_callable_noise(types):  # Its slope takes two calls for each weight.
+        step_seconds, overhead = (1 + weights) * step_seconds, (2 + 2 * weights) * overhead
     path_seconds = steps * ((own_rows + bool(game.data) * risk_rows) * row_seconds + clients * step_seconds)
     path_bytes = 32.0 * (motion.round_steps + 1) * clients * weights
     # Few paths overfit, so up to a modest number they may take longer.
@@ -115,10 +117,15 @@ def _sampled(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> S
     return Paths(_setting(types, intervals, steps), sampled, paths, seconds)
 
 
+def _has_callable_noise(types: ClientTypes) -> bool:
+    return bool(types.general_noise and not types.general_noise.is_constant)
+
+
 def _is_noisy(types: ClientTypes) -> bool:
     game, population = types.game, types.population
     return bool(
         population.noise.any()
+        or population.general_noise
         or population.start_std.any()
         or (game.data and game.training.batch_rows)
         or any(np.any(client.gradient_noise) for client in game.client)
@@ -145,6 +152,7 @@ def _setting(types: ClientTypes, intervals: int, steps: int) -> ScheduleProblem:
         _first_model(types),
         population.start_std,
         steps // intervals,
+        population.general_noise,
     )
 
 

@@ -2,6 +2,7 @@
 
 from numbers import Integral, Real
 
+from mfgfl.verbs.compare.crowding import crowding_for_particles
 from mfgfl.engines.clock import clock_of
 from mfgfl.engines.given_rates import require_same_players
 from mfgfl.engines.grid.solved_policy import solved_feedback
@@ -72,7 +73,8 @@ def compare(
             run = simulations.fedavg(types, feedback, replicas, seed)
             on_fedavg = run_check(density, run, float(fedavg_tolerance), progress)
         progress.label = f"Simulating {particles:,} particles a type"
-        run = simulations.particles(types, losses, feedback, steps, particles, seed, density.is_wide)
+        crowding = crowding_for_particles(result, types.game)
+        run = simulations.particles(types, losses, feedback, steps, particles, seed, density.is_wide, crowding)
         on_particles = run_check(density, run, float(particle_tolerance), progress)
         assert isinstance(run.cloud, Particles)
         at_stake = cost_at_stake(solved, result.cost, result.running_loss)

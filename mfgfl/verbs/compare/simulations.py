@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl.engines.grid.fine_tables import FOR_WIDE_CLOUDS, tabulate_finely
 from mfgfl.limits import require_feasible
 from mfgfl.problem.client_losses import ClientLosses
@@ -73,11 +74,12 @@ def particles(
     count: int,
     seed: int,
     is_wide: bool = False,
+    crowding: Crowding | None = None,
 ) -> Simulation:
     """`is_wide` says that the fixed grid resolves the clouds."""
     motion, (start, stream) = types.motion(steps), _start(types, len(types.names), count, seed, _PARTICLE_STREAM)
     fine_tables = tabulate_finely(types, losses, feedback.lattice, motion, FOR_WIDE_CLOUDS if is_wide else 1.0)
-    cloud = Particles(motion, fine_tables, types.costs, types.population.reference_rate, start, stream)
+    cloud = Particles(motion, fine_tables, types.costs, types.population.reference_rate, start, stream, crowding)
     return Simulation(cloud, follow(cloud, feedback), count, (np.ones(1),) * len(types.names))
 
 
@@ -101,7 +103,7 @@ def fedavg(types: ClientTypes, feedback: FeedbackPolicy, count: int, seed: int) 
     added = game.dynamics.coupling if game.dynamics.aggregation == "continuous" else 0.0
     rates = feedback_rates(feedback, types.type_of_client, motion.dt, added)
     start, stream = _start(types, types.clients.size, count, seed, _FEDAVG_STREAM)
-    run = CopiedRun(CopiedClients(model, motion, types.clients, count), start, rates, stream)
+    run = CopiedRun(CopiedClients(model, motion, types.population.general_noise, types.clients, count), start, rates, stream)
     shares = tuple(np.ones(1) if own.size == 1 else influence[own] / influence[own].sum() for own in types.members)
     return Simulation(run, run.steps(), count, shares)
 

@@ -45,7 +45,7 @@ class _Buffers(NamedTuple):
 def has_compiled_rounds(problem: FederatedProblem) -> bool:
     model = problem.model
     is_built_in = isinstance(model, TableModel) and isinstance(model.predictor, BuiltInPredictor)
-    return is_built_in and problem.algorithm.client.step_form() is not None
+    return is_built_in and problem.kicks is None and problem.algorithm.client.step_form() is not None
 
 
 def run_compiled_rounds(

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mfgfl_solvers.noise import GeneralNoise
+from mfgfl_solvers.federated.kicks import Kicks
 from mfgfl_solvers.federated.algorithms.fedavg import Averaging
 from mfgfl_solvers.federated.algorithms.fedprox import ProximalSgd
 from mfgfl_solvers.federated.cohorts import Cohort
@@ -19,14 +21,18 @@ from mfgfl_solvers.runtime.streams import draw, draw_each
 class CopiedClients:
     """Everyone trains in every round. Under `continuous`, the one round is the whole horizon."""
 
-    def __init__(self, model: Model, motion: Motion, clients: Integers, copies: int, are_apart: bool = False) -> None:
-        """`motion` has a row for each of `clients`. Copies share one server, or if they `are_apart`, a replica each."""
+    def __init__(self, model: Model, motion: Motion, general_noise: GeneralNoise | None, clients: Integers, copies: int, are_apart: bool = False) -> None:
+        """`motion` has a row for each of `clients`, and `general_noise` one for each of the model's.
+
+        Copies share one server, or if they `are_apart`, a replica each.
+        """
         self.motion, self._clients = motion, clients
         weights, noise = np.zeros(clients.max() + 1), np.zeros((clients.max() + 1, motion.noise_variance.shape[1]))
         weights[clients], noise[clients] = motion.influence, np.sqrt(motion.dt * motion.noise_variance)
         steps = motion.round_steps
         fleet = Fleet(weights, np.full(weights.size, steps), noise if noise.any() else noise[:, :0], motion.dt, steps)
-        self.problem = FederatedProblem(model, Algorithm(ProximalSgd(motion.proximal), Averaging()), fleet)
+        kicks = general_noise and Kicks(general_noise, motion.dt)
+        self.problem = FederatedProblem(model, Algorithm(ProximalSgd(motion.proximal), Averaging()), fleet, kicks)
         places, index = np.indices((clients.size, copies))
         self.places, index = (grid.T.copy() if are_apart else grid.reshape(1, -1) for grid in (places, index))
         """(replica, seat): which of `clients` each seat is a copy of."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mfgfl_solvers.federated.kicks import Kicks
 from mfgfl_solvers.federated.cohorts import Cohort
 from mfgfl_solvers.federated.rules import Algorithm, RoundWork
 from mfgfl_solvers.models.model import Batch, Model, exact_batch
@@ -43,6 +44,8 @@ class FederatedProblem(NamedTuple):
     model: Model
     algorithm: Algorithm
     fleet: Fleet
+    kicks: Kicks | None = None
+    """The noise that `fleet.noise` cannot hold."""
 
     def first_state(self, server: Floats) -> RunState:
         client_rule, server_rule = self.algorithm
@@ -73,7 +76,7 @@ class Round:
 
     def local_steps(self, rates: RateFunction) -> Iterator[tuple[Batch, Floats]]:
         """Takes each step, and then yields its batch and its directions."""
-        (model, (rule, _), fleet), cohort, weights = self._problem, self._cohort, self.weights
+        (model, (rule, _), fleet, kicks), cohort, weights = self._problem, self._cohort, self.weights
         members, steps, streams = (array.reshape(-1) for array in (cohort.members, cohort.steps, cohort.streams))
         corrections = rule.corrections(self._state.of_client_rule, cohort)
         full_steps, noise, fewest = fleet.full_steps[members], fleet.noise[members], steps.min()
@@ -87,7 +90,7 @@ class Round:
             if corrections is not None:
                 directions = directions + corrections.reshape(weights.shape)[busy]
             rate = fleet.step * rates(batch, now)
-            now -= rate * directions
+            now -= rate * directions - kicks.at(batch, now) if kicks else rate * directions
             if noise.size:
                 add_normals(streams[busy], batch.copies, step, noise[busy], now)
             weights[busy] = now

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mfgfl_solvers.noise import GeneralNoise
 from mfgfl_solvers.models.formula_model import table_part
 from mfgfl_solvers.models.model import Model
 from mfgfl_solvers.moments.block_losses import BlockLosses
@@ -48,7 +49,7 @@ class BlockRun(NamedTuple):
 class Block:
     """Clients that are stepped together."""
 
-    def __init__(self, motion: Motion, losses: BlockLosses, places: slice, costs: RunningCosts | None) -> None:
+    def __init__(self, motion: Motion, general_noise: GeneralNoise | None, losses: BlockLosses, places: slice, costs: RunningCosts | None) -> None:
         self.losses, self.places = losses, places
         self.motion = motion._replace(influence=motion.influence[places])
         running_loss = losses.forms
@@ -56,6 +57,7 @@ class Block:
             running_loss = (1 - costs.personal) * costs.risk_form[..., None] + costs.personal * losses.forms
         self._tables = StepTables(
             losses.gradient, running_loss, losses.noise, losses.noise_terms, motion.noise_variance[places].T.copy(),
+            general_noise.constant_covariances() if general_noise else np.empty((0, 0, 0)),
             np.empty(0, np.int64), np.empty(0), costs.spread * motion.dt if costs else 0.0, 0,
         )  # fmt: skip
         self._scratch = aligned_zeros((SCRATCH_MATRICES, *losses.forms.shape[1:]), float)
@@ -145,9 +147,9 @@ class Block:
 
 class ClientMoments:
     def __init__(
-        self, model: Model, clients: Integers, motion: Motion, origin: Floats, costs: RunningCosts | None = None
+        self, model: Model, clients: Integers, motion: Motion, general_noise: GeneralNoise | None, origin: Floats, costs: RunningCosts | None = None
     ) -> None:
-        """`motion` has a row for each of the model's `clients`."""
+        """`motion` has a row for each of the model's `clients`. `general_noise` is constant, and by the model's."""
         self.motion, self.origin, size, rows = motion, origin, origin.size + 1, table_part(model)
         # Clients that do not feel each other within a stage go in blocks that stay in a core's cache.
         noise_numbers = size**4 / 4 if rows and is_tabulated(rows, origin.size) else 0
@@ -158,7 +160,7 @@ class ClientMoments:
             length = clients.size
         parts = (slice(first, first + length) for first in range(0, clients.size, length))
         self.blocks = [
-            Block(motion, BlockLosses(model, clients[part], origin, motion.dt), part, costs) for part in parts
+            Block(motion, general_noise and general_noise.of(clients[part]), BlockLosses(model, clients[part], origin, motion.dt), part, costs) for part in parts
         ]
         # A user's formulas need not be safe in threads.
         self._team = Team(len(self.blocks), not any(block.losses.uses_cubature for block in self.blocks))

@@ -56,7 +56,8 @@ class RunClosure:
             fleet.noise[candidates] ** 2 / fleet.step if fleet.noise.size else np.zeros((candidates.size, origin.size))
         )
         motion = Motion(fleet.step, rounds * steps, steps, 0.0, 0.0, form.proximal, noise, self._weights.mean)
-        self.clients, self._size = ClientMoments(problem.model, candidates, motion, origin), origin.size
+        general_noise = problem.kicks.noise if problem.kicks else None
+        self.clients, self._size = ClientMoments(problem.model, candidates, motion, general_noise, origin), origin.size
 
     def first_law(self, deviations: Floats) -> ServerLaw:
         return ServerLaw(np.zeros(2 * self._size), np.diag(np.append(deviations**2, np.zeros(self._size))))

@@ -48,6 +48,8 @@ class StepTables(NamedTuple):
     """(term, 2): the entries of S on which Q depends."""
     noise_variance: Floats
     """(weight, client): σ²"""
+    noise_covariance: Floats
+    """(weight, weight, client): the σσᵀ of clients whose σ is a matrix, or empty if there are none."""
     phase_of: Integers
     """By the stage's time."""
     loss_weights: Floats
@@ -160,6 +162,8 @@ def run_forward(
                 )
                 for k in range(cost.size):
                     entry[k] += motion.dt * now[row, k] * now[column, k] * noise[k]
+                if len(game.noise_covariance):
+                    add_scaled(entry, motion.dt, game.noise_covariance[row, column])
                 for k in range(cost.size):
                     mirror[k] = entry[k]
 

@@ -6,18 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Costs, Motion
 from mfgfl_solvers.pde.cloud import (
     GRADIENT,
     LOSS,
     FineLossTables,
+    add_general_noise,
     drift_of,
     entry_count,
     entry_of_axes,
     push_and_anchor,
     step_covariance,
 )
-from mfgfl_solvers.pde.interpolation import BLOCK, Cells, blend, blend_channels, locate, new_cells
+from mfgfl_solvers.pde.interpolation import BLOCK, Cells, blend, blend_channels, interpolate, locate, new_cells
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.normals import fill_mirrored_normals
@@ -46,6 +48,7 @@ class _State(NamedTuple):
     frame: Floats
     tables: Floats
     table_of: Integers
+    general_noise: Floats
 
 
 class _Scratch(NamedTuple):
@@ -60,9 +63,9 @@ class _Scratch(NamedTuple):
 class Particles:
     def __init__(
         self, motion: Motion, fine_tables: FineLossTables, costs: Costs, reference_rate: Floats, start: Floats,
-        stream: int,
+        stream: int, crowding: Crowding | None = None,
     ) -> None:  # fmt: skip
-        """`start` is (weight, type · count)."""
+        """`start` is (weight, type · count). `crowding` is what the solved density costs at each place."""
         weights, types = len(start), len(motion.influence)
         count = start.shape[1] // types
         tasks = types * math.ceil(count / BLOCK)
@@ -80,7 +83,9 @@ class Particles:
             fine_tables.lattice.frame,
             fine_tables.tables,
             fine_tables.table_of,
+            fine_tables.room_for_noise(types, count),
         )
+        self._fine_tables, self._crowding = fine_tables, crowding
         self._team, self._local = Team(tasks, start.size >= _PARTICLES_FOR_THREADS), threading.local()
 
     @property
@@ -95,6 +100,10 @@ class Particles:
 
     def advance(self, step: int, field: Floats, policy_frame: Floats, policy: Floats) -> None:
         motion, state = self.motion, self._state
+        for kind, own in enumerate(np.hsplit(self.positions, len(motion.influence)) if state.general_noise.size else ()):
+            self._fine_tables.read_noise(kind, step * motion.dt, own, state.general_noise)
+        if self._crowding and self._crowding.times.size:
+            state.running_cost[:] += self._crowded(self._crowding.running_at(np.array([step / motion.steps])))
 
         def work(first: int, last: int) -> None:
             _step_tasks(motion, self._costs, state, first, last, step, field, policy_frame, policy, self._scratch())
@@ -109,6 +118,8 @@ class Particles:
         state, positions, scratch = self._state, self.positions, self._scratch()
         paid = self.motion.dt * state.running_cost
         paid += self._costs.terminal_spread / 2 * np.sum((positions - self._server[:, None]) ** 2, axis=0)
+        if self._crowding:
+            paid += self._crowded(self._crowding.table[-1:])
         for kind, table in enumerate(state.table_of[-1]):
             for begin in range(kind * state.copies, (kind + 1) * state.copies, BLOCK):
                 count = min(BLOCK, (kind + 1) * state.copies - begin)
@@ -116,6 +127,13 @@ class Particles:
                 blend_channels(state.frame, state.tables[table], scratch.cells, count, scratch.losses, 0)
                 paid[begin : begin + count] += self._costs.terminal * scratch.losses[LOSS, :count]
         return paid.reshape(-1, state.copies)
+
+    def _crowded(self, row: Floats) -> Floats:
+        """A row (1, node) of the crowding's table, at each particle."""
+        assert self._crowding
+        costs = np.empty((1, self._state.running_cost.size))
+        interpolate(self._crowding.lattice.frame, row, self.positions, self._scratch().cells, costs)
+        return costs[0]
 
     def _scratch(self) -> _Scratch:
         if not hasattr(self._local, "scratch"):
@@ -150,6 +168,7 @@ def _step_tasks(
             fill_mirrored_normals(stream, count, scratch.normals[axis], scratch.spare)
             _pay_and_drift(motion, costs, state, kind, axis, begin, count, field, scratch)
         step_covariance(motion, kind, scratch.rates, losses[GRADIENT + weights :], count, scratch.covariance)
+        add_general_noise(motion.dt, state.general_noise[kind], block * BLOCK, count, scratch.covariance)
         for axis in range(weights):
             position, gradient = state.positions[axis, begin:], losses[GRADIENT + axis]
             _kick(position, axis, count, scratch.covariance, scratch.normals)

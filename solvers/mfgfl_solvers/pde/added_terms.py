@@ -1,4 +1,4 @@
-"""Terms that few games have: the cost of crowding. They are added to each stage of either scheme after it is taken.
+"""Terms that few games have: the cost of crowding, and those of `cross_terms.py`. Each is added to a finished stage.
 
 A game without them passes None for `AddedTerms`, and its kernels are compiled without this file.
 """
@@ -30,6 +30,8 @@ class AddedTerms(NamedTuple):
     weights: Floats
     """By stage: how far it carries its own change, and its weight in an integral."""
     stage_lengths: Floats
+    slope: Floats
+    """The central difference's weights for the nodes 1, 2, … cells away. None if the noise is not correlated."""
     crowding: CrowdingArrays
 
 

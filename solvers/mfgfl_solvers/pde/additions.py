@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mfgfl_solvers.pde.high_order import RISE
+from mfgfl_solvers.pde.schemes import HIGH_ORDER
 from mfgfl_solvers.pde.added_terms import AddedTerms, CrowdingArrays
 from mfgfl_solvers.pde.crowding import Crowding, crowding_of, cubic_weights, knot_steps
 from mfgfl_solvers.pde.problem import GridProblem
@@ -29,9 +31,10 @@ class Additions:
         self.knot_times = np.zeros(0)
         self.unrecorded: AddedTerms | None = None
         """For a forward pass that keeps no density."""
-        if problem.density_costs:
+        if problem.density_costs or problem.has_cross_terms:
+            rise = (RISE if problem.scheme is HIGH_ORDER else (1.0,)) if problem.has_cross_terms else ()
             spans, weights = np.array([problem.scheme.stage_spans, problem.scheme.stage_weights])
-            self.unrecorded = AddedTerms(spans, weights, problem.chain.stage_lengths, self._crowding_arrays())
+            self.unrecorded = AddedTerms(spans, weights, problem.chain.stage_lengths, np.array(rise) / 2, self._crowding_arrays())
 
     def backward(self, crowding: Crowding | None) -> AddedTerms | None:
         assert (crowding is None) == (self._problem.density_costs is None)

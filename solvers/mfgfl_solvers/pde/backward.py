@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mfgfl_solvers.pde.cross_terms import add_cross_to_values
 from mfgfl_solvers.pde.added_terms import AddedTerms, add_to_values
 from mfgfl_solvers.pde.chain import BackwardArrays, Chain
 from mfgfl_solvers.pde.high_order import step_values as high_order_step
@@ -67,6 +68,7 @@ def _step_types(
                     if added is not None:
                         begin, end = chain.tile_edges[tile], chain.tile_edges[tile + 1]
                         add_to_values(added, work.values, chain.margin, step, kind, begin, end)
+                        add_cross_to_values(chain, chain.noise, added, work.values, step, kind, tile, scratch)
                     if work.slots[step] >= 0:
                         value = work.values[(step + work.saved_lead) & (len(work.values) - 1), kind]
                         saved, edges = row_from(work.saved[work.slots[step], kind], 0), chain.tile_edges

@@ -18,6 +18,17 @@ LOW, HIGH, LOW_EDGE, HIGH_EDGE, CELLS_A_DRIFT, DRIFT_A_CELL, LEAST_PUSH, GREATES
 IMMOBILE_MASS = 1e-150
 
 
+class NoiseArrays(NamedTuple):
+    """A general noise's covariance at a step is the sum, over a type's terms, of a coefficient times a table."""
+
+    tables: Floats
+    """(term, entry, node): the diagonal, and then the entries below it by rows."""
+    coefficients: Floats
+    """(step, term)"""
+    terms: Integers
+    """(type, 2): where they begin and end."""
+
+
 class Chain(NamedTuple):
     """A game on a lattice, for the kernels. Lengths are in cells, times in steps, and nodes in whole packs."""
 
@@ -53,6 +64,8 @@ class Chain(NamedTuple):
     coupling: float
     consensus: float
     proximal: float
+    noise: Any
+    """`NoiseArrays`, or None for kernels that are compiled without them."""
 
 
 class BackwardArrays(NamedTuple):
@@ -90,6 +103,9 @@ class AxisMove(NamedTuple):
     consensus: float
     proximal: float
     anchor: float
+    noise: Any
+    noise_place: tuple[int, int, int]
+    """The step, the type and the axis."""
 
 
 class RateChoice(NamedTuple):
@@ -113,7 +129,7 @@ class Node(NamedTuple):
 
     coast: Pack
     descent: Pack
-    base: float
+    base: Pack
     scaled: Pack
 
 
@@ -144,6 +160,8 @@ def move_of(chain: Chain, field: Floats, step: int, kind: int, axis: int) -> Axi
         chain.consensus * cells,
         chain.proximal * cells,
         anchor,
+        chain.noise,
+        (step, kind, axis),
     )
 
 
@@ -164,6 +182,16 @@ def prices_of(chain: Chain, field: Floats, step: int, kind: int, axis: int) -> P
 
 
 @kernel(inline=True)
+def noise_entry(noise: Any, step: int, kind: int, entry: int, index: int, constant: float) -> Pack:
+    """An entry of the general noise's covariance, plus a constant."""
+    total = filled(constant)
+    if noise is not None:
+        for term in range(noise.terms[kind, 0], noise.terms[kind, 1]):
+            total = total + noise.coefficients[step, term] * load(row_from(noise.tables[term, entry], 0), index)
+    return total
+
+
+@kernel(inline=True)
 def node_at(move: AxisMove, index: int) -> Node:
     """Terms that are zero are not read: on two or three weights, memory is as scarce as arithmetic."""
     coast, descent = filled(move.push), load(move.gradient, index)
@@ -171,7 +199,8 @@ def node_at(move: AxisMove, index: int) -> Node:
         position = load(move.position, index)
         coast, descent = coast - move.consensus * position, descent + move.proximal * (position - move.anchor)
     scaled = load(move.gradient_variance, index) if move.has_gradient_noise else filled(0.0)
-    return Node(coast, descent, move.base_variance, scaled)
+    step, kind, axis = move.noise_place
+    return Node(coast, descent, noise_entry(move.noise, step, kind, axis, index, move.base_variance), scaled)
 
 
 @kernel(inline=True)

@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from mfgfl_solvers.noise import GeneralNoise, covariance_entries
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Motion
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.lattice import Lattice
@@ -30,6 +31,20 @@ class FineLossTables:
     channels: int
     """Those in use. They leave out the gradient noise if there is none."""
     table_of: Integers
+    general_noise: GeneralNoise | None
+    """By type. It is not tabulated, but read where the clients are."""
+
+    def room_for_noise(self, types: int, points: int) -> Floats:
+        """(type, entry, point), with no entries if there is no general noise."""
+        return np.zeros((types, entry_count(len(self.lattice.shape)) * bool(self.general_noise), points))
+
+    def read_noise(self, kind: int, time: float, positions: Floats, out: Floats) -> None:
+        """A type's general σσᵀ at `positions` (weight, point). Beyond the box it is that at the edge."""
+        if self.general_noise and (index := self.general_noise.source_of[kind]) >= 0:
+            source = self.general_noise.sources[index]
+            if callable(source) or time == 0:
+                inside = np.fmin(np.fmax(positions.T, self.lattice.low), self.lattice.high)
+                out[kind, :, : len(inside) if callable(source) else None] = covariance_entries(source, time, inside)
 
 
 class Cloud(Protocol):
@@ -86,10 +101,7 @@ def entry_of_axes(first: int, second: int, weights: int) -> int:
 
 @kernel()
 def step_covariance(motion: Motion, kind: int, rates: Floats, noise: Floats, count: int, result: Floats) -> None:
-    """One step's covariance (entry, point), dt (σσᵀ + Λ S Λ), where S is `noise`, or 0 if that has no entries.
-
-    Windows and particles take all their noise from here.
-    """
+    """One step's covariance (entry, point), dt (σσᵀ + Λ S Λ), where S is `noise`, or 0 if that has no entries."""
     use_widest_registers()
     for entry in range(len(result)):
         first, second = axes_of_entry(entry, len(rates))
@@ -102,3 +114,12 @@ def step_covariance(motion: Motion, kind: int, rates: Floats, noise: Floats, cou
         left, right, own, least = rates[first], rates[second], noise[entry], 0.0 if first == second else -np.inf
         for i in range(count):
             target[i] = additive + motion.dt * left[i] * right[i] * larger(own[i], least)
+
+
+@kernel()
+def add_general_noise(dt: float, entries: Floats, begin: int, count: int, result: Floats) -> None:
+    """To `step_covariance`'s result, from one type's part of `room_for_noise`."""
+    for entry in range(len(entries)):
+        source, target = entries[entry, begin:], result[entry]
+        for i in range(count):
+            target[i] += dt * source[i]

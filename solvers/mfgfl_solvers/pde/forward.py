@@ -7,6 +7,7 @@ slot n modulo their number.
 
 from typing import Any, NamedTuple
 
+from mfgfl_solvers.pde.cross_terms import add_cross_to_masses
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
 from mfgfl_solvers.pde.added_terms import AddedTerms, record_masses
 from mfgfl_solvers.pde.chain import DRIFT_A_CELL, GREATEST_PUSH, INFLUENCE, LEAST_PUSH, Chain, push_of
@@ -123,6 +124,8 @@ def _step_types(
                     monotone_step(chain, outputs.field, step, kind, tile, masses, rates, outputs.tallies, scratch)
                 if inner is not None:
                     high_order_step(chain, outputs.field, step, kind, tile, masses, rates, outputs.tallies, scratch)
+                if added is not None:
+                    add_cross_to_masses(chain, chain.noise, added, masses, step, kind, tile, scratch)
             if is_within:
                 mass = row_from(masses[(step + 1) & (len(masses) - 1), kind], 0)
                 _add_moments(chain, step + 1, kind, tile, mass, outputs)

@@ -77,7 +77,7 @@ def _outflows(move: AxisMove, mass: Row, policy: Row, up: Row, down: Row, begin:
     for index in range(begin, end, PACK_SIZE):
         shift, variance = shift_and_variance(node_at(move, index), load(policy, index))
         spread, here = larger(variance + shift * shift, abs(shift)), load(mass, index)
-        half = if_greater(here, IMMOBILE_MASS, 0.5 * here, 0.0)
+        half = if_greater(abs(here), IMMOBILE_MASS, 0.5 * here, 0.0)
         store(up, index, half * (spread + shift))
         store(down, index, half * (spread - shift))
 

@@ -155,6 +155,7 @@ class Passes:
         tallies = outputs.tallies.sum(axis=2)
         if self.problem.scheme is HIGH_ORDER:
             tallies[..., GRID_VARIANCE] = 0.0
+        if self.problem.scheme is HIGH_ORDER or self.problem.has_cross_terms:
             make_positive(outputs.saved.reshape(-1, outputs.saved.shape[-1])[:, : self._nodes], self.problem.lattice)
         masses, saved_policy = outputs.saved[..., : self._nodes], saved_policy[..., : self._nodes]
         return ForwardPass(outputs.field, tallies, masses, saved_policy, self.additions.crowd(added))

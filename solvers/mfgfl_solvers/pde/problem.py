@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from mfgfl_solvers.pde.noise_table import NoiseTable
 from mfgfl_solvers.motion import Costs, Motion
-from mfgfl_solvers.pde.chain import Chain
+from mfgfl_solvers.pde.chain import Chain, NoiseArrays
 from mfgfl_solvers.pde.crowding import DensityCosts
 from mfgfl_solvers.pde.high_order import RADIUS, STABLE_MOVES
 from mfgfl_solvers.pde.lattice import Lattice
@@ -19,6 +20,8 @@ from mfgfl_solvers.runtime.simd.packs import packed, whole_packs
 
 # Just under 1, so that rounding cannot take more mass from a node than it has.
 _LARGEST_SPREAD = 0.999
+# As a share of a variance of its size: how much a covariance shortens the stable step.
+_CROSS_STIFFNESS = {MONOTONE: 1.0, HIGH_ORDER: 0.7}
 _EDGE_SHARE = 0.01
 _TILE_NODES, _TILE_PLANES = 2048, 16
 
@@ -42,6 +45,7 @@ class GridProblem:
     stage_lengths: Floats | None = None
     """(step, type): high-order stages' lengths in units of dt, unless all are 1."""
     density_costs: DensityCosts | None = None
+    noise: NoiseTable | None = None
 
     def integral(self, rows: Floats) -> Floats:
         """From (step, type, ...), without the final time, to (type, ...) in units of dt."""
@@ -93,7 +97,16 @@ class GridProblem:
             motion.round_steps,
             *map(float, (motion.dt, costs.running, costs.effort, costs.spread)),
             *map(float, (motion.coupling, motion.consensus, motion.proximal)),
+            self.noise and self._noise_arrays(self.noise),
         )
+
+    def _noise_arrays(self, noise: NoiseTable) -> NoiseArrays:
+        has_room = np.logical_and(*_have_neighbours(self.lattice, RADIUS if self.scheme is HIGH_ORDER else 1))
+        return noise.for_kernels(self.scheme.row_times(self.time_steps), self.motion.dt, has_room)
+
+    @property
+    def has_cross_terms(self) -> bool:
+        return self.noise is not None and self.noise.is_correlated
 
     @property
     def has_choice(self) -> bool:
@@ -154,9 +167,12 @@ class GridProblem:
         weights, positions = len(lattice.shape), lattice.positions
         anchors = (lattice.low, lattice.high) if motion.proximal else (lattice.low,)
         for kind, tables in enumerate(self.table_of.T):
+            base = motion.noise_variance[kind, :, None]
+            if self.noise:
+                base = base + self.noise.stiffness(kind, _CROSS_STIFFNESS[self.scheme])
             for table in self.tables[sorted(set(tables.tolist()))]:
                 for rate in (self.lowest_rate[kind, :, None], self.highest_rate[kind, :, None]):
-                    variance = motion.noise_variance[kind, :, None] + rate**2 * table[weights:-1]
+                    variance = base + rate**2 * table[weights:-1]
                     for anchor in anchors:
                         gradient = table[:weights] + motion.proximal * (positions - anchor[:, None])
                         yield rate * gradient + motion.consensus * positions, variance

@@ -15,6 +15,7 @@ from mfgfl_solvers.pde.cloud import (
     GRADIENT,
     LOSS,
     FineLossTables,
+    add_general_noise,
     axes_of_entry,
     drift_of,
     entry_count,
@@ -85,6 +86,7 @@ class _State(NamedTuple):
     frame: Floats
     tables: Floats
     table_of: Integers
+    general_noise: Floats
 
 
 class _Scratch(NamedTuple):
@@ -135,7 +137,9 @@ class Windows:
             frame=box.frame,
             tables=fine_tables.tables,
             table_of=fine_tables.table_of,
+            general_noise=fine_tables.room_for_noise(types, nodes),
         )
+        self._fine_tables = fine_tables
         self.mean_loss = state.mean_loss
         self.rates = state.rates
         """(2, type, weight): the mean and the standard deviation of the last step's rates."""
@@ -151,8 +155,13 @@ class Windows:
         self._restart(step, server, np.zeros_like(server))
 
     def advance(self, step: int, field: Floats, policy_frame: Floats, policy: Floats) -> None:
+        state = self._state
+        for kind, occupied in enumerate(state.occupied if state.general_noise.size else ()):
+            positions = state.positions[kind, :, :occupied]
+            self._fine_tables.read_noise(kind, step * self.motion.dt, positions, state.general_noise)
+
         def work(first: int, last: int) -> None:
-            state, scratch = self._state, self._scratch()
+            scratch = self._scratch()
             for kind in range(first, last):
                 _aim(self.motion, self._costs, state, kind, field, policy_frame, policy, scratch)
                 _move(state, kind, scratch)
@@ -266,6 +275,7 @@ def _aim(
         for axis in range(weights):
             blend(policy_frame, policy[kind, axis], scratch.cells, count, rates[axis, begin:])
     step_covariance(motion, kind, rates, state.losses[kind, GRADIENT + weights :], occupied, scratch.noise)
+    add_general_noise(motion.dt, state.general_noise[kind], 0, occupied, scratch.noise)
     for axis in range(weights):
         position, gradient, rate = positions[axis], state.losses[kind, GRADIENT + axis], rates[axis]
         (push, anchor), server = push_and_anchor(motion, field, axis), field[SERVER, axis]

@@ -30,7 +30,7 @@ class Moments:
         self.tapes_that_fit = int(TAPE_BYTES / (16 * (setting.motion.round_steps + 1) * size**2 * clients.size))
         self._origin = np.array([np.zeros_like(setting.start_mean), setting.start_mean])
         costs = RunningCosts(risk_form, setting.personal, setting.costs.spread)
-        self.clients = ClientMoments(model, clients, setting.motion, setting.start_mean, costs)
+        self.clients = ClientMoments(model, clients, setting.motion, setting.general_noise, setting.start_mean, costs)
 
     def state_at(self, server: Floats) -> Floats:
         return second_moment(server - self.setting.start_mean, np.zeros(1))

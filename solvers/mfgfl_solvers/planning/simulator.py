@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from mfgfl_solvers.noise import GeneralNoise
 from mfgfl_solvers.motion import Costs, Motion
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
@@ -26,6 +27,8 @@ class ScheduleProblem:
     start_mean: Floats
     start_std: Floats
     interval_steps: int
+    general_noise: GeneralNoise | None
+    """By the model's clients."""
 
     @property
     def stages(self) -> int:

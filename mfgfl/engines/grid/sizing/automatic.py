@@ -181,7 +181,7 @@ def _fit_box(
 def _is_cheap(tighter: Discretisation, wider: Discretisation) -> bool:
     """Or else it is the noise that takes the steps, and the noise needs the resolution."""
     types = tighter.types
-    noise_steps = types.game.duration * np.max((types.noise / tighter.lattice.spacing) ** 2)
+    noise_steps = types.game.duration * np.max((tighter.largest_noise / tighter.lattice.spacing) ** 2)
     return tighter.stable_steps() <= max(_CHEAP_PILOT_STEPS, 2 * wider.stable_steps(), 4 * noise_steps)
 
 
@@ -236,7 +236,7 @@ def scaled_sweep_seconds(pilot: Pilot, lattice: Lattice, scheme: Scheme) -> floa
     """Steps for drift go as 1/h, and steps for noise as 1/h²."""
     grid, weights = pilot.grid, len(lattice.shape)
     fastest = np.maximum(np.abs(grid.types.lowest_rate), np.abs(grid.types.highest_rate)).max(axis=0)
-    variance = grid.types.noise.max(axis=0) ** 2 + fastest**2 * grid.tables[:, weights:-1].max(axis=(0, 2))
+    variance = grid.largest_noise**2 + fastest**2 * grid.tables[:, weights:-1].max(axis=(0, 2))
     for_noise = grid.types.game.duration * variance / lattice.spacing**2
     for_drift = pilot.steps * grid.lattice.spacing / lattice.spacing
     steps = max(for_noise.max(), for_drift.max())

@@ -1,0 +1,99 @@
+"""A general noise's covariance on a lattice, as a short sum of tables, each with a coefficient that depends on time.
+
+A table for every step would outgrow the memory. So σ is read at many times on a few nodes, which shows the few times
+whose tables span all the others. A σ that is constant in time, or a product of a time's and a point's, needs one.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mfgfl_solvers.noise import GeneralNoise, NoiseSource, covariance_entries
+from mfgfl_solvers.pde.chain import NoiseArrays
+from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.simd.packs import packed
+
+_TIMES = np.linspace(0, 1, 1001)
+_PROBED_NODES, _MOST_TABLES, _PEAK_TIMES = 200, 64, 32
+# As shares of the largest covariance. The first is just above the rounding of single precision.
+_WANTED_MISS, _TOLERATED_MISS = 3e-7, 1e-3
+
+
+class IrregularNoise(Exception):
+    """No short sum of tables comes close."""
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseTable:
+    lattice: Lattice
+    tables: Floats
+    """(term, entry, node)"""
+    coefficients: Floats
+    """(term, time)"""
+    terms: Integers
+    """(type, 2): where its terms begin and end."""
+    peaks: Floats
+    """(type, entry, node): the largest size at any time."""
+
+    @property
+    def is_correlated(self) -> bool:
+        return bool(self.peaks[:, len(self.lattice.shape) :].any())
+
+    def stiffness(self, kind: int, cross_share: float) -> Floats:
+        """(weight, node): a variance rate along each axis that would need steps as short as the whole covariance."""
+        spacing, weights = self.lattice.spacing, len(self.lattice.shape)
+        variance = self.peaks[kind, :weights].copy()
+        for peak, first, second in zip(self.peaks[kind, weights:], *np.tril_indices(weights, -1), strict=True):
+            variance[first] += cross_share * peak * spacing[first] / spacing[second]
+            variance[second] += cross_share * peak * spacing[second] / spacing[first]
+        return variance
+
+    def for_kernels(self, times: Floats, dt: float, has_room: Floats) -> NoiseArrays:
+        """`times` are shares of the horizon. Only nodes that have room (weight, node) for a stencil keep a correlation."""
+        spacing, (first, second) = self.lattice.spacing[:, None], np.tril_indices(len(self.lattice.shape), -1)
+        scale = has_room[first] * has_room[second] * dt / (spacing[first] * spacing[second])
+        scale = np.vstack([np.broadcast_to(dt / spacing**2, has_room.shape), scale])
+        coefficients = np.column_stack([np.interp(times, _TIMES, own) for own in self.coefficients])
+        return NoiseArrays(packed(self.tables * scale), coefficients, self.terms)
+
+
+def tabulate_noise(noise: GeneralNoise, lattice: Lattice, duration: float) -> NoiseTable:
+    tables, coefficients, peaks = zip(*(_separated(own, lattice, duration) for own in noise.sources), strict=True)
+    ends = np.cumsum([0, *map(len, tables)])
+    terms = np.vstack([np.column_stack([ends[:-1], ends[1:]]), [0, 0]])
+    peak_of = np.array([*peaks, np.zeros_like(peaks[0])])[noise.source_of]
+    return NoiseTable(lattice, np.concatenate(tables), np.concatenate(coefficients), terms[noise.source_of], peak_of)
+
+
+def _separated(source: NoiseSource, lattice: Lattice, duration: float) -> tuple[Floats, Floats, Floats]:
+    """One source's tables, coefficients and peak."""
+    points = lattice.positions.T
+    if not callable(source):
+        table = np.repeat(covariance_entries(source, 0.0, points), lattice.size, axis=1)
+        return table[None], np.ones((1, _TIMES.size)), np.abs(table)
+    probes = points[np.sort(np.random.default_rng(0).permutation(lattice.size)[:_PROBED_NODES])]
+    rows = np.array([covariance_entries(source, duration * time, probes).ravel() for time in _TIMES])
+    chosen, coefficients = _spanning_rows(rows)
+    tables = np.array([covariance_entries(source, duration * time, points) for time in _TIMES[chosen]])
+    peak, loudest = np.abs(tables).max(axis=0), np.unique(np.abs(rows).argmax(axis=0))
+    for time in loudest[:: -(-loudest.size // _PEAK_TIMES)]:
+        peak = np.maximum(peak, np.abs(np.tensordot(coefficients[:, time], tables, 1)))
+    return tables, coefficients, peak
+
+
+def _spanning_rows(rows: Floats) -> tuple[list[int], Floats]:
+    """By elimination with full pivoting: a few rows, and the coefficients (chosen, row) that make each row of them."""
+    if (rows == rows[0]).all():
+        return [0], np.ones((1, len(rows)))
+    rest, size, chosen, multiples = rows.copy(), np.abs(rows).max(), list[int](), []
+    while len(chosen) < _MOST_TABLES:
+        row, column = np.unravel_index(np.abs(rest).argmax(), rest.shape)
+        if abs(rest[row, column]) <= _WANTED_MISS * size:
+            break
+        chosen.append(int(row))
+        multiples.append(rest[:, column] / rest[row, column])
+        rest -= np.outer(multiples[-1], rest[row])
+    if np.abs(rest).max() > _TOLERATED_MISS * size:
+        raise IrregularNoise
+    return chosen, np.linalg.solve(np.array(multiples)[:, chosen], multiples)
