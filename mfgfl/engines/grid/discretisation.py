@@ -7,14 +7,18 @@ from typing import TypeVar
 
 import numpy as np
 
+from mfgfl.engines.grid.general_noise import largest_noise, noise_table
 from mfgfl.engines.fixed_point import update_rule
+from mfgfl.engines.grid.crowded import crowded_equilibrium
 from mfgfl.engines.grid.sizing.budget import kept_policy_bytes, require_affordable, saved_time_count
 from mfgfl.errors import InputError
 from mfgfl.game.settings import Solver
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl.problem.interactions import density_costs
 from mfgfl.warnings import Code
 from mfgfl_solvers.fixed_point import FixedPoint, find_fixed_point
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
+from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import ForwardPass, Passes, Policy, Unstable
 from mfgfl_solvers.pde.planner import PlannerPasses
@@ -40,6 +44,8 @@ class GridSolution:
     """The best response to the fixed point's field."""
     flow: ForwardPass | None = None
     """That policy's, with no saved times, if the last sweep was foreseen and so tallied."""
+    crowding: Crowding | None = None
+    """The costs of the density that the policy answers, if there are any."""
 
 
 class Discretisation:
@@ -52,6 +58,8 @@ class Discretisation:
             own = loss.tabulate(lattice.positions)
             table[:weights], table[weights:-1], table[-1] = own.gradient, own.variance, own.value
         self.tables[:, -1] = losses.running_loss(lattice.positions, self.tables[:, -1])
+        self.noise = noise_table(types, lattice)
+        self.largest_noise = largest_noise(types, self.noise)
         self.start_mass = lattice.normal_mass(
             types.population.start_mean, types.population.start_std, scheme is HIGH_ORDER
         )
@@ -75,6 +83,8 @@ class Discretisation:
             types.shares,
             self.scheme,
             stage_lengths,
+            density_costs(types.game),
+            self.noise,
         )
 
     def _cut_at_faults(self, steps: int) -> tuple[Integers, Floats]:
@@ -97,7 +107,7 @@ class Discretisation:
 
     def step_growth(self) -> float:
         """The power of the points at which the steps grow: 1 if the drift limits them, and 2 if the noise does."""
-        for_noise = self.types.game.duration * np.max((self.types.noise / self.lattice.spacing) ** 2)
+        for_noise = self.types.game.duration * np.max((self.largest_noise / self.lattice.spacing) ** 2)
         return 1.0 + min(
             for_noise / self.automatic_steps() + bool(self.tables[:, len(self.lattice.shape) : -1].any()) / 2, 1.0
         )
@@ -172,8 +182,17 @@ class Discretisation:
         guess: Floats | None,
         watch: Callable[[list[float]], None],
         wants_flow: bool = False,
+        crowding: Crowding | None = None,
     ) -> GridSolution:
+        """`guess` and `crowding` may come from another grid."""
         problem = passes.problem
+        if problem.density_costs:
+            if guess is not None:
+                guess = guess[:, :2] if len(guess) == problem.motion.steps + 1 else _resampled(guess[:, :2], problem)
+            found, crowding, policy = crowded_equilibrium(
+                passes, solver, guess, crowding, self._field_unit()[:2], watch
+            )
+            return GridSolution(passes, found, policy, crowding=crowding)
         is_planned = isinstance(passes, PlannerPasses)
         if not (is_planned or problem.policy_depends_on_field):
             policy = passes.best_response(np.zeros((problem.motion.steps + 1, 2, len(self.lattice.shape))))
