@@ -37,16 +37,28 @@ _Spread = Annotated[NonNegative, Field(le=1e6)]
 
 
 class Synthetic(Section):
-    """FedProx's Synthetic(α, β)."""
+    """FedProx's Synthetic(α, β), with the columns `client`, `x1`, `x2`, … and `y`.
+
+    Client k has ⌊LogNormal(4, 2)⌋ + 50 rows, with x ~ N(v_k, diag j^−1.2) and y = argmax(x W_k + b_k). The entries of
+    W_k and b_k are N(u_k, 1) with u_k ~ N(0, α²), and those of v_k are N(B_k, 1) with B_k ~ N(0, β²). Clients differ
+    even at α = β = 0. Set `data.standardize = false` to train on the features as drawn.
+    """
 
     kind: Literal["synthetic"] = "synthetic"
     alpha: _Spread = 1.0
+    """α, the spread of the clients' models. It shifts all logits alike, so it changes no label."""
     beta: _Spread = 1.0
+    """β, the spread of the clients' features."""
     iid: Flag = False
+    """In place of `alpha` and `beta`: all clients share one model, and v_k = 0."""
     clients: _Many = 30
+    """The number of clients."""
     features: _Many = 60
+    """The number of features."""
     classes: Annotated[Count, Field(ge=2, le=10_000)] = 10
+    """The number of classes."""
     seed: Seed = 0
+    """The seed of the rows."""
 
     @model_validator(mode="after")
     def _iid_has_no_spread(self) -> Self:
@@ -59,49 +71,78 @@ class Synthetic(Section):
 
 
 class Clinics(Section):
-    """A few unlike clients of unequal sizes. `rows` is their mean size."""
+    """A few unlike clients of unequal sizes, with the columns `clinic`, `x1`, `x2`, … and `y`.
+
+    The clinics sit at evenly spaced positions p from −1 to 1. With d features, x ~ N(h p/2, 1) and the signal is h p +
+    Σ (1 + h t_j/2) x_j / √d, where each t_j is a shuffle of the positions. In a regression, y is the signal plus N(0,
+    1) noise. Otherwise y is 1 with probability sigmoid(signal).
+    """
 
     kind: Literal["clinics"] = "clinics"
     clients: _Many = 4
+    """The number of clinics."""
     rows: Count = 200
+    """The mean size. The clinic at p has `rows` × (1 − p/2) rows."""
     features: _Many = 1
+    """d, the number of features."""
     heterogeneity: _Spread = 1.0
+    """h, how much the clinics differ. At 0 they are alike."""
     seed: Seed = 0
+    """The seed of the rows."""
 
 
 class Iid(Section):
-    """Shuffled rows, dealt evenly."""
+    """The rows are shuffled and divided evenly."""
 
     kind: Literal["iid"] = "iid"
     clients: Count
+    """The number of clients."""
     seed: Seed = 0
+    """The seed of the split, which also depends on the rows' features and targets, but not on their order."""
 
 
 class Dirichlet(Section):
-    """Each class is divided among the clients in proportions drawn from Dirichlet(alpha)."""
+    """Each class is divided among the clients in proportions drawn from Dirichlet(α).
+
+    For a numeric target, its deciles serve as the classes. A client that would be empty takes one random row.
+    """
 
     kind: Literal["dirichlet"] = "dirichlet"
     clients: Count
+    """The number of clients."""
     alpha: Annotated[Positive, Field(ge=1e-6, le=1e12)] = 0.5
+    """A small α makes unlike clients of unequal sizes, and a large α makes them alike."""
     seed: Seed = 0
+    """The seed of the split, which also depends on the rows' features and targets, but not on their order."""
 
 
 class Shards(Section):
-    """Rows sorted by target and cut into equal shards, which are dealt at random."""
+    """The rows are sorted by target and cut into equal shards, which go to the clients at random."""
 
     kind: Literal["shards"] = "shards"
     clients: Count
+    """The number of clients."""
     shards_per_client: Count = 2
+    """How many shards each client gets."""
     seed: Seed = 0
+    """The seed of the split, which also depends on the rows' features and targets, but not on their order."""
 
 
 class Holdout(Section):
-    """The test rows: those with one of `values` in `column`, or a random `fraction` of each client's."""
+    """The test rows: those with one of `values` in `column`, or a random `fraction` of each client's.
+
+    A client that is left with no training rows keeps its test rows, has a share of 0, and is named in a warning.
+    """
 
     column: Name | None = None
+    """The column that marks the test rows."""
     values: tuple[CellValue, ...] = ()
+    """The test rows' values in that column, each of which must occur. Write a workbook's dates as `2024-03-15`."""
     fraction: Annotated[Positive, Field(lt=1)] | None = None
+    """The share of all rows to hold out, and of each client's to within one row. A client's last training row is held
+    out only when no other row can be."""
     seed: Seed = 0
+    """The seed of the random split, which picks rows by their position."""
 
     @model_validator(mode="after")
     def _by_column_or_fraction(self) -> Self:
@@ -115,37 +156,78 @@ class Holdout(Section):
 
 
 class Data(Section):
-    """A table of clients' rows, and the model that they fit.
+    """A table of the clients' rows, and the model that they fit.
 
-    The rows come from a `file`, a `generator` or, in Python, a `table`: a DataFrame, or a dict of arrays in which
-    a two-dimensional "x" gives the columns x1, x2, … A model of your own gets "x" in its own shape.
+    The rows come from a `file`, a `generator` or, in Python, a `table`. A result stores the table's SHA-256, but
+    neither its rows nor your own model. If those were in memory, pass the game again to use a loaded result, as in
+    `compare(result, game=game)`.
 
     >>> data = Data(table={"site": ["a", "b"], "x": [[0, 1], [2, 4]], "y": [1, 3]}, client="site", target="y")
     """
 
     file: Path | None = None
+    """A table, or a folder with one table for each client. The path is relative to the game file."""
     table: Any = None
+    """In Python, in place of `file`: a DataFrame or a dict of arrays. A two-dimensional `"x"` gives the columns `x1`,
+    `x2`, …, and a DataFrame's named index is a column. Messages count rows from 0."""
     columns: tuple[Name, ...] = ()
+    """The column names of a file that has no header."""
     generator: Annotated[Synthetic | Clinics, Field(discriminator="kind")] | None = None
+    """In place of `file`: rows that mfgfl generates."""
     client: Name | None = None
+    """The column that names each row's client."""
     partition: Annotated[Iid | Dirichlet | Shards, Field(discriminator="kind")] | None = None
+    """In place of `client`: an artificial split into `client1`, `client2`, …, none of them empty. Version 0.1.0 split
+    the rows differently, so solve again any result that it made on a partition."""
     target: Name | None = None
+    """The column to predict. It is never scaled."""
     features: tuple[Name, ...] | None = None
+    """The columns to predict from. `[]` fits an intercept alone. The default is all but the client, the target,
+    `test.column` and a saved index (an unnamed first column, `rownames`, `Unnamed: 0` or `index`). Under that default,
+    a column that counts the rows gets a warning, and one named like `id` or `patient_id` is refused."""
     categorical: tuple[Name, ...] = ()
+    """Columns whose values are categories, whatever they look like. Numbers are categories only if their column is
+    listed here, even if a DataFrame's dtype says otherwise."""
     test: Holdout | None = None
+    """Rows that are held out from training."""
     model: Annotated[str | UserModel, PlainValidator(_model), PlainSerializer(lambda model: model)] = "linear"
+    """`"linear"`, `"logistic"`, `"softmax"` or `"mlp"`, or in Python a `TorchModel`."""
     hidden: tuple[Count, ...] = (32,)
+    """The sizes of an `mlp`'s hidden layers, whose units are tanh."""
     task: Literal["classification", "regression"] | None = None
+    """What an `mlp` or your own model does. By default an `mlp` classifies text, two values or LEAF's whole labels, and
+    regresses numbers if any has a fraction. Other whole numbers are classes if up to 100 count from 0 or 1 with few
+    gaps and most repeat. A warning then says which was chosen."""
     positive: CellValue | None = None
+    """The positive class of `logistic`. The default is the later of the two labels, such as `1`, `yes` or `true`. For
+    other words, a warning names it."""
     shares: Literal["size", "uniform"] | dict[str, NonNegative] = "size"
+    """Each client's weight in the pooled risk: its training rows, the same for all, or a table such as `{ a = 2, b = 1
+    }` that names every client. It does not change the steps of training."""
     intercept: Flag = True
+    """Whether the model has an intercept, which is its first weight."""
     standardize: Flag = True
+    """Give each feature, one-hot ones included, mean 0 and standard deviation 1 (with divisor n) over the pooled
+    training rows. With no intercept, centring would change the model, so features are only divided by their root mean
+    square. A constant feature gets a warning. For a `TorchModel` the default is `false`."""
     l2: NonNegative = 0.0
+    """Adds l2/2 · |w|² to each client's loss, over all weights but the intercepts."""
     types: Count | None = None
+    """Cluster the clients into so many types for the game. By default each client is a type. Training ignores this key.
+    """
     missing: Literal["error", "drop"] = "error"
+    """`"drop"` leaves out the rows that have a missing value, with a warning. An empty cell, `NA`, `N/A`, `NaN`,
+    `null`, `?` and errors such as `#DIV/0!` are missing. Among numbers, so are `None`, `missing`, `-` and `.`. In the
+    client and test columns, and in `categorical` text, only an empty cell is missing. Nothing is imputed."""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark, which is detected by default. `1,234` and `1.234` fit either mark, so in a column of such
+    values the other columns decide, with a warning if the mark separates thousands. If none shows a mark, `1.234` has a
+    decimal point, except in a file with semicolons. What is still in doubt is refused until you set this key."""
     encoding: Name | None = None
+    """A Python codec, such as `"cp1251"`. UTF-8, UTF-16 and Windows-1252 are detected. The letters of any other code
+    page come out wrong unless you set this key."""
     sheet: Name | None = None
+    """The name of a workbook's sheet. The default is the sheet that has the game's columns."""
 
     @classmethod
     def in_memory_keys(cls) -> tuple[str, ...]:

@@ -21,22 +21,37 @@ from mfgfl.warnings import Code, CodedWarning
 class Game(Section):
     """A federation as a mean-field game. The arguments are the keys of the game file.
 
+    The clients come either from `[[client]]` tables with losses or from a `[data]` table. Give arguments by name. A
+    dict will do for any table.
+
     >>> game = Game(client=[Client(name="a", loss={"kind": "quadratic"})], dynamics={"noise": 0.3})
     >>> game.updated({"cost.effort": 0.5}).cost.effort
     0.5
     """
 
     horizon: Positive | None = None
+    """T, the length of the game, which is 1 by default. With `training.rounds` it is rounds × `local_steps` × `step`,
+    and a different value is an error."""
     client: tuple[Client, ...] = ()
+    """The types of client, each with its loss."""
     data: Data | None = None
+    """A table of the clients' rows, and the model that they fit."""
     fault: tuple[Fault, ...] = ()
+    """Changes to a client's data or loss during training."""
     training: Training = Field(default_factory=Training)
+    """The federated algorithm."""
     start: Start = Field(default_factory=Start)
+    """The weights at time 0."""
     dynamics: Dynamics = Field(default_factory=Dynamics)
+    """How the clients' weights move."""
     control: Control = Field(default_factory=Control)
+    """The learning rates that may be chosen."""
     cost: Cost = Field(default_factory=Cost)
+    """What the clients minimise."""
     grid: Grid = Field(default_factory=Grid)
+    """The grid of the PDE solver."""
     solver: Solver = Field(default_factory=Solver)
+    """Which solution is sought, and how."""
 
     def updated(self, settings: Mapping[str, Any]) -> "Game":
         """A copy with keys such as "cost.effort" or "client.NAME.max" changed, as by `--set`."""
@@ -69,12 +84,12 @@ class Game(Section):
 
     @property
     def round_length(self) -> float:
-        """τ"""
+        """τ, the time that one round lasts."""
         return self.training.steps_per_round * self.training.step
 
     @property
     def duration(self) -> float:
-        """T"""
+        """T, the time that the whole game lasts."""
         return self.training.rounds * self.round_length if self.training.rounds else self.horizon or 1.0
 
     @property
@@ -89,7 +104,7 @@ class Game(Section):
 
     @property
     def client_names(self) -> tuple[str, ...]:
-        """Of the [[client]] tables. One without a name goes by its position."""
+        """The names of the [[client]] tables. One without a name goes by its position."""
         return tuple(client.name or str(position) for position, client in enumerate(self.client, 1))
 
     def ignored_settings(self) -> list[CodedWarning]:

@@ -30,11 +30,13 @@ class Formula(Section):
 
 
 class Quadratic(Formula):
-    """½ Σ curvature · (w − center)²"""
+    """The loss ½ Σ curvature · (w − center)²."""
 
     kind: Literal["quadratic"] = "quadratic"
     center: Vector = 0.0
+    """The weights at which the loss is 0."""
     curvature: Vector = 1.0
+    """The second derivative along each weight."""
 
     def value_at(self, points: Floats) -> Floats:
         return 0.5 * np.sum(np.multiply(self.curvature, (points - self.center) ** 2), axis=1)
@@ -47,10 +49,11 @@ class Quadratic(Formula):
 
 
 class Linear(Formula):
-    """Σ slope · w"""
+    """The loss Σ slope · w."""
 
     kind: Literal["linear"] = "linear"
     slope: Vector
+    """The gradient, which is the same everywhere."""
 
     def value_at(self, points: Floats) -> Floats:
         return np.sum(points * self.slope, axis=1)
@@ -63,12 +66,15 @@ class Linear(Formula):
 
 
 class DoubleWell(Formula):
-    """Σ height · (w² − radius²)² + tilt · w"""
+    """The loss Σ height · (w² − radius²)² + tilt · w, which has two basins along each weight."""
 
     kind: Literal["double_well"] = "double_well"
     height: Vector = 1.0
+    """The steepness of the basins."""
     radius: Vector = 1.0
+    """The distance of each basin from 0."""
     tilt: Vector = 0.0
+    """A slope that makes one basin deeper than the other."""
 
     def value_at(self, points: Floats) -> Floats:
         return np.sum((points**2 - np.square(self.radius)) ** 2 * self.height + points * self.tilt, axis=1)
@@ -80,16 +86,19 @@ class DoubleWell(Formula):
 class Loss(Formula):
     """A loss of your own, as NumPy callables over points of shape (n, d).
 
-    `value` returns shape (n,), `gradient` (n, d), and `noise`, the gradient noise s(w), (n, d).
-    The number of weights comes from the game's lists, such as `start.mean`.
+    The number of weights d is the length of the game's lists, such as `start.mean`. A saved result does not hold the
+    callables, so pass the game again to use it, as in `compare(result, game=game)`.
 
     >>> loss = Loss(value=lambda w: np.cosh(w).sum(axis=1), gradient=np.sinh)
     """
 
     kind: Literal["python"] = "python"
     value: Callable[[Floats], Any] | None = None
+    """Returns the loss at each point, with shape (n,)."""
     gradient: Callable[[Floats], Any] | None = None
+    """Returns the gradient, with shape (n, d). A `cost.target` on a grid needs none."""
     noise: Callable[[Floats], Any] | None = None
+    """Returns the gradient noise s(w), with shape (n, d). It is optional."""
 
     @classmethod
     def in_memory_keys(cls) -> tuple[str, ...]:

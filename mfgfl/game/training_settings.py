@@ -57,26 +57,53 @@ class Training(Section):
     """The federated algorithm. It also sets a game's clock and its gradient noise."""
 
     algorithm: AlgorithmName = "fedavg"
+    """The rules by which the clients train and the server combines their work."""
     rounds: Count | None = None
+    """The number of rounds. The default is as many as fill `horizon`."""
     local_steps: Count = 10
+    """A client's SGD steps in a round, each on a batch drawn with replacement."""
     epochs: Count | None = None
+    """In place of `local_steps`: a client's passes over its rows in a round, each shuffled anew. A short last batch
+    counts as a step."""
     batch: int | Literal["all"] = 10
+    """The rows in a minibatch, or `"all"`."""
     step: Positive = 0.01
+    """η, the base learning rate. The actual rate is ηΛ, where Λ is the schedule."""
     server_step: Positive = 1.0
+    """s, the server's learning rate: the multiple of the averaged update by which it moves. FedAdam, FedYogi and
+    FedAdagrad move each weight by about s a round, so give them a small one."""
     server_momentum: _Decay = 0.9
+    """β, the server's momentum in FedAvgM, FedAdam, FedYogi and FedAdagrad."""
     server_beta2: _Decay = 0.99
+    """β₂, the decay of the second moment in FedAdam and FedYogi."""
     server_epsilon: Positive = 1e-3
+    """τ, which FedAdam, FedYogi and FedAdagrad add to the root of the second moment."""
     fraction: Annotated[Positive, Field(le=1)] = 1.0
+    """C, the share of clients in each round's cohort. Of the p clients that have training rows, a cohort has Cp,
+    rounded to the nearest, and at least one."""
     stragglers: Fraction = 0.0
+    """The share of each cohort, rounded to the nearest client, that does not finish its round. A cohort in which nobody
+    could finish is refused."""
     sampling: Literal["uniform", "size", "size_without_replacement"] = "uniform"
+    """How a cohort is drawn. `"uniform"` draws without replacement. `"size"` draws in proportion to the clients' rows,
+    with replacement, and `"size_without_replacement"` draws likewise but never repeats a client."""
     averaging: Literal["size", "uniform"] = "size"
+    """Whether the server weighs the clients by their rows or equally. If `sampling` goes by size too, a client's size
+    counts twice, and the run warns."""
     proximal: NonNegative = 0.0
+    """μ, FedProx's pull towards the server's model."""
     q: NonNegative = 0.0
+    """q-FFL's exponent. A larger q gives more weight to the clients with the highest loss."""
     lipschitz: Positive | None = None
+    """L, q-FFL's estimate of the gradient's Lipschitz constant. The default is 1 / `step`."""
     inner_step: NonNegative = 0.01
+    """α, the size of Per-FedAvg's adaptation step."""
     first_order: Flag = False
+    """Whether Per-FedAvg leaves out its Hessian term."""
     precision: Literal["float64", "float32"] = "float64"
+    """The precision of the table, the weights and the predictions."""
     seed: Seed = 0
+    """The seed of the start, the cohorts, the batches and the noise. `[data]` has seeds of its own."""
 
     @field_validator("batch", mode="before")
     @classmethod
