@@ -2,15 +2,19 @@
 
 import doctest
 import importlib
-import inspect
 import re
 import shlex
 from pathlib import Path
 
 import pytest
+import typer
 
 import mfgfl
-from mfgfl.game.section import Section
+from mfgfl.cli.app import app
+from mfgfl.game.data_settings import Dirichlet
+from tools.reference.keys import sections
+from tools.reference.markdown import field_docstrings
+from tools.reference.pages import reference_pages
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -58,13 +62,21 @@ def test_a_pages_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_every_key_is_in_the_reference():
-    reference = "".join(
-        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("game-file.md", "data.md", "training.md")
-    )
-    public = [getattr(mfgfl, name) for name in mfgfl.__all__ if name != "Loss"]
-    keys = {key for own in public if inspect.isclass(own) and issubclass(own, Section) for key in own.model_fields}
-    assert {key for key in keys if not re.search(rf"[`.\[]{key}[`\] ]", reference)} == set()
+def test_every_key_has_a_description():
+    tables = sections()
+    assert {mfgfl.Training, mfgfl.Quadratic, Dirichlet} <= tables.keys()
+    meanings = {f"{own.__name__}.{key}": text for own in tables for key, text in field_docstrings(own).items()}
+    assert [key for key, text in meanings.items() if not text and not key.endswith(".kind")] == []
+
+
+def test_every_flag_has_a_description():
+    commands = typer.main.get_command(app).commands
+    assert [(name, own.name) for name, command in commands.items() for own in command.params if not own.help] == []
+
+
+def test_the_reference_pages_are_those_of_todays_code():
+    stale = [path.name for path, text in reference_pages().items() if path.read_text(encoding="utf-8") != text]
+    assert not stale, "Run `python -m tools.reference`"
 
 
 def test_the_docstrings_examples_hold(cli):

@@ -19,9 +19,12 @@ class Format(StrEnum):
 def export(
     path: ResultArgument,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="[default: standard output]")
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Where to write. [default: standard output]")
     ] = None,
-    form: Annotated[Format | None, typer.Option("--format", help="[default: by FILE's ending, or csv]")] = None,
+    form: Annotated[
+        Format | None,
+        typer.Option("--format", metavar="csv|json", help="The file's format. [default: by FILE's ending, or csv]"),
+    ] = None,
 ) -> None:
     """Write a schedule's learning rates as CSV or JSON."""
     from mfgfl.results.loading import load_equilibrium

@@ -22,10 +22,14 @@ GameArgument = Annotated[str, typer.Argument(metavar="GAME", help="A game file, 
 ResultArgument = Annotated[Path, typer.Argument(metavar="RESULT.h5", help="A file written with -o.")]
 SetOption = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Change a key of the game. Repeatable."),
+    typer.Option(
+        "--set", metavar="TABLE.KEY=VALUE", help="Change a key of the game, to a TOML value or a bare word. Repeatable."
+    ),
 ]
-OutputOption = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE.h5", help="Save the result.")]
-PlotOption = Annotated[Path | None, typer.Option("--plot", metavar="FILE", help="Draw it as PNG, PDF or SVG.")]
+OutputOption = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE.h5", help="Save the result as HDF5.")
+]
+PlotOption = Annotated[Path | None, typer.Option("--plot", metavar="FILE", help="Draw the result as PNG, PDF or SVG.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
 
 

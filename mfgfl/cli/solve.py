@@ -18,7 +18,7 @@ ErrorOption = Annotated[
     bool, typer.Option("--estimate-error", help="Solve again on a finer grid, to estimate the grid's error.")
 ]
 ParticlesOption = Annotated[
-    int | None, typer.Option(metavar="N", help="Particles a type. [default: 100,000, or fewer if that is slow]")
+    int | None, typer.Option(metavar="N", help="Particles of each type. [default: 100,000, or fewer if that is slow]")
 ]
 ReplicasOption = Annotated[
     int | None,
@@ -35,7 +35,7 @@ def solve(
     guess: GuessOption = None,
     estimate_error: ErrorOption = False,
 ) -> None:
-    """Find the equilibrium learning rates."""
+    """Find the equilibrium learning rates, or a planner's."""
     run_on_game(lambda loaded: _solved(loaded, guess, estimate_error), game, assignments, output, plot, as_json)
 
 
@@ -47,9 +47,15 @@ def compare(
     as_json: JsonOption = False,
     particles: ParticlesOption = None,
     replicas: ReplicasOption = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="[default: training.seed]")] = None,
-    particle_tolerance: Annotated[float, typer.Option(metavar="X", help="In standard deviations.")] = 0.05,
-    fedavg_tolerance: Annotated[float, typer.Option(metavar="X", help="In standard deviations.")] = 0.15,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="The simulations' seed. [default: training.seed]")
+    ] = None,
+    particle_tolerance: Annotated[
+        float, typer.Option(metavar="X", help="The particles' allowed distance, in standard deviations.")
+    ] = 0.05,
+    fedavg_tolerance: Annotated[
+        float, typer.Option(metavar="X", help="FedAvg's allowed distance, in standard deviations.")
+    ] = 0.15,
     guess: GuessOption = None,
     estimate_error: ErrorOption = False,
 ) -> None:

@@ -23,7 +23,8 @@ from mfgfl.cli.train import ScheduleOption, loaded_schedule
 def sweep(
     game: GameArgument,
     over: Annotated[
-        list[str], typer.Option(metavar="TABLE.KEY=A,B,C", help="A key of the game and its values. Repeatable.")
+        list[str],
+        typer.Option(metavar="TABLE.KEY=A,B,C", help="A key of the game and its values. Repeat it for up to 16 keys."),
     ],
     assignments: SetOption = None,
     output: Annotated[
@@ -40,12 +41,21 @@ def sweep(
     schedule: ScheduleOption = None,
     hold: Annotated[
         str | None,
-        typer.Option(metavar="uploads|gradients|rounds", help="The cost that forecasts share. [default: uploads]"),
+        typer.Option(
+            metavar="uploads|gradients|rounds", help="The cost that is held equal between forecasts. [default: uploads]"
+        ),
     ] = None,
-    budget: Annotated[int | None, typer.Option(metavar="N", help="How many of them. [default: the game's]")] = None,
+    budget: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="How many uploads, gradients or rounds. [default: the game's, after --set]"),
+    ] = None,
     no_retune: Annotated[bool, typer.Option("--no-retune", help="Keep the game's step in every forecast.")] = False,
 ) -> None:
-    """Run once for each combination of values."""
+    """Run once for each combination of values.
+
+    Values are TOML or bare words, and a comma inside brackets or quotes belongs to its value. A swept data.file is
+    relative to the working directory.
+    """
     from mfgfl.game.file import load_game
     from mfgfl.game.overrides import parse_assignments
     from mfgfl.verbs.sweep import sweep as sweeping

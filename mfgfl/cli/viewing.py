@@ -30,10 +30,13 @@ def show(path: ResultArgument, as_json: JsonOption = False) -> None:
 def plot(
     path: ResultArgument,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", "--plot", metavar="FILE", help="[default: RESULT.png]")
+        Path | None,
+        typer.Option("--output", "-o", "--plot", metavar="FILE", help="The figure's file. [default: RESULT.png]"),
     ] = None,
-    kind: Annotated[str, typer.Option(help=_KINDS)] = "overview",
-    size: Annotated[tuple[float, float] | None, typer.Option(metavar="WIDTH HEIGHT", help="In inches.")] = None,
+    kind: Annotated[str, typer.Option("--kind", metavar="KIND", help=_KINDS)] = "overview",
+    size: Annotated[
+        tuple[float, float] | None, typer.Option(metavar="WIDTH HEIGHT", help="The size in inches.")
+    ] = None,
     weights: Annotated[
         list[str] | None, typer.Option("--weight", metavar="NAME", help="Show only this weight. Repeatable.")
     ] = None,
@@ -49,7 +52,10 @@ def plot(
     print(f"Wrote {output}", file=sys.stderr)
 
 
-def examples(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None, as_json: JsonOption = False) -> None:
+def examples(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The example to print.")] = None,
+    as_json: JsonOption = False,
+) -> None:
     """List the built-in games, or print one's game file."""
     texts = {key: path.read_text(encoding="utf-8") for key, path in example_paths().items()}
     if name is None:

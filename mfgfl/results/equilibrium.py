@@ -28,7 +28,11 @@ _SUMMARY_KEYS = (
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Equilibrium(Result):
-    """A solved game. Its arrays are those of the HDF5 group `equilibrium`, which docs/results.md describes."""
+    """A solved game, which `solve` returns.
+
+    At the end of a round, weights and densities are those just before the averaging, and rates and values are those
+    just after. For a table, the weights are those of the standardised features.
+    """
 
     group_name: ClassVar[str] = "equilibrium"
 
@@ -38,37 +42,56 @@ class Equilibrium(Result):
     converged: bool
     tolerance: float
     exploitability: float
+    """What a client would gain by its best response, averaged by share."""
     exploitability_error: float | None = None
-    """Its standard error, where it is sampled."""
+    """The standard error of `exploitability`, where it is sampled."""
     nash_cost: float | None = None
     """Beside a social plan: the mean cost of selfish clients in the same game."""
     seconds: float
+    """The time for solving alone, with compilation on a first run."""
     steps: int
+    """The number of time steps."""
     rounds: int
-    """0 under `continuous`."""
+    """The number of rounds, or 0 under `continuous`."""
 
     time: Floats = stored("time")
     types: tuple[str, ...] = stored("type", name="type")
     parameters: tuple[str, ...] = stored("parameter", name="parameter")
     share: Floats = stored("type")
+    """α, each type's share."""
     cost: Floats = stored("type")
+    """J, each type's expected cost."""
     mean: Floats = stored("time", "type", "parameter")
+    """The mean of the clients' weights."""
     std: Floats = stored("time", "type", "parameter")
+    """The standard deviation of the clients' weights."""
     mean_rate: Floats = stored("time", "type", "parameter")
+    """The mean of Λ."""
     rate_std: Floats = stored("time", "type", "parameter")
+    """The standard deviation of Λ."""
     server: Floats = stored("time", "parameter")
+    """w̄, the server's weights."""
     mean_gradient: Floats = stored("time", "parameter")
+    """m, the federation's mean gradient."""
     risk: Floats = stored("time")
+    """The pooled risk L* at the server's weights."""
     running_loss: Floats = stored("time", "type")
+    """Each type's mean loss F."""
     residuals: Floats = stored("iteration", name="residual")
+    """The residual of each iteration."""
 
     step_time: Floats = stored("step_time")
     field_gradient: Floats = stored("step_time", "parameter")
+    """The m that the policy responds to, at every step. A schedule's is 0 where costs are sampled and β = 0, since
+    nothing uses it."""
     field_server: Floats = stored("step_time", "parameter")
+    """The w̄ that the policy responds to, at every step."""
 
     clients: tuple[str, ...] | None = stored("client", name="client", optional=True)
     client_type: Integers | None = stored("client", optional=True)
+    """With `data.types`: each client's type, or −1 if it has no training rows."""
     clustering_error: float | None = None
+    """With `data.types`: the share of the gradients' variance that lies within types."""
 
     features: tuple[str, ...] | None = stored("feature", name="feature", optional=True)
     feature_mean: Floats | None = stored("feature", optional=True)
@@ -76,12 +99,13 @@ class Equilibrium(Result):
     """The model's input is (the table's value − mean) / scale."""
 
     cost_error: Floats | None = stored("type", optional=True)
+    """The estimated discretisation error of `cost`. The next two are those of the final moments."""
     final_mean_error: Floats | None = stored("type", "parameter", optional=True)
     final_std_error: Floats | None = stored("type", "parameter", optional=True)
 
     @property
     def price_of_anarchy(self) -> float | None:
-        """The ratio means nothing unless both costs are positive."""
+        """Selfish clients' mean cost over that of a social plan, or None unless both are positive."""
         planned = float(self.share @ self.cost)
         return self.nash_cost / planned if self.nash_cost and min(planned, self.nash_cost) > 0 else None
 
@@ -184,29 +208,41 @@ class GridEquilibrium(Equilibrium):
     """A feedback policy Λ(t, w), with its value and density."""
 
     scheme: str | None = None
-    """Files of the first release have none, and are monotone."""
+    """The numerical scheme. Files of version 0.1.0 have none, and are monotone."""
     refinement: float | None = None
     """How many times finer than usual the moving windows are, if there are any."""
 
     w1: Floats = stored("w1")
+    """The grid's nodes along the first weight."""
     w2: Floats | None = stored("w2", optional=True)
     w3: Floats | None = stored("w3", optional=True)
     value: Floats = stored("time", "type", "w*")
+    """The value function v."""
     density: Floats = stored("time", "type", "w*")
+    """The density μ. Its sum times a cell's volume is 1."""
     policy: Floats = stored("time", "type", "parameter", "w*")
+    """The feedback policy Λ."""
     field_prices: Floats | None = stored("step_time", "price", "parameter", optional=True)
+    """A social planner's prices."""
 
     window_origin: Floats | None = stored("time", "type", "parameter", optional=True)
+    """With moving windows: node i is at origin + i · spacing."""
     window_spacing: Floats | None = stored("time", "type", "parameter", optional=True)
     window_density: Floats | None = stored("time", "type", "i*", optional=True)
+    """With moving windows: the density on an upright lattice around each cloud. `density` is then this one, binned onto
+    the grid."""
 
     compared_time: Floats = stored("compared_time")
     marginal_origin: Floats = stored("compared_time", "type", "parameter")
+    """Cell i of `marginal_mass` is centred on origin + i · spacing."""
     marginal_spacing: Floats = stored("compared_time", "type", "parameter")
     marginal_mass: Floats = stored("compared_time", "type", "parameter", "cell")
+    """The marginals that `compare` checks."""
     joint_centre: Floats | None = stored("compared_time", "type", "parameter", optional=True)
     joint_axes: Floats | None = stored("compared_time", "type", "parameter", "joint_axis", optional=True)
+    """The node of `joint_mass` that is j steps from the middle lies at centre + axes · j."""
     joint_mass: Floats | None = stored("compared_time", "type", "j*", optional=True)
+    """For two or three weights: the joint distribution that `compare` checks, on axes that may be tilted."""
 
     @property
     def axes(self) -> tuple[Floats, ...]:
@@ -261,8 +297,9 @@ class ScheduleEquilibrium(Equilibrium):
     """What the planner minimised, or for `nash` the clients' mean cost."""
 
     interval: Floats = stored("interval")
-    """The time at which each starts."""
+    """The time at which each interval starts."""
     schedule: Floats = stored("interval", "type", "parameter")
+    """Λ in each interval."""
 
     def summary(self) -> dict[str, Any]:
         own = {"shape": self.shape, "paths": self.paths, "objective_value": self.objective_value}

@@ -24,21 +24,28 @@ class ForecastCheck(Record):
     """Real runs beside a forecast. Distances and gaps are in the runs' standard deviations."""
 
     runs: int
+    """The number of real runs."""
     seconds: float
     tolerance: float
     sampling_floor: float
     """The distance that sampling alone would give."""
     risk_gap: float
-    """Between the two mean final risks."""
+    """The gap between the forecast's mean final risk and that of the runs."""
     agrees: bool
+    """Whether the largest distance is within `tolerance` plus `sampling_floor`, and `risk_gap` within `tolerance` plus
+    three standard errors. If real runs diverge: whether the forecast said that runs do."""
     diverged: int
+    """How many of the runs diverged."""
     distances: Floats = stored("parameter")
-    """Wasserstein's, between the two laws of each of the final server's weights."""
+    """For each of the server's final weights, the Wasserstein-1 distance between the forecast and the runs."""
     final_server: Floats = stored("parameter")
+    """The runs' mean final weights."""
     final_server_std: Floats = stored("parameter")
     risk: Floats = stored("round")
+    """The runs' mean risk."""
     risk_std: Floats = stored("round")
     some_risks: Floats = stored("run", "round")
+    """The risk in each of the first 40 runs."""
 
     @property
     def distance(self) -> float:
@@ -62,34 +69,44 @@ class ForecastCheck(Record):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Forecast(Result):
-    """The law of a federated run over its seeds. Round 0 is the start. It is NaN from a round in which runs diverge."""
+    """The distribution of a federated run over its seeds, which `forecast` returns.
+
+    Round 0 is the start. From a round in which runs diverge, the numbers are NaN.
+    """
 
     group_name: ClassVar[str] = "forecast"
 
     algorithm: str
     runs: int
-    """The real runs that it comes from, or 0 if it comes from the moments."""
+    """How many real runs the forecast comes from, or 0 if it comes from the moments."""
     diverged: int
     """How many of those runs diverged."""
     seconds: float
     least_risk: float | None = None
-    """The least that any weights have, where that is certain."""
+    """The least risk that any weights have, where that is certain."""
     clients: tuple[str, ...] = stored("client", name="client")
     parameters: tuple[str, ...] = stored("parameter", name="parameter")
     server: Floats = stored("round", "parameter")
+    """The mean of the server's weights."""
     server_std: Floats = stored("round", "parameter")
+    """The standard deviation of the server's weights."""
     risk: Floats = stored("round")
+    """The mean risk."""
     risk_std: Floats = stored("round")
+    """The standard deviation of the risk."""
     risk_low: Floats = stored("round")
     risk_high: Floats = stored("round")
-    """Nine runs in ten lie between the two."""
+    """Nine runs in ten have a risk between `risk_low` and this."""
     client_drift: Floats = stored("trained_round")
-    """The root of the share-weighted mean of E |w_k − w|², from a round's start to a client's end of it."""
+    """How far a client moves from the server in a round: the root of the share-weighted mean of E |w_k − w|²."""
     drift_by_client: Floats = stored("trained_round", "client")
+    """The same for each client."""
     check: ForecastCheck | None = not_stored(default=None)
+    """The real runs that `check` asked for, as a `ForecastCheck`."""
 
     @property
     def method(self) -> str:
+        """ "moments" if the forecast follows means and covariances, or "runs" if it comes from real runs."""
         return "runs" if self.runs else "moments"
 
     @property

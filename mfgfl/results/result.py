@@ -38,36 +38,40 @@ class Origin:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(Record, ABC):
+    """What every saved result has."""
+
     group_name: ClassVar[str]
 
     origin: Origin = not_stored()
     warnings: tuple[str, ...] = stored("warning", name="warning")
+    """The text of each warning. Warnings also go to the logger `mfgfl`."""
 
     @property
     def game(self) -> Game:
+        """The game that this result came from."""
         return self.origin.live_game or Game(**parse_game(self.origin.game_text, Path.cwd()))
 
     @property
     def warning_codes(self) -> tuple[Code, ...]:
-        """The kind of each warning."""
+        """The kind of each warning, as a member of `mfgfl.warnings.Code`."""
         return codes_of(self.warnings)
 
     @abstractmethod
     def summary(self) -> dict[str, Any]:
-        """The headline numbers as plain Python values: what `--json` prints."""
+        """The headline numbers as plain Python values. This is what `--json` prints."""
         return plain_lists(self.warnings)
 
     @abstractmethod
     def report(self) -> str:
-        """The summary for a reader, without the warnings."""
+        """The text that the command prints, without the warnings."""
 
     def plot(
         self, kind: str = "overview", *, size: Sequence[float] | None = None, weights: str | Sequence[str] | None = None
     ) -> "Figure":
-        """Draw the result. Keep the figure with its `savefig`.
+        """Draw the result as a matplotlib figure.
 
-        `kind` is "overview" or one of the parts that docs/figures.md lists, such as "risk". `size` is the width and
-        height in inches. `weights` names the parameters to show.
+        `kind` is "overview" or one of the kinds that the manual's page on figures lists, such as "risk". `size` is the
+        width and height in inches. `weights` names the parameters to show.
         """
         return self._draw(FigureChoices.checked(kind, size, weights))
 

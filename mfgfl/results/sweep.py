@@ -53,7 +53,17 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sweep(Result):
-    """A run for each combination of the swept values. `sweep["final_risk"]` has one axis for each swept key."""
+    """A run for each combination of the swept values, which `sweep` returns.
+
+    `sweep["final_risk"]` is an array with one axis for each swept key, followed by the quantity's own axes. The
+    quantities are the summaries' single numbers, those of their inner tables with the names joined
+    (`particles_distance`, `test_accuracy`), and their arrays, such as `cost`, `final_mean`, `final_server`, `risk`,
+    `client_risk` and `coefficients`. Runs may differ in their types, weights, clients or rounds. These are matched by
+    name, and what a run lacks is NaN. A failed run is NaN throughout.
+
+    A sweep keeps summaries, not densities or policies. For a run's whole result, call the verb on
+    `game.updated(run["settings"])`, with the run's `rounds` and `step` too for a forecast.
+    """
 
     group_name: ClassVar[str] = "sweep"
 
@@ -61,9 +71,11 @@ class Sweep(Result):
     reused: int
     """How many runs were taken from an earlier attempt."""
     options: dict[str, Any] = not_stored()
+    """The verb's options as they applied, such as `hold`, `budget` and `retune`."""
     over: dict[str, list[Any]] = not_stored()
+    """The swept keys, each with its values."""
     outcomes: tuple[Outcome, ...] = not_stored()
-    """The last key varies fastest."""
+    """How each run ended. The last swept key varies fastest."""
 
     @classmethod
     def of(
@@ -88,11 +100,15 @@ class Sweep(Result):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """How many values each swept key has."""
         return tuple(map(len, self.over.values()))
 
     @property
     def runs(self) -> list[dict[str, Any]]:
-        """Each run's summary, with its `settings`, whether it `failed`, and the `error`."""
+        """Each run's summary, with its `settings`, whether it `failed`, and the `error`.
+
+        A forecast's also has its `step`, `uploads`, `gradients` and `fault_times`.
+        """
         return [
             {"settings": settings, "failed": bool(outcome.error), "error": outcome.error or None, **outcome.summary}
             | (plain_lists(outcome.warnings) if outcome.summary else {})
@@ -101,10 +117,12 @@ class Sweep(Result):
 
     @property
     def failures(self) -> list[dict[str, Any]]:
+        """The `runs` that failed."""
         return [run for run in self.runs if run["failed"]]
 
     @property
     def failed(self) -> NDArray[np.bool_]:
+        """Whether each run failed, with one axis for each swept key."""
         return np.reshape([bool(outcome.error) for outcome in self.outcomes], self.shape)
 
     @property
@@ -229,6 +247,14 @@ class Sweep(Result):
         return draw_sweep(self, [*self._headlines, *curves] if choices.kind == "overview" else [choices.kind], choices)
 
     def write_groups(self, file: h5py.File) -> None:
+        """The group has `over` and `options` as JSON attributes, and a dataset for each quantity.
+
+        Each swept key is a dimension. Its coordinate holds numbers if all its values are numbers, and otherwise text.
+        In a dimension's name, `/` is written `%2F` and `%` is written `%25`, and a swept table such as `cost` is
+        `cost.*`. Each run also has `failed`, `error`, its `summary` as JSON, the `data_sha256` of its table, and an
+        `identity`, which hashes all that it depends on. The root's `game` is the game before any swept value is set,
+        and its `data_sha256` is empty if the runs used different tables.
+        """
         super().write_groups(file)
         group = file[self.group_name]
         group.attrs.update(over=json.dumps(self.over), options=json.dumps(self.options))

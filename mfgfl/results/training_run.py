@@ -18,30 +18,45 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TrainingRun(Result):
-    """A federated run. Round 0 is the start. A game by formula has no rows, and so no scores."""
+    """One federated run, which `train` returns. Round 0 is the start. A game by formula has no rows, and so no scores."""
 
     group_name: ClassVar[str] = "training"
 
     algorithm: str
     diverged: bool
-    """If so, the last round is the one in which it did."""
+    """Whether the run diverged. If so, it ends with the round in which it did."""
     seconds: float
+    """The time of the local steps, without loading, compiling or scoring."""
     clients: tuple[str, ...] = stored("client", name="client")
     parameters: tuple[str, ...] = stored("parameter", name="parameter")
     server: Floats = stored("round", "parameter")
+    """The server's weights. For a table, they are those of the standardised features."""
     steps_so_far: Integers = stored("round")
+    """The local steps that all clients together have taken."""
     risk: Floats = stored("round")
+    """The clients' risks at the server's weights, averaged by `data.shares`."""
     risk_variance: Floats = stored("round")
+    """The variance of the clients' risks, each client counting once."""
     risk_worst_tenth: Floats = stored("round")
+    """The mean risk of the worst ⌈p/10⌉ of the p clients."""
     client_risk: Floats = stored("client")
+    """Each client's final risk, or NaN if it has no training rows."""
     coefficient_names: tuple[str, ...] = stored("coefficient", name="coefficient")
     coefficient_values: Floats = stored("coefficient", name="coefficient_value")
     splits: tuple[str, ...] | None = stored("split", name="split", optional=True)
+    """`train` and `test`, where there are such rows. Per-FedAvg adds `adapted_train` and `adapted_test`, after each
+    client takes one step of α on all its training rows."""
     metrics: tuple[str, ...] | None = stored("metric", name="metric", optional=True)
+    """`mae`, `mape`, `mse` and `rmse`, or `accuracy` and `log_loss`. MAPE is in percent, and is NaN if a target is 0.
+    """
     score: Floats | None = stored("round", "split", "metric", optional=True)
+    """Each metric over all rows alike."""
     score_variance: Floats | None = stored("round", "split", "metric", optional=True)
+    """The variance of each metric over the clients."""
     score_worst_tenth: Floats | None = stored("round", "split", "metric", optional=True)
+    """Each metric's mean over the worst tenth of the clients."""
     client_score: Floats | None = stored("client", "split", "metric", optional=True)
+    """Each client's final metrics."""
 
     @property
     def final_server(self) -> Floats:
@@ -58,7 +73,7 @@ class TrainingRun(Result):
 
     @property
     def coefficients(self) -> dict[str, float]:
-        """The final model in the table's own units."""
+        """The final model in the table's own units. Centring implies an intercept, even with `intercept = false`."""
         return dict(zip(self.coefficient_names, self.coefficient_values.tolist(), strict=True))
 
     def history(self, metric: str, split: str = "test", statistic: str = "pooled") -> Floats:

@@ -23,9 +23,14 @@ from mfgfl_solvers.runtime.arrays import Floats
 def train(game: Game, schedule: Any = None) -> TrainingRun:
     """Run the game's federated algorithm. Raises `NotConverged`, with the run so far, if it diverges.
 
-    `schedule` is the multiplier Λ of `training.step`: a number; an array by round, by (round, client) or by
-    (round, client, weight); a function of the round, counted from 0; or a dict of such by client name.
-    A result of `solve` or `compare` replays its schedule or its feedback policy.
+    `schedule` is the multiplier Λ of `training.step`, and is 1 when left out. It goes by the server's round, counted
+    from 0, whichever rounds a client sits out. It is one of:
+
+    - a number;
+    - an array by round, by (round, client) or by (round, client, weight);
+    - a function of the round that returns one row of such an array;
+    - a dict by client name of numbers, functions, or arrays by round or (round, weight). Other clients keep 1;
+    - a result of `solve` or `compare`, whose schedule or feedback policy is replayed.
 
     >>> from mfgfl import load_game
     >>> run = train(load_game("synthetic", {"training.rounds": 20}), schedule=lambda index: 0.9**index)

@@ -25,11 +25,11 @@ _FORECASTING, _CHECKING = 2, 3
 
 
 def forecast(game: Game, schedule: Any = None, check: int = 0) -> Forecast:
-    """The law of the run that `train(game, schedule)` would make, over all its seeds.
+    """Predict the run that `train(game, schedule)` would make, over all its seeds.
 
-    It gives the mean and the spread of the server's weights and of the risk in each round, and the clients' drift.
-    It follows means and covariances, with no sampling. Where that does not apply it makes many real runs, and warns
-    with the reason. `check` is a number of further real runs to test the forecast against.
+    The forecast gives the mean and spread of the server's weights and of the risk in each round, and the clients'
+    drift. It follows means and covariances, with no sampling. Where that method does not apply, it makes many real
+    runs, and warns with the reason. `check` is a number of further real runs to test the forecast against.
 
     >>> import mfgfl
     >>> found = mfgfl.forecast(mfgfl.load_game("clinics"), check=500)

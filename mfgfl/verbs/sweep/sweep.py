@@ -47,16 +47,18 @@ def sweep(
 ) -> Sweep:
     """Run `verb` ("solve", "compare", "train" or "forecast") once for each combination of the values in `over`.
 
-    `over` maps keys such as "cost.effort" to their values. `particles` and `replicas` are those of `compare`.
-    The runs go to `workers` local processes, by default one a core, or to the Dask `scheduler` at that address.
-    A run that fails raises nothing: it is listed in the result's `failures`, and its numbers are NaN.
+    `over` maps keys such as "cost.effort" to their values, and a value of None removes its key. The game and the values
+    may hold lambdas and DataFrames. Such values go by position, as `Loss 1` and `Loss 2`. A sweep has at most 16 keys
+    and 100,000 runs. A run that fails raises nothing: the result lists it in `failures`, and its numbers are NaN.
 
-    `schedule` is that of `train` and `forecast`. Without one, forecasts are compared at equal cost: each gets the
-    rounds that a `budget` of "uploads", "gradients" or "rounds" buys, as `hold` says, by default the game's own
-    uploads. Each also gets its own best `training.step`, unless `retune` is false. A swept key is never changed.
+    The runs go to `workers` local processes, by default one a core, or to the Dask `scheduler` at that address. This
+    works in a notebook, and in a script with no `if __name__ == "__main__"` guard. With `output`, runs are kept on disk
+    as they finish and the result is saved there. The same call then computes only what is missing.
 
-    With `output`, runs are kept on disk as they finish and the result is saved there. The same call then computes
-    only what is missing.
+    `particles` and `replicas` go to `compare`, and `schedule` goes to `train` or `forecast`. Without a schedule,
+    forecasts are compared at equal cost. `hold` names that cost: "uploads" (the default), "gradients" or "rounds". Each
+    forecast gets the rounds that `budget` buys, and the default budget is what the game spends as given. Each also gets
+    its own best `training.step`, unless `retune` is false. A swept key is never changed.
 
     >>> import mfgfl
     >>> mfgfl.sweep(mfgfl.load_game("smooth"), {"cost.effort": [0.1, 0.2, 0.4]})["cost"].shape

@@ -1,0 +1,26 @@
+"""The commands, with the texts that `--help` prints."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+
+from mfgfl.cli.app import app
+from tools.reference.markdown import prose, table
+
+
+def commands_page() -> Iterator[str]:
+    yield from ("# Commands", "[Using the commands](../cli.md) covers exit statuses, limits and environment variables.")
+    for name, command in typer.main.get_command(app).commands.items():
+        yield from (f"## mfgfl {name}", prose(command.help))
+        yield table(["Argument", "Meaning"], [[f"`{_usage(own)}`", _meaning(own)] for own in command.params])
+
+
+def _usage(parameter: Any) -> str:
+    flags = ", ".join(flag for flag in parameter.opts if flag.startswith("-"))
+    return f"{flags} {parameter.metavar or ''}".strip().replace("|", "/")
+
+
+def _meaning(parameter: Any) -> str:
+    has_default = parameter.default and not parameter.required
+    return (parameter.help or "") + (f" [default: {parameter.default}]" if has_default else "")
