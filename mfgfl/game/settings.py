@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from mfgfl.game.noise import Noise
 from mfgfl.game.interactions import AnyInteraction
 from mfgfl.game.losses import AnyLoss
+from mfgfl.game.noise import Noise
 from mfgfl.game.section import Count, Flag, Fraction, Name, NonNegative, Number, Positive, Section, Vector, Widths
 
 

@@ -142,7 +142,9 @@ class Training(Section):
     def overruled_by_plan(self) -> list[CodedWarning]:
         """For a run whose server follows a plan."""
         keys = ["server_step"] * (self.server_step != 1) + ["server_momentum"] * (self.algorithm == "fedavgm")
-        return [Code.IGNORED_SETTING(f"training.{key} is ignored: the plan has its own for each round.") for key in keys]
+        return [
+            Code.IGNORED_SETTING(f"training.{key} is ignored: the plan has its own for each round.") for key in keys
+        ]
 
     def inapplicable(self) -> dict[str, str]:
         reasons = {}

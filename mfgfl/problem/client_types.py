@@ -3,10 +3,10 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from functools import cached_property
 from mfgfl.data.federation import Federation
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game

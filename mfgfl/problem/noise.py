@@ -14,7 +14,9 @@ from mfgfl_solvers.runtime.arrays import Floats
 _SAMPLED_TIMES = 9
 
 
-def client_noise(game: Game, clients: int, weights: int, overridden: Sequence[int]) -> tuple[Floats, GeneralNoise | None]:
+def client_noise(
+    game: Game, clients: int, weights: int, overridden: Sequence[int]
+) -> tuple[Floats, GeneralNoise | None]:
     """σ by (client, weight), which is 0 for the clients that the general noise covers instead.
 
     `overridden` numbers the clients of the [[client]] tables, or is empty to leave those out.

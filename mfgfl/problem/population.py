@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from mfgfl_solvers.noise import GeneralNoise
-from mfgfl.problem.noise import client_noise, typical_noise
 from mfgfl.data.federation import Federation
 from mfgfl.data.loading import load_federation
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.game import Game, require_game
 from mfgfl.game.settings import Fault
+from mfgfl.problem.noise import client_noise, typical_noise
 from mfgfl.problem.weight_layout import WeightLayout, weight_layout
 from mfgfl.text import composed
+from mfgfl_solvers.noise import GeneralNoise
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 

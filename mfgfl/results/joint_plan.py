@@ -44,7 +44,11 @@ class JointPlan(ScheduleEquilibrium):
         rival, least = "FedAvgM" if self.plans_server else "decay", self.least_value or 0.0
         what = "objective" if self.least_value is None else "objective's excess over the optimum"
         rates = self.schedule.mean(axis=2)
-        columns = {"Λ": rates[:, 0]} if self.shared else {"least Λ": rates.min(axis=1), "mean Λ": rates @ self.share, "greatest Λ": rates.max(axis=1)}
+        columns = (
+            {"Λ": rates[:, 0]}
+            if self.shared
+            else {"least Λ": rates.min(axis=1), "mean Λ": rates @ self.share, "greatest Λ": rates.max(axis=1)}
+        )
         if self.plans_server:
             columns |= {"server step": self.server_step, "momentum": self.server_momentum}
         rows = [

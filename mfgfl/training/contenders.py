@@ -118,7 +118,11 @@ def baseline_families(trainer: Trainer, lowest: Floats, highest: Floats) -> dict
         "fedavgm": BaselineFamily(with_step | {"server_momentum": _MOMENTUM}, builder("fedavgm"), _with_momentum),
         "fedadam": BaselineFamily(
             decay
-            | {"server_step": _widening(0.01, 10.0), "server_momentum": _MOMENTUM, "server_epsilon": _widening(1e-4, 1.0)},
+            | {
+                "server_step": _widening(0.01, 10.0),
+                "server_momentum": _MOMENTUM,
+                "server_epsilon": _widening(1e-4, 1.0),
+            },
             builder("fedadam"),
             _adam_like_momentum,
         ),

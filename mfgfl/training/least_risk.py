@@ -5,8 +5,8 @@ import numpy as np
 from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.training.trainer import Trainer
 from mfgfl.warnings import Code
-from mfgfl_solvers.models.optimum import Optimum, find_optimum, hessian_at
 from mfgfl_solvers.models.model import exact_batch
+from mfgfl_solvers.models.optimum import Optimum, find_optimum, hessian_at
 from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_WEIGHTS = 700

@@ -6,15 +6,15 @@ from importlib import import_module
 
 import numpy as np
 
-from mfgfl.problem.noise import client_noise
-from mfgfl_solvers.federated.kicks import Kicks
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.game.training_settings import ALGORITHMS, Training
 from mfgfl.problem.client_losses import ClientLosses
+from mfgfl.problem.noise import client_noise
 from mfgfl.problem.participation import averaging_weights, participation_of
 from mfgfl.problem.population import Population
 from mfgfl_solvers.federated.cohorts import Participation
+from mfgfl_solvers.federated.kicks import Kicks
 from mfgfl_solvers.federated.round import FederatedProblem, Fleet
 from mfgfl_solvers.federated.rules import Algorithm
 from mfgfl_solvers.runtime.arrays import Floats, Integers
@@ -54,7 +54,9 @@ def run_setup(game: Game, population: Population, losses: ClientLosses) -> RunSe
         clock_steps=training.steps_per_round,
     )
     participation = participation_of(training, sizes, can_stop_early=bool(fleet.full_steps.max() > 1))
-    problem = FederatedProblem(model, algorithm_of(training), fleet, general_noise and Kicks(general_noise, training.step))
+    problem = FederatedProblem(
+        model, algorithm_of(training), fleet, general_noise and Kicks(general_noise, training.step)
+    )
     return RunSetup(names, problem, participation, np.where(lowest == highest, lowest, np.nan))
 
 

@@ -72,9 +72,16 @@ def tune(
     # A second simplex escapes from one that has collapsed in a narrow valley.
     for edge, share in zip(_SIMPLEX_EDGES, (0.7, 1.0), strict=True):
         simplex = np.vstack([best(), best() - edge * np.eye(len(ranges))])
-        options = {"initial_simplex": simplex, "maxfev": max(share * trials - len(tried), 1), "adaptive": len(ranges) > 2}
+        options = {
+            "initial_simplex": simplex,
+            "maxfev": max(share * trials - len(tried), 1),
+            "adaptive": len(ranges) > 2,
+        }
         minimize(
-            lambda place: risk_at(inside(place)), best(), method="Nelder-Mead", options=options | {"xatol": 2e-3, "fatol": np.inf}
+            lambda place: risk_at(inside(place)),
+            best(),
+            method="Nelder-Mead",
+            options=options | {"xatol": 2e-3, "fatol": np.inf},
         )
     place = best()
     risk_at(np.select([place < floor + _NEAR_A_LIMIT, place > ceiling - _NEAR_A_LIMIT], [floor, ceiling], place))

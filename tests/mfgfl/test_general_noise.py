@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.integrate import quad, solve_ivp
 from scipy.linalg import solve_continuous_lyapunov
-from support import case, quadratic
 
 import mfgfl
+from support import case, quadratic
 
 # Three draws for two weights, whose noises have the correlation 0.9.
 TURN = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 2)))[0].T

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from mfgfl.engines.grid.general_noise import largest_noise, noise_table
 from mfgfl.engines.fixed_point import update_rule
 from mfgfl.engines.grid.crowded import crowded_equilibrium
+from mfgfl.engines.grid.general_noise import largest_noise, noise_table
 from mfgfl.engines.grid.sizing.budget import kept_policy_bytes, require_affordable, saved_time_count
 from mfgfl.errors import InputError
 from mfgfl.game.settings import Solver

@@ -38,7 +38,9 @@ def tabulate_finely(
         tables[index] = rows.reshape(octets, OCTET_SIZE, -1).swapaxes(1, 2)
         has_noise |= bool(table.variance.any())
     tables[:, 0, :, LOSS] = unbiased(losses.running_loss(lattice.positions, values), lattice)
-    return FineLossTables(lattice, tables, channels if has_noise else noise, losses.table_of(motion), types.general_noise)
+    return FineLossTables(
+        lattice, tables, channels if has_noise else noise, losses.table_of(motion), types.general_noise
+    )
 
 
 def unbiased(rows: Floats, lattice: Lattice) -> Floats:

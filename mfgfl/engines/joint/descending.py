@@ -54,7 +54,9 @@ def by_moments(run: PlannedRun, start: Plan) -> Method | None:
 
 def by_fresh_runs(run: PlannedRun) -> Method:
     trainer, draws = run.trainer, itertools.count()
-    tape_bytes = 16.0 * trainer.setup.participation.seats * len(run.types.parameters) * trainer.game.training.steps_per_round
+    tape_bytes = (
+        16.0 * trainer.setup.participation.seats * len(run.types.parameters) * trainer.game.training.steps_per_round
+    )
     count = run.affordable_runs(_DRAW_SECONDS, 1, int(np.clip(TAPE_BYTES / tape_bytes, 1, _MOST_DRAWN_RUNS)))
     seconds = _PASSES_A_GRADIENT * run.seconds(count)
 

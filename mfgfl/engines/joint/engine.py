@@ -41,7 +41,9 @@ def solve_for_joint_plan(
     warnings = [*run_warnings(run.trainer), *grid_key_warnings(game)]
     if not values.mean() < start_values.mean():
         plan, values, rival = start, start_values, "FedAvgM" if game.control.server else "decay"
-        warnings.append(Code.NO_BETTER_PLAN(f"No plan beat the best tuned {rival} on fresh seeds, so this plan is that."))
+        warnings.append(
+            Code.NO_BETTER_PLAN(f"No plan beat the best tuned {rival} on fresh seeds, so this plan is that.")
+        )
     if diverged := np.count_nonzero(np.isinf(values)):
         raise InputError(
             f"Even the best plan found diverges in {diverged:,} of {seeds.size:,} fresh runs. "

@@ -44,7 +44,9 @@ class TunedBaselines(NamedTuple):
                 break
         least = min(own.risk for own in self.tuned.values())
         if late := [
-            name for name, own in self.tuned.items() if own.late_gain > max(_NOTABLE_GAIN * excess, own.risk - least, 1e-12 * abs(least))
+            name
+            for name, own in self.tuned.items()
+            if own.late_gain > max(_NOTABLE_GAIN * excess, own.risk - least, 1e-12 * abs(least))
         ]:
             yield Code.STILL_IMPROVING(
                 f"The tuning of {', '.join(late)} was still gaining when its trials ran out, so better settings may exist."

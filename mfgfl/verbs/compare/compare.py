@@ -2,7 +2,6 @@
 
 from numbers import Integral, Real
 
-from mfgfl.verbs.compare.crowding import crowding_for_particles
 from mfgfl.engines.clock import clock_of
 from mfgfl.engines.given_rates import require_same_players
 from mfgfl.engines.grid.solved_policy import solved_feedback
@@ -17,6 +16,7 @@ from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
 from mfgfl.results.result import log_warnings
 from mfgfl.verbs.compare import simulations
+from mfgfl.verbs.compare.crowding import crowding_for_particles
 from mfgfl.verbs.compare.density import GridDensity
 from mfgfl.verbs.compare.measuring import run_check, with_costs
 from mfgfl.verbs.compare.verdict import judge

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl.engines.grid.fine_tables import FOR_WIDE_CLOUDS, tabulate_finely
 from mfgfl.limits import require_feasible
 from mfgfl.problem.client_losses import ClientLosses
@@ -17,6 +16,7 @@ from mfgfl_solvers.motion import Motion
 from mfgfl_solvers.particles.copied_run import CopiedRun
 from mfgfl_solvers.particles.particles import Particles
 from mfgfl_solvers.pde.cloud import follow
+from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -103,7 +103,9 @@ def fedavg(types: ClientTypes, feedback: FeedbackPolicy, count: int, seed: int) 
     added = game.dynamics.coupling if game.dynamics.aggregation == "continuous" else 0.0
     rates = feedback_rates(feedback, types.type_of_client, motion.dt, added)
     start, stream = _start(types, types.clients.size, count, seed, _FEDAVG_STREAM)
-    run = CopiedRun(CopiedClients(model, motion, types.population.general_noise, types.clients, count), start, rates, stream)
+    run = CopiedRun(
+        CopiedClients(model, motion, types.population.general_noise, types.clients, count), start, rates, stream
+    )
     shares = tuple(np.ones(1) if own.size == 1 else influence[own] / influence[own].sum() for own in types.members)
     return Simulation(run, run.steps(), count, shares)
 

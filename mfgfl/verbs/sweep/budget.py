@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.game import Game
 from mfgfl.training.round_cost import round_cost

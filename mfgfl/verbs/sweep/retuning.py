@@ -12,13 +12,13 @@ from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.results.forecast import Forecast
 from mfgfl.training.closure import NoClosure
+from mfgfl.training.round_cost import round_cost
 from mfgfl.training.trainer import Trainer
 from mfgfl.training.tuning import Range, tune
 from mfgfl.verbs.forecast.by_moments import law_by_moments
 from mfgfl.verbs.forecast.by_runs import affordable_runs, make_runs, require_feasible_runs
 from mfgfl.verbs.forecast.forecast import forecast
 from mfgfl.verbs.sweep.budget import with_clock
-from mfgfl.training.round_cost import round_cost
 from mfgfl.warnings import Code
 
 _REACH = 1000

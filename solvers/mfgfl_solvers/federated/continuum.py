@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mfgfl_solvers.noise import GeneralNoise
-from mfgfl_solvers.federated.kicks import Kicks
 from mfgfl_solvers.federated.algorithms.fedavg import Averaging
 from mfgfl_solvers.federated.algorithms.fedprox import ProximalSgd
 from mfgfl_solvers.federated.cohorts import Cohort
+from mfgfl_solvers.federated.kicks import Kicks
 from mfgfl_solvers.federated.round import FederatedProblem, Fleet, RateFunction, Round
 from mfgfl_solvers.federated.rules import Algorithm
 from mfgfl_solvers.models.model import Batch, Model
 from mfgfl_solvers.motion import Motion
+from mfgfl_solvers.noise import GeneralNoise
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.copies import copies_of
 from mfgfl_solvers.runtime.streams import draw, draw_each
@@ -21,7 +21,15 @@ from mfgfl_solvers.runtime.streams import draw, draw_each
 class CopiedClients:
     """Everyone trains in every round. Under `continuous`, the one round is the whole horizon."""
 
-    def __init__(self, model: Model, motion: Motion, general_noise: GeneralNoise | None, clients: Integers, copies: int, are_apart: bool = False) -> None:
+    def __init__(
+        self,
+        model: Model,
+        motion: Motion,
+        general_noise: GeneralNoise | None,
+        clients: Integers,
+        copies: int,
+        are_apart: bool = False,
+    ) -> None:
         """`motion` has a row for each of `clients`, and `general_noise` one for each of the model's.
 
         Copies share one server, or if they `are_apart`, a replica each.

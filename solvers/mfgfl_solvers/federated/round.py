@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mfgfl_solvers.federated.kicks import Kicks
 from mfgfl_solvers.federated.cohorts import Cohort
+from mfgfl_solvers.federated.kicks import Kicks
 from mfgfl_solvers.federated.rules import Algorithm, RoundWork
 from mfgfl_solvers.models.model import Batch, Model, exact_batch
 from mfgfl_solvers.runtime.arrays import Floats, Integers

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mfgfl_solvers.noise import GeneralNoise
 from mfgfl_solvers.models.formula_model import table_part
 from mfgfl_solvers.models.model import Model
 from mfgfl_solvers.moments.block_losses import BlockLosses
 from mfgfl_solvers.moments.scope import forward_seconds, is_tabulated
 from mfgfl_solvers.moments.steps import SCRATCH_MATRICES, StepTables, run_backward, run_forward
 from mfgfl_solvers.motion import Motion
+from mfgfl_solvers.noise import GeneralNoise
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.simd.packs import aligned_zeros
 from mfgfl_solvers.runtime.threads import Team
@@ -49,7 +49,14 @@ class BlockRun(NamedTuple):
 class Block:
     """Clients that are stepped together."""
 
-    def __init__(self, motion: Motion, general_noise: GeneralNoise | None, losses: BlockLosses, places: slice, costs: RunningCosts | None) -> None:
+    def __init__(
+        self,
+        motion: Motion,
+        general_noise: GeneralNoise | None,
+        losses: BlockLosses,
+        places: slice,
+        costs: RunningCosts | None,
+    ) -> None:
         self.losses, self.places = losses, places
         self.motion = motion._replace(influence=motion.influence[places])
         running_loss = losses.forms
@@ -147,7 +154,13 @@ class Block:
 
 class ClientMoments:
     def __init__(
-        self, model: Model, clients: Integers, motion: Motion, general_noise: GeneralNoise | None, origin: Floats, costs: RunningCosts | None = None
+        self,
+        model: Model,
+        clients: Integers,
+        motion: Motion,
+        general_noise: GeneralNoise | None,
+        origin: Floats,
+        costs: RunningCosts | None = None,
     ) -> None:
         """`motion` has a row for each of the model's `clients`. `general_noise` is constant, and by the model's."""
         self.motion, self.origin, size, rows = motion, origin, origin.size + 1, table_part(model)
@@ -160,7 +173,14 @@ class ClientMoments:
             length = clients.size
         parts = (slice(first, first + length) for first in range(0, clients.size, length))
         self.blocks = [
-            Block(motion, general_noise and general_noise.of(clients[part]), BlockLosses(model, clients[part], origin, motion.dt), part, costs) for part in parts
+            Block(
+                motion,
+                general_noise and general_noise.of(clients[part]),
+                BlockLosses(model, clients[part], origin, motion.dt),
+                part,
+                costs,
+            )
+            for part in parts
         ]
         # A user's formulas need not be safe in threads.
         self._team = Team(len(self.blocks), not any(block.losses.uses_cubature for block in self.blocks))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Costs, Motion
 from mfgfl_solvers.pde.cloud import (
     GRADIENT,
@@ -19,6 +18,7 @@ from mfgfl_solvers.pde.cloud import (
     push_and_anchor,
     step_covariance,
 )
+from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.pde.interpolation import BLOCK, Cells, blend, blend_channels, interpolate, locate, new_cells
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
@@ -100,7 +100,9 @@ class Particles:
 
     def advance(self, step: int, field: Floats, policy_frame: Floats, policy: Floats) -> None:
         motion, state = self.motion, self._state
-        for kind, own in enumerate(np.hsplit(self.positions, len(motion.influence)) if state.general_noise.size else ()):
+        for kind, own in enumerate(
+            np.hsplit(self.positions, len(motion.influence)) if state.general_noise.size else ()
+        ):
             self._fine_tables.read_noise(kind, step * motion.dt, own, state.general_noise)
         if self._crowding and self._crowding.times.size:
             state.running_cost[:] += self._crowded(self._crowding.running_at(np.array([step / motion.steps])))

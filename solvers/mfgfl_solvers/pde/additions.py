@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mfgfl_solvers.pde.high_order import RISE
-from mfgfl_solvers.pde.schemes import HIGH_ORDER
 from mfgfl_solvers.pde.added_terms import AddedTerms, CrowdingArrays
 from mfgfl_solvers.pde.crowding import Crowding, crowding_of, cubic_weights, knot_steps
+from mfgfl_solvers.pde.high_order import RISE
 from mfgfl_solvers.pde.problem import GridProblem
+from mfgfl_solvers.pde.schemes import HIGH_ORDER
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.simd.packs import packed, packed_zeros
 
@@ -34,7 +34,9 @@ class Additions:
         if problem.density_costs or problem.has_cross_terms:
             rise = (RISE if problem.scheme is HIGH_ORDER else (1.0,)) if problem.has_cross_terms else ()
             spans, weights = np.array([problem.scheme.stage_spans, problem.scheme.stage_weights])
-            self.unrecorded = AddedTerms(spans, weights, problem.chain.stage_lengths, np.array(rise) / 2, self._crowding_arrays())
+            self.unrecorded = AddedTerms(
+                spans, weights, problem.chain.stage_lengths, np.array(rise) / 2, self._crowding_arrays()
+            )
 
     def backward(self, crowding: Crowding | None) -> AddedTerms | None:
         assert (crowding is None) == (self._problem.density_costs is None)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from mfgfl_solvers.pde.cross_terms import add_cross_to_values
 from mfgfl_solvers.pde.added_terms import AddedTerms, add_to_values
 from mfgfl_solvers.pde.chain import BackwardArrays, Chain
+from mfgfl_solvers.pde.cross_terms import add_cross_to_values
 from mfgfl_solvers.pde.high_order import step_values as high_order_step
 from mfgfl_solvers.pde.monotone import step_values as monotone_step
 from mfgfl_solvers.runtime.arrays import Floats, Integers

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from mfgfl_solvers.noise import GeneralNoise, covariance_entries
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Motion
+from mfgfl_solvers.noise import GeneralNoise, covariance_entries
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.arrays import Floats, Integers

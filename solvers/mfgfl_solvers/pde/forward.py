@@ -7,10 +7,10 @@ slot n modulo their number.
 
 from typing import Any, NamedTuple
 
-from mfgfl_solvers.pde.cross_terms import add_cross_to_masses
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
 from mfgfl_solvers.pde.added_terms import AddedTerms, record_masses
 from mfgfl_solvers.pde.chain import DRIFT_A_CELL, GREATEST_PUSH, INFLUENCE, LEAST_PUSH, Chain, push_of
+from mfgfl_solvers.pde.cross_terms import add_cross_to_masses
 from mfgfl_solvers.pde.high_order import step_masses as high_order_step
 from mfgfl_solvers.pde.monotone import step_masses as monotone_step
 from mfgfl_solvers.runtime.arrays import Floats, Integers

@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from mfgfl_solvers.pde.noise_table import NoiseTable
 from mfgfl_solvers.motion import Costs, Motion
 from mfgfl_solvers.pde.chain import Chain, NoiseArrays
 from mfgfl_solvers.pde.crowding import DensityCosts
 from mfgfl_solvers.pde.high_order import RADIUS, STABLE_MOVES
 from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.pde.noise_table import NoiseTable
 from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme
 from mfgfl_solvers.runtime.arrays import Flags, Floats, Integers
 from mfgfl_solvers.runtime.simd.packs import packed, whole_packs

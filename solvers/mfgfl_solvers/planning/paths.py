@@ -46,7 +46,8 @@ class Paths:
         numbers = (setting.motion.round_steps + 1) * losses.clients.size * self._copies
         self.tapes_that_fit = int(TAPE_BYTES / (8 * numbers * (3 * size + 1)))
         self._together, self._apart = (
-            CopiedClients(losses.model, setting.motion, setting.general_noise, losses.clients, self._copies, apart) for apart in (False, True)
+            CopiedClients(losses.model, setting.motion, setting.general_noise, losses.clients, self._copies, apart)
+            for apart in (False, True)
         )
 
     def state_at(self, server: Floats) -> Floats:

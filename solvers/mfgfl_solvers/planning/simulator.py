@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from mfgfl_solvers.noise import GeneralNoise
 from mfgfl_solvers.motion import Costs, Motion
+from mfgfl_solvers.noise import GeneralNoise
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 TAPE_BYTES = 400e6

@@ -29,7 +29,9 @@ def exact_descent(
         yield variables.plan_at(descent.point[0])
 
 
-def noisy_descent(gradient: Callable[[Plan], Plan], variables: Variables, evaluations: int, legs: int) -> Iterator[Plan]:
+def noisy_descent(
+    gradient: Callable[[Plan], Plan], variables: Variables, evaluations: int, legs: int
+) -> Iterator[Plan]:
     """Adam, for a gradient that is drawn afresh each time. A plan would overfit any fixed draws."""
     point = safe = variables.first
     mean, square, usual, caution, taken = np.zeros(point.size), np.zeros(point.size), np.inf, 1.0, 0

@@ -69,7 +69,11 @@ def test_a_results_warnings_follow_its_rates_wherever_they_go(plan, tmp_path):
     assert result.warning_codes == (Code.PLANNED_FOR_ALL,)
     mfgfl.export(result, tmp_path / "rates.json")
     assert json.loads((tmp_path / "rates.json").read_text())["warnings"] == list(result.warnings)
-    for later in (mfgfl.train(result.game, result), mfgfl.forecast(result.game, result), mfgfl.baselines(result, seeds=2)):
+    for later in (
+        mfgfl.train(result.game, result),
+        mfgfl.forecast(result.game, result),
+        mfgfl.baselines(result, seeds=2),
+    ):
         assert later.warnings.count(result.warnings[0]) == 1
         assert Code.PLANNED_FOR_ALL in later.warning_codes
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import mfgfl
+from mfgfl.training.round_cost import round_cost
 from mfgfl.training.trainer import Trainer
 from mfgfl.verbs.sweep import sweep as sweeping
-from mfgfl.training.round_cost import round_cost
 from mfgfl.verbs.sweep.worker import run_one
 from mfgfl.warnings import Code
 
