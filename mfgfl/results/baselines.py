@@ -101,7 +101,7 @@ class Baselines(Result):
         best, gain = self.best_baseline, -self._paired(self.best_baseline)["difference"]
         if self._test_loss is not None and self.test_outcome:
             own, other = self._test_loss[[0, self.contenders.index(best)]].mean(axis=1)
-            yield f"On held-out rows it {_VERBS[self.test_outcome]} {best}, with a loss of {own:.5g} against {other:.5g}."
+            yield f"On held-out rows it {_VERBS[self.test_outcome]} {best}: the loss is {own:.5g} against {other:.5g}."
             if self.outcome == "wins" and (self.test_outcome != "wins" or other - own < _NOTABLE_TEST_GAIN * other):
                 yield "So the gain in training risk is not worth having."
         elif self.outcome == "wins" and self.table_error and gain < _NOTABLE_SHARE_OF_TABLE_ERROR * self.table_error:
@@ -176,7 +176,7 @@ class Baselines(Result):
     def _notes(self) -> Iterator[str]:
         rounds = self.risk.shape[2] - 1
         if self.noise_floor:
-            yield f"The noise floor is {self.noise_floor:.2g}: the excess risk of an efficient fit to as many drawn rows."
+            yield f"The noise floor is {self.noise_floor:.2g}: the excess risk of an efficient fit to the drawn rows."
         for where, counts in (("0", self.rounds_at_zero), ("control.max", self.rounds_at_bound)):
             if names := [name for name, count in self._by_client(counts).items() if 2 * count >= rounds]:
                 yield (

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TrainingRun(Result):
-    """One federated run, which `train` returns. Round 0 is the start. A game by formula has no rows, and so no scores."""
+    """One federated run, which `train` returns. Round 0 is the start. A game by formula has no scores."""
 
     group_name: ClassVar[str] = "training"
 

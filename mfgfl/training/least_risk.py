@@ -42,7 +42,7 @@ def estimation_error(trainer: Trainer, optimum: Floats) -> float | None:
         return None
     square, mean = np.zeros((optimum.size,) * 2), trainer.losses.risk.gradients(optimum[None])[0]
     for client in np.flatnonzero(shares):
-        batch = exact_batch(client[None])
+        batch = exact_batch(np.array([client]))
         away = rows.gradients(optimum[None], batch)[0] - mean
         square += shares[client] * (rows.row_covariances(optimum[None], batch)[0] + np.outer(away, away))
     hessian = hessian_at(trainer.losses.risk, optimum)

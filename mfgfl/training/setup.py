@@ -55,7 +55,7 @@ def run_setup(game: Game, population: Population, losses: ClientLosses) -> RunSe
     )
     participation = participation_of(training, sizes, can_stop_early=bool(fleet.full_steps.max() > 1))
     problem = FederatedProblem(
-        model, algorithm_of(training), fleet, general_noise and Kicks(general_noise, training.step)
+        model, algorithm_of(training), fleet, Kicks(general_noise, training.step) if general_noise else None
     )
     return RunSetup(names, problem, participation, np.where(lowest == highest, lowest, np.nan))
 

@@ -193,7 +193,8 @@ def test_the_schedule_engine_follows_a_matrix_exactly():
     """Two rows of a table make the loss ½ (w₁ + w₂)², whose mean holds the covariance's every entry."""
     table = {"site": ["a", "a"], "u": [1.0, -1.0], "v": [1.0, -1.0], "y": [0.0, 0.0]}
     game = mfgfl.Game(
-        data={"table": table, "client": "site", "target": "y", "model": "linear", "intercept": False, "standardize": False},
+        data={"table": table, "client": "site", "target": "y", "model": "linear", "intercept": False,
+              "standardize": False},
         training=ROUNDS["training"] | {"rounds": 1, "batch": "full"},
         dynamics={"aggregation": "rounds", "noise": SIGMA},
         control=FIXED_RATE,

@@ -11,7 +11,7 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 def noise_table(types: ClientTypes, lattice: Lattice) -> NoiseTable | None:
     try:
-        return types.general_noise and tabulate_noise(types.general_noise, lattice, types.game.duration)
+        return tabulate_noise(types.general_noise, lattice, types.game.duration) if types.general_noise else None
     except IrregularNoise:
         keys = " or ".join(key for key in types.game.user_functions() if key.endswith(".noise"))
         raise InputError(

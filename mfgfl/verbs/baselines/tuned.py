@@ -49,7 +49,7 @@ class TunedBaselines(NamedTuple):
             if own.late_gain > max(_NOTABLE_GAIN * excess, own.risk - least, 1e-12 * abs(least))
         ]:
             yield Code.STILL_IMPROVING(
-                f"The tuning of {', '.join(late)} was still gaining when its trials ran out, so better settings may exist."
+                f"The tuning of {', '.join(late)} was still gaining at its last trials, so better settings may exist."
             )
 
 

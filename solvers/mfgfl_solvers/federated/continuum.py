@@ -39,7 +39,7 @@ class CopiedClients:
         weights[clients], noise[clients] = motion.influence, np.sqrt(motion.dt * motion.noise_variance)
         steps = motion.round_steps
         fleet = Fleet(weights, np.full(weights.size, steps), noise if noise.any() else noise[:, :0], motion.dt, steps)
-        kicks = general_noise and Kicks(general_noise, motion.dt)
+        kicks = Kicks(general_noise, motion.dt) if general_noise else None
         self.problem = FederatedProblem(model, Algorithm(ProximalSgd(motion.proximal), Averaging()), fleet, kicks)
         places, index = np.indices((clients.size, copies))
         self.places, index = (grid.T.copy() if are_apart else grid.reshape(1, -1) for grid in (places, index))

@@ -31,7 +31,7 @@ class AddedTerms(NamedTuple):
     """By stage: how far it carries its own change, and its weight in an integral."""
     stage_lengths: Floats
     slope: Floats
-    """The central difference's weights for the nodes 1, 2, … cells away. None if the noise is not correlated."""
+    """The central difference's weights for the nodes 1, 2, … cells away. Empty if the noise is not correlated."""
     crowding: CrowdingArrays
 
 

@@ -1,6 +1,6 @@
 """Setting up a problem's added terms for each pass, and reading what a forward pass recorded."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,6 +72,6 @@ class Additions:
             first, weights = cubic_weights(self.knot_times, problem.scheme.row_times(problem.time_steps))
         return CrowdingArrays(first, weights * problem.motion.dt, np.zeros((0, 0)), slots, nothing, nothing)
 
-    def _with(self, **arrays: Floats) -> AddedTerms:
+    def _with(self, **arrays: Any) -> AddedTerms:
         assert self.unrecorded
         return self.unrecorded._replace(crowding=self.unrecorded.crowding._replace(**arrays))

@@ -50,7 +50,7 @@ class NoiseTable:
         return variance
 
     def for_kernels(self, times: Floats, dt: float, has_room: Floats) -> NoiseArrays:
-        """`times` are shares of the horizon. Only nodes that have room (weight, node) for a stencil keep a correlation."""
+        """`times` are shares of the horizon. Only nodes with room (weight, node) for a stencil keep a correlation."""
         spacing, (first, second) = self.lattice.spacing[:, None], np.tril_indices(len(self.lattice.shape), -1)
         scale = has_room[first] * has_room[second] * dt / (spacing[first] * spacing[second])
         scale = np.vstack([np.broadcast_to(dt / spacing**2, has_room.shape), scale])

@@ -95,9 +95,9 @@ class GridProblem:
             tile_edges(lattice),
             bool(tables[:, weights:-1].any()),
             motion.round_steps,
-            *map(float, (motion.dt, costs.running, costs.effort, costs.spread)),
-            *map(float, (motion.coupling, motion.consensus, motion.proximal)),
-            self.noise and self._noise_arrays(self.noise),
+            noise=self.noise and self._noise_arrays(self.noise),
+            **{key: float(getattr(motion, key)) for key in ("dt", "coupling", "consensus", "proximal")},
+            **{key: float(getattr(costs, key)) for key in ("running", "effort", "spread")},
         )
 
     def _noise_arrays(self, noise: NoiseTable) -> NoiseArrays:

@@ -38,9 +38,9 @@ def noisy_descent(
     length = -(-evaluations // legs)
     for done in range(length * legs):
         slope = variables.gradient_at(point, plan := variables.plan_at(point), gradient(plan)) * variables.units
-        if np.isfinite(size := np.linalg.norm(slope)):
+        if np.isfinite(size := float(np.linalg.norm(slope))):
             slope *= min(1.0, _MOST_OF_USUAL_GRADIENT * usual / (size or 1.0))
-            usual = 0.8 * usual + 0.2 * np.linalg.norm(slope) if taken else size
+            usual = 0.8 * usual + 0.2 * float(np.linalg.norm(slope)) if taken else size
             taken, safe = taken + 1, point
             mean += (1 - _ADAM_MOMENTUM) * (slope - mean)
             square += (1 - _ADAM_MEMORY) * (slope**2 - square)

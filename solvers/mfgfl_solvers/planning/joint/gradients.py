@@ -45,8 +45,8 @@ def by_runs(
     plan: Plan, cost: RunCost, problem: FederatedProblem, risk: Risk, cohorts: Cohorts, paths: Floats, kinds: Integers
 ) -> Plan:
     """The mean over runs whose servers took the `paths` (round, replica, weight). `kinds` are the clients' types."""
-    (model, (rule, _), fleet), rates, replicas = problem, plan.rate_table(kinds), paths.shape[1]
-    form = rule.step_form()
+    (model, algorithm, fleet, kicks), rates, replicas = problem, plan.rate_table(kinds), paths.shape[1]
+    form = algorithm.client.step_form()
     assert form is not None
     gradient, of_server, of_momentum = _effort_gradient(plan, cost), np.zeros(paths.shape[1:]), 0.0
     momenta = np.diff(paths, axis=0) / plan.steps[:, None, None]
@@ -70,6 +70,8 @@ def by_runs(
             busy = slice(None) if len(directions) == len(before) else cohort.steps.reshape(-1) > batch.step
             of_rates[busy] -= adjoint[busy] * directions
             moved = fleet.step * rates.of(index, batch.clients) * adjoint[busy]
+            if kicks:
+                adjoint[busy] += kicks.pulled_back(batch, before[busy], adjoint[busy])
             adjoint[busy] -= model.hessian_products(before[busy], moved, batch) + form.proximal * moved
             of_anchor[busy] += form.proximal * moved
         np.add.at(gradient.rates[index], kinds[cohort.members.reshape(-1)], fleet.step * tied(of_rates, plan.rates))
