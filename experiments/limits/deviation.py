@@ -1,8 +1,10 @@
 """What one of p clients gains by leaving the mean-field equilibrium, when it sees the others and knows its own weight.
 
 The game is linear-quadratic, so the solved policy is linear in w. The client's own weight and the others' mean then
-make a two-dimensional regulator, whose optimum is exact, where a simulation would drown a gain of 1/p in noise.
+make a two-dimensional regulator, whose optimum is exact. It checks the sampled lower bound of `evaluate(players=p)`.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -40,11 +42,17 @@ def client_cost(lines: np.ndarray, players: int, deviates: bool) -> float:
     return 0.5 * (start @ value @ start + START_STD**2 * np.trace(value @ variances) + noise_cost)
 
 
-def main() -> None:
-    chosen, equilibrium = options(__doc__, seeds=1), mfgfl.solve(GAME)
+def exact_gains(equilibrium: mfgfl.Equilibrium, players: Sequence[int]) -> list[float]:
     inner = np.abs(equilibrium.w1) < 1
     lines = np.polyfit(equilibrium.w1[inner], equilibrium.policy[:-1, 0, 0, inner].T, 1).T
-    gains = [client_cost(lines, players, False) - client_cost(lines, players, True) for players in PLAYERS]
+    return [client_cost(lines, count, False) - client_cost(lines, count, True) for count in players]
+
+
+def main() -> None:
+    chosen, equilibrium = options(__doc__, seeds=1), mfgfl.solve(GAME)
+    gains = exact_gains(equilibrium, PLAYERS)
+    for count in PLAYERS[: 1 if chosen.quick else 3]:
+        print(mfgfl.evaluate(GAME, equilibrium, players=count).deviation)
     report_slopes(
         chosen.figures,
         "deviation",

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mfgfl.cli.running import GameArgument, JsonOption, OutputOption, PlotOption, SetOption, run_on_game
-from mfgfl.errors import InputError
 
 if TYPE_CHECKING:
     from mfgfl.game.game import Game
@@ -56,6 +55,9 @@ def compare(
     fedavg_tolerance: Annotated[
         float, typer.Option(metavar="X", help="FedAvg's allowed distance, in standard deviations.")
     ] = 0.15,
+    players: Annotated[
+        int | None, typer.Option(metavar="P", help="Also measure what one of P real clients gains by deviating.")
+    ] = None,
     guess: GuessOption = None,
     estimate_error: ErrorOption = False,
 ) -> None:
@@ -63,11 +65,16 @@ def compare(
     from mfgfl.engines.choice import engine_name
     from mfgfl.problem.game_scope import client_types
     from mfgfl.verbs.compare import compare as verb
+    from mfgfl.verbs.compare.normal import require_normal_closure
+    from mfgfl.verbs.players import require_valid_players
 
     def compared(loaded: "Game") -> "Comparison":
         verb.require_valid_options(particles, replicas, seed, particle_tolerance, fedavg_tolerance)
-        if engine_name(client_types(loaded)) != "grid":
-            raise InputError(verb.NEEDS_A_GRID)
+        types = client_types(loaded)
+        if players is not None:
+            require_valid_players(types, players)
+        if engine_name(types) != "grid":
+            require_normal_closure(types)
         return verb.compare(
             _solved(loaded, guess, estimate_error),
             particles=particles,
@@ -75,6 +82,7 @@ def compare(
             seed=seed,
             particle_tolerance=particle_tolerance,
             fedavg_tolerance=fedavg_tolerance,
+            players=players,
         )
 
     run_on_game(compared, game, assignments, output, plot, as_json)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from mfgfl.engines.given_rates import Scored
 from mfgfl.engines.grid.engine import solve_on_grid
 from mfgfl.engines.grid.scoring import evaluate_on_grid
 from mfgfl.engines.joint.engine import solve_for_joint_plan
@@ -11,14 +12,13 @@ from mfgfl.engines.schedule.scoring import evaluate_among_schedules
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium
-from mfgfl.results.evaluation import Evaluation
 from mfgfl.warnings import Code, CodedWarning
 
 
 class Engine(NamedTuple):
     solve: Callable[[ClientTypes, Equilibrium | None, bool, Progress], Equilibrium]
     """From the players, a guess, and whether to estimate the error."""
-    evaluate: Callable[[ClientTypes, Any, Progress], Evaluation]
+    evaluate: Callable[[ClientTypes, Any, Progress], Scored]
     """From the players and a user's policy."""
 
 

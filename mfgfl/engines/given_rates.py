@@ -1,14 +1,25 @@
 """Checking rates that a user brings against a game's types."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.evaluation import Evaluation
+from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.runtime.arrays import Floats
+
+Strategy = FeedbackPolicy | Floats
+"""An array is a schedule (interval, type, weight or 1)."""
+
+
+class Scored(NamedTuple):
+    evaluation: Evaluation
+    strategies: Callable[[], tuple[Strategy, Strategy]]
+    """The given policy, and the best response to it."""
 
 
 def by_type(policy: Mapping[str, Any], types: ClientTypes) -> list[Any]:

@@ -36,11 +36,16 @@ def draw_baselines(choices: FigureChoices, title: str, names: tuple[str, ...], e
     return figure
 
 
+def _colour(index: int) -> str:
+    return COLOURS[(index - 1) % len(COLOURS)] if index else "black"
+
+
 def _draw_rounds(axes: Axes, names: tuple[str, ...], excess: ExcessRisk, scale: str) -> None:
     for index, name in enumerate(names):
         mean, error = excess.mean[index], excess.error[index]
-        axes.plot(mean, color=COLOURS[index], linewidth=1.0 if index else 2.2, label=name)
-        axes.fill_between(np.arange(mean.size), mean - error, mean + error, color=COLOURS[index], alpha=0.2, lw=0)
+        style = "--" if index > len(COLOURS) else "-"
+        axes.plot(mean, style, color=_colour(index), linewidth=1.0 if index else 2.2, label=name)
+        axes.fill_between(np.arange(mean.size), mean - error, mean + error, color=_colour(index), alpha=0.2, lw=0)
     axes.set(yscale=scale, xlabel="round", title="Excess risk, with its standard error")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
@@ -54,7 +59,7 @@ def _draw_finals(axes: Axes, names: tuple[str, ...], excess: ExcessRisk, scale: 
         scale = "linear"
     for index, finals in enumerate(by_seed):
         mean, error = excess.mean[index, -1], excess.error[index, -1]
-        axes.plot(finals, index + np.linspace(-0.2, 0.2, finals.size), ".", color=COLOURS[index], alpha=0.4)
+        axes.plot(finals, index + np.linspace(-0.2, 0.2, finals.size), ".", color=_colour(index), alpha=0.4)
         axes.errorbar(mean, index, xerr=error, fmt="o", color="black", markersize=4, capsize=3)
     labels = [name + " (diverged)" * bool(np.isnan(own).any()) for name, own in zip(names, by_seed, strict=True)]
     axes.set_yticks(range(len(names)), labels)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 
-from mfgfl.figures.inputs import CheckView, ComparisonView, GridView
+from mfgfl.figures.inputs import CheckView, ComparisonView, GridView, MarginalsView, NormalsView
 from mfgfl.figures.paths import CHECK_STYLES, leading_types
 from mfgfl.figures.style import heading, label
 from mfgfl.figures.time_axis import on_axis, time_name
@@ -42,16 +42,18 @@ def ridge_panel(axes: Axes, result: GridView, comparison: ComparisonView | None,
 def cloud_panels(figure: SubFigure, comparison: ComparisonView, weights: Sequence[int]) -> None:
     """The first two of the weights. A row for each type and a column for each time, zoomed in on the cloud."""
     result, weights = comparison.equilibrium, weights[:2]
-    is_saved = np.flatnonzero(np.isin(result.compared_time, result.time))
+    clouds = result if isinstance(result, GridView) else comparison.normal_clouds
+    assert clouds
+    is_saved = np.flatnonzero(np.isin(clouds.compared_time, result.time))
     times, kinds = is_saved[_spread_over(is_saved.size, _MOST_CLOUD_TIMES)], leading_types(result, MOST_CLOUD_TYPES)
     checks = {key: check for key, check in comparison.checks.items() if key != "correlated_particles"}
     is_joint, names = len(weights) > 1, [label(result.parameters[weight]) for weight in weights]
     grid = figure.subplots(len(kinds), times.size * (len(checks) if is_joint else 1), squeeze=False)
     for row, (kind, colour) in zip(grid, kinds.items(), strict=True):
         for panels, time in zip(row.reshape(times.size, -1), times, strict=True):
-            moment = f"{time_name(result)} {on_axis(result, result.compared_time)[time]:.4g}"
+            moment = f"{time_name(result)} {on_axis(result, clouds.compared_time)[time]:.4g}"
             for axes, (key, check) in zip(np.resize(panels, len(checks)), checks.items(), strict=True):
-                (_joint_cloud if is_joint else _marginal_cloud)(axes, result, key, check, time, kind, weights)
+                (_joint_cloud if is_joint else _marginal_cloud)(axes, clouds, key, check, time, kind, weights)
                 if kind == next(iter(kinds)):
                     axes.set_title(f"{moment}: {CHECK_STYLES[key][0]}" if is_joint else moment, fontsize="small")
                 axes.tick_params(labelsize="x-small", length=2, pad=1, labelleft=is_joint and axes is panels[0])
@@ -69,7 +71,7 @@ def cloud_panels(figure: SubFigure, comparison: ComparisonView, weights: Sequenc
 
 
 def _marginal_cloud(
-    axes: Axes, result: GridView, key: str, check: CheckView, time: int, kind: int, weights: Sequence[int]
+    axes: Axes, result: GridView | NormalsView, key: str, check: CheckView, time: int, kind: int, weights: Sequence[int]
 ) -> None:
     name, colour, _ = CHECK_STYLES[key]
     if not axes.lines:
@@ -80,7 +82,7 @@ def _marginal_cloud(
 
 
 def _joint_cloud(
-    axes: Axes, result: GridView, key: str, check: CheckView, time: int, kind: int, weights: Sequence[int]
+    axes: Axes, result: GridView | NormalsView, key: str, check: CheckView, time: int, kind: int, weights: Sequence[int]
 ) -> None:
     nodes, density = _joint_density(result, time, kind, weights)
     ordered = np.sort(density, axis=None)[::-1]
@@ -107,18 +109,25 @@ def _share_limits(panels: np.ndarray) -> None:
             axes.set(**{f"{axis}lim": (low - padding, high + padding)})
 
 
-def _joint_density(result: GridView, time: int, kind: int, weights: Sequence[int]) -> tuple[Floats, Floats]:
+def _joint_density(
+    result: GridView | NormalsView, time: int, kind: int, weights: Sequence[int]
+) -> tuple[Floats, Floats]:
     """Of two weights at a compared time, with its nodes (weight, row, column), whose rows may be tilted."""
+    if not isinstance(result, GridView):
+        variances, turn = np.linalg.eigh(result.covariance[time, kind][np.ix_(weights, weights)])
+        normals = np.mgrid[-4.5:4.5:91j, -4.5:4.5:91j]
+        nodes = np.tensordot(turn * np.sqrt(variances.clip(0)), normals, 1)
+        return result.mean[time, kind, list(weights), None, None] + nodes, np.exp(-0.5 * np.sum(normals**2, axis=0))
     if (cloud := result.joint_cloud(time, kind)) is None:
-        nodes, density = result.marginal(int(np.searchsorted(result.time, result.compared_time[time])), kind, weights)
-        return np.array(np.meshgrid(*nodes, indexing="ij")), density
+        lines, density = result.marginal(int(np.searchsorted(result.time, result.compared_time[time])), kind, weights)
+        return np.array(np.meshgrid(*lines, indexing="ij")), density
     chosen = np.eye(len(cloud.centre))[list(weights)]
     axes = np.linalg.cholesky(chosen @ cloud.axes @ cloud.axes.T @ chosen.T)
     origin, spacing, density, _ = cloud.along(np.linalg.solve(axes, chosen))
     return np.tensordot(axes, (origin + spacing * np.indices(density.shape).T).T, 1), density
 
 
-def _marginal(result: GridView, index: Index) -> tuple[Floats, Floats, float]:
+def _marginal(result: MarginalsView, index: Index) -> tuple[Floats, Floats, float]:
     """The visible cells' centres and masses, and their width."""
     masses, width = result.marginal_mass[index], result.marginal_spacing[index]
     visible = np.flatnonzero(masses > _VISIBLE_SHARE_OF_PEAK * masses.max())

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure, SubFigure
 from mfgfl.errors import InputError, suggest
 from mfgfl.figures import densities, paths
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.figures.inputs import ComparisonView, EquilibriumView, GridView, ScheduleView
+from mfgfl.figures.inputs import ComparisonView, EquilibriumView, GridView, ScheduleView, ServerPlanView
 from mfgfl.figures.maps import MOST_MAPPED_TYPES, map_panels
-from mfgfl.figures.schedules import schedule_map_panel, schedule_panel
+from mfgfl.figures.schedules import schedule_map_panel, schedule_panel, server_panel
 from mfgfl.figures.style import new_figure
 
 Panel = Callable[[Axes], None]
@@ -64,10 +64,15 @@ def _figures(
         figures = _grid_figures(result, comparison, weights, moves)
     else:
         assert isinstance(result, ScheduleView)
-        rates = _row(
-            *(partial(panel, result=result, weights=weights) for panel in (schedule_panel, schedule_map_panel))
-        )
-        figures = {"overview": [rates, *move_rows], "rates": [rates]}
+        panels: list[Panel] = [
+            partial(own, result=result, weights=weights) for own in (schedule_panel, schedule_map_panel)
+        ]
+        if isinstance(result, ServerPlanView) and result.plans_server:
+            panels.append(partial(server_panel, result=result))
+        figures = {"overview": [_row(*panels), *move_rows], "rates": [_row(*panels)]}
+        if comparison:
+            figures["clouds"] = [_clouds(comparison, weights)]
+            figures["overview"] += figures["clouds"]
     figures["overview"].append(_row(*summaries.values()))
     return figures | {"weights": move_rows} | {name: [_row(panel)] for name, panel in summaries.items()}
 
@@ -89,12 +94,14 @@ def _grid_figures(
     figures["policy"] = [_Band(partial(maps, quantity="policy"), *map_size)]
     figures["value"] = [_Band(partial(maps, quantity="value"), *map_size)]
     if comparison:
-        height = 0.9 + 1.4 * min(len(result.types), densities.MOST_CLOUD_TYPES)
-        figures["clouds"] = [
-            _Band(partial(densities.cloud_panels, comparison=comparison, weights=weights), _FULL_WIDTH, height)
-        ]
+        figures["clouds"] = [_clouds(comparison, weights)]
     figures["overview"] += figures["clouds" if comparison and result.rounds else "policy"]
     return figures
+
+
+def _clouds(comparison: ComparisonView, weights: list[int]) -> _Band:
+    height = 0.9 + 1.4 * min(len(comparison.equilibrium.types), densities.MOST_CLOUD_TYPES)
+    return _Band(partial(densities.cloud_panels, comparison=comparison, weights=weights), _FULL_WIDTH, height)
 
 
 def _row(*panels: Panel) -> _Band:

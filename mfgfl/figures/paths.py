@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from mfgfl.figures.inputs import ComparisonView, EquilibriumView, GridView
+from mfgfl.figures.inputs import ComparisonView, EquilibriumView, GridView, ServerPlanView
 from mfgfl.figures.spreads import densest_shares, rate_quantiles
 from mfgfl.figures.style import COLOURS, label, legend_below
 from mfgfl.figures.time_axis import on_axis, set_time_axis, through_averagings
@@ -90,11 +90,10 @@ def convergence_panel(axes: Axes, result: EquilibriumView) -> None:
     axes.axhline(result.tolerance, color="0.5", linestyle=":", label="tolerance")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     status = "Converged" if result.converged else "NOT converged"
-    axes.set(
-        title=f"{status}, exploitability {result.exploitability_text}",
-        xlabel="iteration",
-        ylabel="residual",
-    )
+    if isinstance(result, ServerPlanView):
+        axes.set(title=f"{status}: the search's gains", xlabel="checkpoint", ylabel="gain / excess risk")
+    else:
+        axes.set(title=f"{status}, exploitability {result.exploitability_text}", xlabel="iteration", ylabel="residual")
     legend_below(axes, columns=1)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from mfgfl.figures.inputs import ScheduleView
+from mfgfl.figures.inputs import ScheduleView, ServerPlanView
 from mfgfl.figures.paths import leading_types
-from mfgfl.figures.style import colour_bar, colour_scale, label
+from mfgfl.figures.style import colour_bar, colour_scale, label, legend_below
 from mfgfl.figures.time_axis import on_axis, set_time_axis
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -42,6 +42,14 @@ def schedule_map_panel(axes: Axes, result: ScheduleView, weights: Sequence[int])
         axes.set_yticks(np.arange(order.size) + 1, [label(result.types[kind]) for kind in order])
     else:
         axes.set_ylabel("rank by share")
+
+
+def server_panel(axes: Axes, result: ServerPlanView) -> None:
+    for name, values, style in (("step s", result.server_step, "-"), ("momentum β", result.server_momentum, "--")):
+        axes.step(_edges(result), [*values, values[-1]], where="post", color="black", linestyle=style, label=name)
+    axes.set(title="The server's plan", ylabel="s and β")
+    set_time_axis(axes, result)
+    legend_below(axes, columns=2)
 
 
 def _edges(result: ScheduleView) -> Floats:

@@ -13,6 +13,7 @@ class SpreadCost(Section):
 
     kind: Literal["spread"] = "spread"
     weight: NonNegative
+    """The cost's multiplier."""
 
 
 class EntropyCost(Section):
@@ -20,6 +21,7 @@ class EntropyCost(Section):
 
     kind: Literal["entropy"] = "entropy"
     weight: NonNegative
+    """The cost's multiplier."""
 
 
 AnyInteraction = Annotated[

@@ -11,6 +11,7 @@ class UserFunction(Section):
 
     kind: Literal["python"] = "python"
     function: Callable[..., Any] | None = None
+    """The callable. Give it directly as the key's value."""
 
     @classmethod
     def in_memory_keys(cls) -> tuple[str, ...]:

@@ -1,12 +1,25 @@
-"""A grid's feedback policy as the rates of real local steps."""
+"""A feedback policy or a schedule, as the rates of real local steps."""
 
 import numpy as np
 
+from mfgfl.engines.given_rates import Strategy
 from mfgfl_solvers.federated.round import RateFunction
 from mfgfl_solvers.models.model import Batch
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.interpolation import interpolate, new_cells
 from mfgfl_solvers.runtime.arrays import Floats, Integers
+
+
+def step_rates(policy: Strategy, kinds: Integers, step_length: float, horizon: float, added: float = 0) -> RateFunction:
+    """Each step has the rate of its start."""
+    if isinstance(policy, FeedbackPolicy):
+        return feedback_rates(policy, kinds, step_length, added)
+
+    def rates(batch: Batch, weights: Floats) -> Floats:
+        interval = (batch.clock * (step_length / horizon * len(policy)) + 1e-9).astype(np.int64)
+        return policy[np.minimum(interval, len(policy) - 1), kinds[batch.clients]] + added
+
+    return rates
 
 
 def feedback_rates(policy: FeedbackPolicy, kinds: Integers, step_length: float, added: float) -> RateFunction:

@@ -8,7 +8,9 @@ import h5py
 import numpy as np
 
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.results.equilibrium import GridEquilibrium
+from mfgfl.results.deviation import Deviation
+from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.normal_clouds import NormalClouds
 from mfgfl.results.record import Record, not_stored, stored
 from mfgfl.results.result import Origin, Result
 from mfgfl.results.tables import printable, text_table
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _CHECKS = {"particles": "particles", "fedavg": "FedAvg", "correlated_particles": "correlated particles"}
+_PARTS: dict[str, type[Record]] = {"normal_clouds": NormalClouds, "deviation": Deviation}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -112,11 +115,15 @@ class Comparison(Result):
 
     group_name: ClassVar[str] = "comparison"
 
-    equilibrium: GridEquilibrium = not_stored()
+    equilibrium: Equilibrium = not_stored()
     particles: Check = not_stored()
     fedavg: Check | None = not_stored(default=None)
     correlated_particles: Check | None = not_stored(default=None)
     """Particles with the noise's whole covariance, in files from when `particles` had its diagonal."""
+    normal_clouds: NormalClouds | None = not_stored(default=None)
+    """For a schedule: the densities."""
+    deviation: Deviation | None = not_stored(default=None)
+    """With `players`."""
 
     verdict: str
     cause: str
@@ -134,6 +141,7 @@ class Comparison(Result):
         return {
             **self.equilibrium.summary(),
             **{name: check.summary() for name, check in self.checks.items()},
+            **({"deviation": self.deviation.summary()} if self.deviation else {}),
             "verdict": self.verdict,
             "cause": self.cause or None,
             "least_unit": self.least_unit.tolist(),
@@ -155,8 +163,8 @@ class Comparison(Result):
             for name, check in self.checks.items()
         ]
         header = ["density against", "copies", "distance", "joint", "floor", "allowed", "absolute", "server gap"]
-        verdict = textwrap.fill(printable(self.verdict), 100)
-        return "\n\n".join([self.equilibrium.report(), text_table([*header, "cost gap", "agrees"], rows), verdict])
+        findings = [textwrap.fill(printable(str(own)), 100) for own in (self.verdict, self.deviation) if own]
+        return "\n\n".join([*findings, text_table([*header, "cost gap", "agrees"], rows), self.equilibrium.report()])
 
     def _draw(self, choices: FigureChoices) -> "Figure":
         from mfgfl.figures.layout import draw
@@ -169,9 +177,13 @@ class Comparison(Result):
         for name, check in self.checks.items():
             check.write(file.create_group(name))
             file[name].attrs.update(largest_distance=check.distance, agrees=np.int8(check.agrees))
+        for name in _PARTS:
+            if part := getattr(self, name):
+                part.write(file.create_group(name))
 
     @classmethod
     def read_groups(cls, file: h5py.File, origin: Origin) -> Self:
         checks = {name: Check.read(file[name]) for name in _CHECKS if name in file}
-        equilibrium = GridEquilibrium.read_groups(file, origin)
-        return cls.read(file[cls.group_name], origin=origin, equilibrium=equilibrium, **checks)
+        parts = {name: kind.read(file[name]) for name, kind in _PARTS.items() if name in file}
+        equilibrium = Equilibrium.read_groups(file, origin)
+        return cls.read(file[cls.group_name], origin=origin, equilibrium=equilibrium, **checks, **parts)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from mfgfl.results.deviation import Deviation
 from mfgfl_solvers.runtime.arrays import Floats
 
 
@@ -21,3 +22,5 @@ class Evaluation:
     final_server: Floats
     final_risk: float
     warnings: tuple[str, ...]
+    deviation: Deviation | None = None
+    """With `players`: what one of so many clients gains by deviating, as `gain` and its standard `error`."""

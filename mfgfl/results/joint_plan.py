@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
+import numpy as np
+
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.results.record import stored
 from mfgfl.results.tables import numbers, text_table
+from mfgfl_solvers.federated.rules import MomentumForm
 from mfgfl_solvers.runtime.arrays import Floats
 
 
@@ -78,3 +81,10 @@ class JointPlan(ScheduleEquilibrium):
 
 def is_shared(result: Equilibrium) -> TypeGuard[JointPlan]:
     return isinstance(result, JointPlan) and result.shared
+
+
+def server_steps(result: Equilibrium) -> MomentumForm:
+    """The game's own server only averages."""
+    if isinstance(result, JointPlan):
+        return MomentumForm(result.server_step, result.server_momentum)
+    return MomentumForm(np.ones(1), np.zeros(1))

@@ -179,7 +179,7 @@ def test_a_forecast_and_real_runs_have_the_covariance_of_sgd(noise, method):
 
 
 def test_training_on_a_table_draws_the_same_noise_in_every_form():
-    game = mfgfl.load_game("clinics", {"training.rounds": 2})
+    game = mfgfl.load_game("clinics", {"training.rounds": 2, "horizon": None})
     size = len(mfgfl.train(game).parameters)
     plain, *others = (
         mfgfl.train(game.updated({"dynamics.noise": noise})).server
@@ -195,7 +195,7 @@ def test_the_schedule_engine_follows_a_matrix_exactly():
     game = mfgfl.Game(
         data={"table": table, "client": "site", "target": "y", "model": "linear", "intercept": False,
               "standardize": False},
-        training=ROUNDS["training"] | {"rounds": 1, "batch": "full"},
+        training=ROUNDS["training"] | {"rounds": 1, "batch": "all"},
         dynamics={"aggregation": "rounds", "noise": SIGMA},
         control=FIXED_RATE,
         cost={"running": 0.0},

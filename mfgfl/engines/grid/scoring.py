@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mfgfl.engines.given_rates import require_same_players
+from mfgfl.engines.given_rates import Scored, Strategy, require_same_players
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.engine import grid_losses, solve_on_grid
 from mfgfl.engines.grid.given_policy import RatesAt, admissible_policy, rates_of, tabulated_rates
@@ -18,12 +18,13 @@ from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import GridEquilibrium, ScheduleEquilibrium
 from mfgfl.results.evaluation import Evaluation
 from mfgfl.warnings import Code
+from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import Passes
 from mfgfl_solvers.pde.schemes import scheme_named
 
 
-def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Evaluation:
+def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Scored:
     if isinstance(policy, ScheduleEquilibrium):
         require_same_players(policy, types)
         policy = policy.schedule
@@ -31,20 +32,21 @@ def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Eva
     rates_at, lattice = _rates_and_lattice(types, losses, policy, progress)
     is_own = isinstance(policy, GridEquilibrium) and policy.game == game
 
-    def evaluate_in(grid: Discretisation, may_widen: bool) -> Evaluation:
+    def evaluate_in(grid: Discretisation, may_widen: bool) -> Scored:
         steps, notes = grid.given_or_automatic_steps(None)
         if isinstance(policy, GridEquilibrium) and not (game.grid.steps and game.grid.is_given) and policy.game == game:
             steps = policy.steps
 
-        def look(passes: Passes) -> Observation:
+        def look(passes: Passes) -> tuple[Observation, int]:
             rates = admissible_policy(rates_at, types, passes.problem)
-            return observe(grid, passes, rates, 11, may_widen, progress, (is_own and policy.refinement) or 1.0)
+            refinement = (is_own and policy.refinement) or 1.0
+            return observe(grid, passes, rates, 11, may_widen, progress, refinement), passes.problem.time_steps
 
-        seen = grid.run(look, steps, game.grid.steps is None or not game.grid.is_given)
+        seen, stable_steps = grid.run(look, steps, game.grid.steps is None or not game.grid.is_given)
         server = seen.history.server[-1]
         if game.grid.accuracy and not is_own:
             notes.append(Code.IGNORED_SETTING("`evaluate` does not refine its grid to grid.accuracy. Set grid.points."))
-        return Evaluation(
+        evaluation = Evaluation(
             types=types.names,
             cost=seen.history.cost,
             best_response_cost=seen.history.cost - seen.regret,
@@ -53,6 +55,13 @@ def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Eva
             final_risk=float(losses.risk(server[:, None])[0]),
             warnings=(*notes, *seen.warnings),
         )
+
+        def strategies() -> tuple[Strategy, Strategy]:
+            passes = Passes(grid.problem(stable_steps))
+            given = admissible_policy(rates_at, types, passes.problem)
+            return FeedbackPolicy(passes, given), FeedbackPolicy(passes, passes.best_response(passes.mean_field(given)))
+
+        return Scored(evaluation, strategies)
 
     scheme = scheme_named(policy.scheme if is_own else game.grid.scheme)
     return in_a_wide_enough_box(types, losses, lattice, scheme, evaluate_in)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mfgfl.engines.given_rates import by_type, require_admissible, require_same_players, schedule_array
+from mfgfl.engines.given_rates import Scored, by_type, require_admissible, require_same_players, schedule_array
 from mfgfl.engines.schedule.history import describe_clients
 from mfgfl.engines.schedule.setup import schedule_game
 from mfgfl.errors import InputError
@@ -20,7 +20,7 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 
 @np.errstate(all="ignore")
-def evaluate_among_schedules(types: ClientTypes, policy: Any, progress: Progress) -> Evaluation:
+def evaluate_among_schedules(types: ClientTypes, policy: Any, progress: Progress) -> Scored:
     given, seed = _given_schedule(types, policy), types.game.training.seed
     intervals = len(given) * -(-types.game.control.intervals // len(given))
     game = schedule_game(types, "nash", intervals)
@@ -36,7 +36,7 @@ def evaluate_among_schedules(types: ClientTypes, policy: Any, progress: Progress
         raise InputError("policy: training diverges under these rates, so they have no finite cost.")
     exploitability, error = mean_and_error(regret.gain @ game.type_shares)
     server = describe_clients(game, schedule, np.array([game.simulator.setting.motion.steps]), seed)["server"]
-    return Evaluation(
+    evaluation = Evaluation(
         types=types.names,
         cost=regret.cost.mean(axis=0),
         best_response_cost=(regret.cost - regret.gain).mean(axis=0),
@@ -46,6 +46,7 @@ def evaluate_among_schedules(types: ClientTypes, policy: Any, progress: Progress
         final_risk=float(game.simulator.risk(server)[0]),
         warnings=(),
     )
+    return Scored(evaluation, lambda: (schedule, regret.response))
 
 
 def _given_schedule(types: ClientTypes, policy: Any) -> Floats:

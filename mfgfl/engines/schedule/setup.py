@@ -10,6 +10,7 @@ from mfgfl.game.losses import Formula
 from mfgfl.limits import require_feasible
 from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.problem.client_types import ClientTypes
+from mfgfl.problem.copies import first_model
 from mfgfl.problem.interactions import require_schedules_take_interactions
 from mfgfl_solvers.moments.normal_risk import NormalRisk
 from mfgfl_solvers.moments.scope import MOST_TABULATED_WEIGHTS, tabulated_seconds
@@ -155,28 +156,28 @@ def _setting(types: ClientTypes, intervals: int, steps: int) -> ScheduleProblem:
         types.costs,
         types.game.cost.personal,
         population.shares[types.clients],
-        _first_model(types),
+        first_model(types),
         population.start_std,
         steps // intervals,
         population.general_noise,
     )
 
 
-def _first_model(types: ClientTypes) -> Floats:
-    """A network starts from the initialisation that `train` draws for `training.seed`."""
-    game, population = types.game, types.population
-    return np.random.default_rng(game.training.seed).normal(population.start_mean, population.initial_deviations)
-
-
 def _steps(types: ClientTypes, intervals: int, wanted: float) -> int:
+    grid = types.game.grid
+    if grid.is_given and grid.steps and types.game.dynamics.aggregation == "continuous":
+        return intervals * math.ceil(grid.steps / intervals)
+    return stable_steps(types, intervals, wanted)
+
+
+def stable_steps(types: ClientTypes, intervals: int, wanted: float) -> int:
+    """SGD's own under `rounds`. Otherwise at least `wanted`, and a multiple of `intervals`."""
     game = types.game
     if game.dynamics.aggregation == "rounds":
         return game.sgd_steps
     fastest = np.abs([types.lowest_rate, types.highest_rate]).max() + game.dynamics.coupling
     for_stability = game.duration * (fastest * _curvature(types) + game.dynamics.consensus) / _LONGEST_STEP
-    return intervals * math.ceil(
-        ((game.grid.is_given and game.grid.steps) or min(max(wanted, for_stability), 1e18)) / intervals
-    )
+    return intervals * math.ceil(min(max(wanted, for_stability), 1e18) / intervals)
 
 
 def _curvature(types: ClientTypes) -> float:

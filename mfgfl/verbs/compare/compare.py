@@ -3,30 +3,28 @@
 from numbers import Integral, Real
 
 from mfgfl.engines.clock import clock_of
-from mfgfl.engines.given_rates import require_same_players
+from mfgfl.engines.given_rates import Strategy, require_same_players
 from mfgfl.engines.grid.solved_policy import solved_feedback
 from mfgfl.engines.grid.statistics import cost_at_stake
 from mfgfl.engines.solved_game import solved_types
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
-from mfgfl.problem.client_types import type_losses
+from mfgfl.problem.client_types import ClientTypes, type_losses
 from mfgfl.problem.game_scope import client_types
 from mfgfl.progress import showing_progress
 from mfgfl.results.comparison import Comparison
-from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
+from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium, ScheduleEquilibrium
+from mfgfl.results.joint_plan import JointPlan, server_steps
 from mfgfl.results.result import log_warnings
 from mfgfl.verbs.compare import simulations
 from mfgfl.verbs.compare.crowding import crowding_for_particles
 from mfgfl.verbs.compare.density import GridDensity
 from mfgfl.verbs.compare.measuring import run_check, with_costs
+from mfgfl.verbs.compare.normal import NormalDensity
 from mfgfl.verbs.compare.verdict import judge
+from mfgfl.verbs.evaluate import score
+from mfgfl.verbs.players import require_valid_players
 from mfgfl.warnings import Code
-from mfgfl_solvers.particles.particles import Particles
-
-NEEDS_A_GRID = (
-    'compare checks a density, and a schedule has none. For up to three weights, set solver.engine = "grid". '
-    "To test a schedule in real training, use `solve` and then `baselines`."
-)
 
 
 def compare(
@@ -38,12 +36,14 @@ def compare(
     seed: int | None = None,
     particle_tolerance: float = 0.05,
     fedavg_tolerance: float = 0.15,
+    players: int | None = None,
 ) -> Comparison:
     """Hold an equilibrium's density against particles of its equation, and against real FedAvg.
 
     `particles` is their number for each type, and `replicas` the number of copies of each client in FedAvg, or 0
     to leave FedAvg out. They default to 100,000 and 10,000, or fewer where that would be slow. `seed` defaults to
-    `training.seed`. The tolerances are in standard deviations.
+    `training.seed`. The tolerances are in standard deviations. `players` adds what one of so many clients gains by
+    deviating, as in `evaluate`. A schedule's densities are normal, with a full covariance.
 
     The simulations follow `game`. Pass it for a loaded result whose table or callables were in memory, or pass a
     changed one to see the solved policy under other dynamics.
@@ -55,30 +55,29 @@ def compare(
     result = result.equilibrium if isinstance(result, Comparison) else result
     if not isinstance(result, Equilibrium):
         raise InputError(f"compare takes a result of solve, not {type(result).__name__}.")
-    if not isinstance(result, GridEquilibrium):
-        raise InputError(NEEDS_A_GRID)
     require_valid_options(particles, replicas, seed, particle_tolerance, fedavg_tolerance)
     with showing_progress("Recomputing the policy") as progress:
         solved = solved_types(result, game)
         is_same_game = game is None or game == solved.game
         types = solved if game is None or is_same_game else client_types(game)
         require_same_players(result, types)
-        losses, seed = type_losses(types), int(types.game.training.seed if seed is None else seed)
-        steps = clock_of(types.game, result.steps, 2).simulated_steps
-        particles = simulations.particle_count(types, steps, particles and int(particles))
+        if players is not None:
+            require_valid_players(types, players)
+        seed, on_fedavg = int(types.game.training.seed if seed is None else seed), None
         replicas = simulations.replica_count(types, replicas and int(replicas))
-        feedback, density, on_fedavg = solved_feedback(result, solved), GridDensity(result), None
+        density, policy, run = _density_and_particles(result, solved, types, particles and int(particles), seed)
+        progress.label = f"Simulating {run.count:,} particles a type"
+        on_particles = run_check(density, run, float(particle_tolerance), progress)
+        assert run.paid
+        # A joint plan's cost is the server's risk under cohorts, which no client pays.
+        cost = None if isinstance(result, JointPlan) else result.cost
+        at_stake = cost_at_stake(solved, result.cost, result.running_loss)
+        on_particles = with_costs(on_particles, run.paid(), cost, at_stake)
         if replicas:
             progress.label = f"Running FedAvg on {replicas:,} copies of each client"
-            run = simulations.fedavg(types, feedback, replicas, seed)
+            run = simulations.fedavg(types, policy, server_steps(result), replicas, seed)
             on_fedavg = run_check(density, run, float(fedavg_tolerance), progress)
-        progress.label = f"Simulating {particles:,} particles a type"
-        crowding = crowding_for_particles(result, types.game)
-        run = simulations.particles(types, losses, feedback, steps, particles, seed, density.is_wide, crowding)
-        on_particles = run_check(density, run, float(particle_tolerance), progress)
-        assert isinstance(run.cloud, Particles)
-        at_stake = cost_at_stake(solved, result.cost, result.running_loss)
-        on_particles = with_costs(on_particles, run.cloud.costs(), result.cost, at_stake)
+        deviation = None if players is None else score(types, result, players, seed, progress).deviation
     notes = (
         ()
         if is_same_game
@@ -92,12 +91,31 @@ def compare(
         equilibrium=result,
         particles=on_particles,
         fedavg=on_fedavg,
+        normal_clouds=density.clouds if isinstance(density, NormalDensity) else None,
+        deviation=deviation,
         verdict=verdict.text,
         cause=verdict.cause,
         seed=seed,
         parameters=result.parameters,
         least_unit=density.least_unit,
     )
+
+
+def _density_and_particles(
+    result: Equilibrium, solved: ClientTypes, types: ClientTypes, wanted: int | None, seed: int
+) -> tuple[GridDensity | NormalDensity, Strategy, simulations.Simulation]:
+    """The density is that of the `solved` game, and the particles follow `types`."""
+    if isinstance(result, ScheduleEquilibrium):
+        steps = result.steps if types.game.dynamics.aggregation == "continuous" else types.game.sgd_steps
+        count = simulations.untabulated_particle_count(types, steps, wanted)
+        run = simulations.untabulated_particles(types, result.schedule, server_steps(result), steps, count, seed)
+        return NormalDensity(result, solved), result.schedule, run
+    assert isinstance(result, GridEquilibrium)
+    steps = clock_of(types.game, result.steps, 2).simulated_steps
+    count, density = simulations.particle_count(types, steps, wanted), GridDensity(result)
+    feedback, crowding = solved_feedback(result, solved), crowding_for_particles(result, types.game)
+    run = simulations.particles(types, type_losses(types), feedback, steps, count, seed, density.is_wide, crowding)
+    return density, feedback, run
 
 
 def require_valid_options(particles: int | None, replicas: int | None, seed: int | None, *tolerances: float) -> None:

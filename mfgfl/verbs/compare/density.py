@@ -26,7 +26,11 @@ class Density(Protocol):
 
     @property
     def result(self) -> Equilibrium:
-        """It has the names, the costs and the server's path."""
+        """It has the names and the costs."""
+
+    @property
+    def server(self) -> Floats:
+        """At the result's saved times."""
 
     @property
     def times(self) -> Floats: ...
@@ -44,7 +48,7 @@ class Density(Protocol):
 
 class GridDensity:
     def __init__(self, result: GridEquilibrium) -> None:
-        self.result, self.times = result, result.compared_time
+        self.result, self.times, self.server = result, result.compared_time, result.server
         self.least_unit = negligible_width(result.mean, result.std, lattice_of(result))
 
     @property

@@ -68,7 +68,7 @@ def run_check(density: Density, simulation: Simulation, tolerance: float, progre
         count=simulation.count,
         tolerance=tolerance,
         sampling_floor=sampling_floor(masses.reshape(*shape, -1), widths.reshape(shape) / unit, sizes),
-        server_gap=float(np.nan_to_num(np.abs(server - result.server), nan=np.inf, posinf=np.inf).max()),
+        server_gap=float(np.nan_to_num(np.abs(server - density.server), nan=np.inf, posinf=np.inf).max()),
         time=density.times,
         types=result.types,
         parameters=result.parameters,
@@ -87,11 +87,13 @@ def run_check(density: Density, simulation: Simulation, tolerance: float, progre
 
 
 @np.errstate(all="ignore")
-def with_costs(check: Check, paid: Floats, solved: Floats, at_stake: Floats) -> Check:
+def with_costs(check: Check, paid: Floats, solved: Floats | None, at_stake: Floats) -> Check:
     """`paid` is (type, copy). Neighbouring copies have mirrored noise, so the error is that of their pairs."""
     pairs = paid[:, : paid.shape[1] // 2 * 2].reshape(len(paid), -1, 2).mean(axis=2)
     cost, spread = paid.mean(axis=1), paid.std(axis=1)
     error = pairs.std(axis=1) / np.sqrt(pairs.shape[1] - 1) if pairs.shape[1] > 1 else spread
+    if solved is None:
+        return dataclasses.replace(check, cost=cost, cost_error=error)
     allowed = _COST_ERRORS * error + _COST_PART_OF_TOLERANCE * check.tolerance * (at_stake + spread)
     return dataclasses.replace(check, cost=cost, cost_error=error, cost_gap=cost - solved, allowed_cost_gap=allowed)
 

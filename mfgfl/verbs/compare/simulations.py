@@ -1,18 +1,24 @@
 """Setting up the particles and FedAvg, and choosing their sizes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from mfgfl.engines.given_rates import Strategy
 from mfgfl.engines.grid.fine_tables import FOR_WIDE_CLOUDS, tabulate_finely
 from mfgfl.limits import require_feasible
 from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
-from mfgfl.replay.feedback import feedback_rates
+from mfgfl.problem.copies import client_cost, mirrored_starts
+from mfgfl.replay.feedback import step_rates
+from mfgfl_solvers.federated.algorithms.fedavgm import ServerMomentum
 from mfgfl_solvers.federated.continuum import CopiedClients
+from mfgfl_solvers.federated.rules import MomentumForm
+from mfgfl_solvers.models.model import Batch
 from mfgfl_solvers.motion import Motion
+from mfgfl_solvers.particles.bill import Bill
 from mfgfl_solvers.particles.copied_run import CopiedRun
 from mfgfl_solvers.particles.particles import Particles
 from mfgfl_solvers.pde.cloud import follow
@@ -24,6 +30,9 @@ _SECONDS_A_PARTICLE_MOVE, _SECONDS_A_ROW = 4e-9, 1.2e-8
 _SECONDS_WANTED = 12.0
 _MOST_DEFAULT_PARTICLES = 2_000_000
 _PARTICLE_STREAM, _FEDAVG_STREAM = range(2)
+# A sum over so many rows is as good as normal noise, which for many weights would need a dear covariance.
+_ROWS_FOR_NORMAL_NOISE = 128
+_PAYING_ROWS = 4e8
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,8 @@ class Simulation:
     count: int
     member_shares: tuple[Floats, ...]
     """For each type, its members' shares of it."""
+    paid: Callable[[], Floats] | None = None
+    """(type, copy): the costs, once all steps are taken."""
 
 
 def particle_count(types: ClientTypes, steps: int, wanted: int | None) -> int:
@@ -46,13 +57,23 @@ def particle_count(types: ClientTypes, steps: int, wanted: int | None) -> int:
 
 
 def replica_count(types: ClientTypes, wanted: int | None) -> int:
-    population, batch = types.population, types.game.training.batch_rows
-    clients = sum(members.size for members in types.members)
-    rows = 0.0 if not population.federation else batch * clients if batch else population.sizes.sum()
-    moves = clients * len(types.parameters)
-    seconds = fedavg_motion(types).steps * (rows * _SECONDS_A_ROW + moves * _SECONDS_A_PARTICLE_MOVE)
-    least = math.ceil(200 * len(types.names) / clients)
-    return _count("replicas", wanted, usual=10_000, least=least, seconds=seconds, memory=40 * moves)
+    batch, table = types.game.training.batch_rows, types.population.sizes.sum()
+    rows = batch * types.clients.size if batch else table
+    return _count_of_copies("replicas", wanted, types, fedavg_motion(types).steps, rows)
+
+
+def untabulated_particle_count(types: ClientTypes, steps: int, wanted: int | None) -> int:
+    table = types.population.sizes.sum() * (1 + bool(types.motion(steps).coupling))
+    rows = table + _ROWS_FOR_NORMAL_NOISE * types.clients.size * bool(types.game.training.batch_rows)
+    return _count_of_copies("particles", wanted, types, steps, rows)
+
+
+def _count_of_copies(name: str, wanted: int | None, types: ClientTypes, steps: int, rows: float) -> int:
+    """`rows` are those that one copy of every client reads in a step."""
+    moves = types.clients.size * len(types.parameters)
+    seconds = steps * (rows * bool(types.game.data) * _SECONDS_A_ROW + moves * _SECONDS_A_PARTICLE_MOVE)
+    least = math.ceil(200 * len(types.names) / types.clients.size)
+    return _count(name, wanted, usual=10_000, least=least, seconds=seconds, memory=40 * moves)
 
 
 def _count(name: str, wanted: int | None, *, usual: int, least: int, seconds: float, memory: float) -> int:
@@ -80,7 +101,33 @@ def particles(
     motion, (start, stream) = types.motion(steps), _start(types, len(types.names), count, seed, _PARTICLE_STREAM)
     fine_tables = tabulate_finely(types, losses, feedback.lattice, motion, FOR_WIDE_CLOUDS if is_wide else 1.0)
     cloud = Particles(motion, fine_tables, types.costs, types.population.reference_rate, start, stream, crowding)
-    return Simulation(cloud, follow(cloud, feedback), count, (np.ones(1),) * len(types.names))
+    return Simulation(cloud, follow(cloud, feedback), count, (np.ones(1),) * len(types.names), cloud.costs)
+
+
+def untabulated_particles(
+    types: ClientTypes, schedule: Floats, server: MomentumForm, steps: int, count: int, seed: int
+) -> Simulation:
+    """For any number of weights. Only the first copies keep an account of their costs, since each reads all rows."""
+    game, motion, losses = types.game, types.client_motion(steps), ClientLosses(types.game, types.population)
+    model = losses.model(motion.dt, steps, max(_ROWS_FOR_NORMAL_NOISE, game.training.batch_rows or 0))
+    clients = CopiedClients(model, motion, types.population.general_noise, types.clients, count)
+    rows = types.population.sizes.sum() * types.clients.size * (steps if game.cost.running else 1) if game.data else 1
+    payers = np.arange(types.clients.size)[:, None] * count + np.arange(min(count, max(int(_PAYING_ROWS / rows), 4)))
+    bill = Bill(client_cost(types, losses), clients, payers.ravel())
+    given = step_rates(schedule, types.type_of_client, motion.dt, game.duration)
+
+    def rates(batch: Batch, weights: Floats) -> Floats:
+        bill.add_step(batch, weights, chosen := given(batch, weights))
+        return chosen
+
+    def paid() -> Floats:
+        by_client, shares = bill.total(run.positions.T).reshape(payers.shape), types.population.shares + 1e-300
+        parts = np.split(by_client, np.cumsum([own.size for own in types.members])[:-1])
+        return np.array([np.average(part, 0, shares[own]) for part, own in zip(parts, types.members, strict=True)])
+
+    start, stream = _start(types, types.clients.size, count, seed, _PARTICLE_STREAM)
+    run = CopiedRun(clients, start, rates, stream, ServerMomentum(server))
+    return Simulation(run, run.steps(), count, _member_shares(types), paid)
 
 
 def fedavg_motion(types: ClientTypes) -> Motion:
@@ -96,23 +143,25 @@ def fedavg_motion(types: ClientTypes) -> Motion:
     )
 
 
-def fedavg(types: ClientTypes, feedback: FeedbackPolicy, count: int, seed: int) -> Simulation:
+def fedavg(types: ClientTypes, policy: Strategy, server: MomentumForm, count: int, seed: int) -> Simulation:
     """Equation (35) moves a client by its own gradient at the rate Λ and by the mean at β, so FedAvg gets Λ + β."""
-    game, motion, influence = types.game, fedavg_motion(types), types.client_influence
+    game, motion = types.game, fedavg_motion(types)
     model = ClientLosses(game, types.population).model(motion.dt, motion.steps)
     added = game.dynamics.coupling if game.dynamics.aggregation == "continuous" else 0.0
-    rates = feedback_rates(feedback, types.type_of_client, motion.dt, added)
+    rates = step_rates(policy, types.type_of_client, motion.dt, game.duration, added)
     start, stream = _start(types, types.clients.size, count, seed, _FEDAVG_STREAM)
-    run = CopiedRun(
-        CopiedClients(model, motion, types.population.general_noise, types.clients, count), start, rates, stream
-    )
-    shares = tuple(np.ones(1) if own.size == 1 else influence[own] / influence[own].sum() for own in types.members)
-    return Simulation(run, run.steps(), count, shares)
+    clients = CopiedClients(model, motion, types.population.general_noise, types.clients, count)
+    run = CopiedRun(clients, start, rates, stream, ServerMomentum(server))
+    return Simulation(run, run.steps(), count, _member_shares(types))
+
+
+def _member_shares(types: ClientTypes) -> tuple[Floats, ...]:
+    influence = types.client_influence
+    return tuple(np.ones(1) if own.size == 1 else influence[own] / influence[own].sum() for own in types.members)
 
 
 def _start(types: ClientTypes, groups: int, count: int, seed: int, purpose: int) -> tuple[Floats, int]:
-    """Each copy's own start, in mirrored pairs like its noise, and a stream for the rest of its noise."""
-    generator, population = np.random.default_rng([seed, purpose]), types.population
-    pairs = generator.standard_normal((len(types.parameters), groups, (count + 1) // 2, 1)) * [1, -1]
-    normals = pairs.reshape(len(pairs), groups, -1)[..., :count].reshape(len(pairs), -1)
-    return population.start_mean[:, None] + population.start_std[:, None] * normals, int(generator.integers(2**63))
+    """Each copy's own start, and a stream for the rest of its noise."""
+    generator = np.random.default_rng([seed, purpose])
+    starts = mirrored_starts(types, groups, count, generator)
+    return starts.reshape(len(starts), -1), int(generator.integers(2**63))

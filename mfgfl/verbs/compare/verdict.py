@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mfgfl.results.comparison import Check
+from mfgfl.results.tables import printable
 from mfgfl.verbs.compare.density import Density
 from mfgfl.verbs.compare.measuring import distance_between
 from mfgfl.warnings import Code
 
-_ERRORS_BY_CHANCE = 3.0
+_ERRORS_BY_CHANCE, _MOST_NAMED_TYPES = 3.0, 6
 _PILES = "The likely cause is that clients pile up where their rate is 0, which no grid resolves: raise cost.effort."
 
 
@@ -38,6 +39,10 @@ def _on_particles(density: Density, particles: Check, is_same_game: bool) -> Ver
         return Verdict(f"{miss} {_PILES}", "grid")
     if not particles.density_agrees and _may_be_chance(density, particles):
         return Verdict(f"{miss} The likely cause is the sample size: use more --particles.", "sample size")
+    if result.engine == "schedule" and particles.density_agrees:
+        return Verdict(f"{miss} The likely cause is that the solved costs are sampled too.", "sample size")
+    if result.engine == "schedule":
+        return Verdict(f"{miss} {_not_normal(density, particles)}", "not normal")
     return Verdict(f"{miss} The likely cause is the grid: use more grid.points or wider grid.bounds.", "grid")
 
 
@@ -54,6 +59,8 @@ def _on_fedavg(density: Density, particles: Check, fedavg: Check) -> Verdict:
             'clients, use dynamics.aggregation = "rounds".',
             "model",
         )
+    if result.engine == "schedule" and not _may_be_chance(density, fedavg):
+        return Verdict(f"{miss} {_not_normal(density, fedavg)}", "not normal")
     if not particles.density_agrees and distance_between(particles, fedavg, density.least_unit) <= fedavg.threshold:
         return Verdict(f"{miss} It does match the particles, so the cause is the same.")
     if Code.PILING_UP in result.warning_codes:
@@ -72,6 +79,19 @@ def _on_fedavg(density: Density, particles: Check, fedavg: Check) -> Verdict:
         "Use more training.local_steps of a smaller training.step, or a larger training.batch.",
         "step size",
     )
+
+
+def _not_normal(density: Density, check: Check) -> str:
+    distances = check.distances if check.joint_distances is None else np.fmax(check.distances, check.joint_distances)
+    by_type, result = distances.max(axis=2).T, density.result
+    moments, unit = (np.arange(1, check.time.size + 1), "round") if result.rounds else (check.time, "time")
+    kinds = [kind for kind in np.argsort(-by_type.max(axis=1)) if by_type[kind].max() > check.threshold]
+    places = []
+    for kind in kinds[:_MOST_NAMED_TYPES]:
+        when = [f"{moment:.4g}" for moment in moments[by_type[kind] > check.threshold]]
+        places.append(f"'{printable(check.types[kind])}' ({unit}{'s' * (len(when) > 1)} {', '.join(when)})")
+    others = f", and {len(kinds) - len(places):,} more types" * (len(kinds) > len(places))
+    return f"These clouds are not normal: {', '.join(places)}{others}."
 
 
 def _may_be_chance(density: Density, check: Check) -> bool:

@@ -130,6 +130,7 @@ def test_help_loads_nothing_heavy():
 def test_ctrl_c_stops_a_long_solve_and_keeps_the_old_output(tmp_path):
     script = """
 import os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 from mfgfl.cli.app import main
 from mfgfl.progress import Progress
 Progress.follow_residuals = lambda *_, **__: os.kill(os.getpid(), signal.SIGINT)

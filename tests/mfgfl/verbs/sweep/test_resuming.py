@@ -12,7 +12,8 @@ import mfgfl
 
 # Each run notes that it was computed. The third hangs for as long as the file `hold` exists.
 SCRIPT = """
-import os, pathlib, time, mfgfl
+import os, pathlib, signal, time, mfgfl
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 
 def loss(center):
     def gradient(w):
