@@ -12,6 +12,7 @@ import typer
 import mfgfl
 from mfgfl.cli.app import app
 from mfgfl.game.data_settings import Dirichlet
+from tools.reference.commands import meaning
 from tools.reference.keys import sections
 from tools.reference.markdown import field_docstrings
 from tools.reference.pages import reference_pages
@@ -71,7 +72,7 @@ def test_every_key_has_a_description():
 
 def test_every_flag_has_a_description():
     commands = typer.main.get_command(app).commands
-    assert [(name, own.name) for name, command in commands.items() for own in command.params if not own.help] == []
+    assert [own.name for command in commands.values() for own in command.params if not meaning(command, own)] == []
 
 
 def test_the_reference_pages_are_those_of_todays_code():

@@ -10,6 +10,7 @@ from experiments.reporting import options, print_table
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.estimate import Figures
 from mfgfl.engines.grid.solving import Solved, figures_of
+from mfgfl.engines.grid.windowing import WindowSize
 from mfgfl.problem.client_types import type_losses
 from mfgfl.problem.game_scope import client_types
 from mfgfl.progress import Progress
@@ -96,7 +97,9 @@ def reference(game: mfgfl.Game, axis: np.ndarray, scheme: Scheme, cells: int) ->
         solved = Solved.on(grid, solver, steps, guess, progress)
         is_in_rounds = game.dynamics.aggregation == "rounds"
         figures.append(
-            figures_of(solved.observed(False, 4 * count / cells, progress, False)) if is_in_rounds else solved.figures
+            figures_of(solved.observed(False, WindowSize(4 * count / cells), progress, False))
+            if is_in_rounds
+            else solved.figures
         )
         guess, steps = solved.guess, solved.steps
     change = figures[1].plus(figures[0].times(-1)).times(1 / 3 if scheme is MONOTONE else 1)

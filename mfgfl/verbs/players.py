@@ -23,7 +23,7 @@ from mfgfl_solvers.runtime.arrays import Floats, Integers
 # Euler's error leaves a false gain of about 1 / steps² of the cost.
 _STEPS = 200
 _SECONDS_WANTED, _LEAST_PAIRS, _MOST_PAIRS = 10.0, 8, 4000
-_SECONDS_A_MOVE, _SECONDS_A_DEVIATOR, _SECONDS_A_ROW = 5e-8, 1.5e-7, 1e-8
+_SECONDS_A_MOVE, _SECONDS_A_DEVIATOR, _SECONDS_A_ROW = 1.3e-7, 3e-7, 1e-8
 
 
 def require_valid_players(types: ClientTypes, players: object) -> None:

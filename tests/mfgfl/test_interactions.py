@@ -36,7 +36,7 @@ def riccati(interaction=None, terminal_interaction=None):
             return 0 * variance, 0 * variance
         if term["kind"] == "spread":
             return term["weight"] + 0 * variance, term["weight"] * variance / 2
-        return -term["weight"] / variance, -term["weight"] * (1 + np.log(2 * np.pi * variance)) / 2
+        return -term["weight"] / variance, -term["weight"] * (1 + np.log(2 * np.pi * abs(variance))) / 2
 
     def slopes(_, state):
         of_spread, of_mean, variance, gap, _ = state

@@ -16,6 +16,7 @@ from mfgfl.engines.grid.sizing.automatic import choose_box, choose_lattice
 from mfgfl.engines.grid.sizing.budget import require_affordable
 from mfgfl.engines.grid.sizing.ladder import RATIOS, Ladder, choose_ladder, finer
 from mfgfl.engines.grid.solving import Answer, Solved, figures_of
+from mfgfl.engines.grid.windowing import WindowSize
 from mfgfl.errors import InputError
 from mfgfl.problem.client_types import ClientTypes, TypeLosses, type_losses
 from mfgfl.problem.interactions import require_grid_takes_interactions
@@ -93,13 +94,17 @@ def _on_given_grid(
     if wants_estimate:
         require_affordable(types, losses, finer(grid.lattice, scheme, 1), math.ceil(steps * ratio**2), scheme)
     solved = Solved.on(grid, game.solver, steps, guess, progress, may_add_steps=game.grid.steps is None)
-    seen = solved.observed(may_widen, 1.0, progress)
+    seen = solved.observed(may_widen, WindowSize(), progress)
     warnings, figures = (*notes, *seen.warnings), {0: figures_of(seen)}
     if not (wants_estimate and solved.fixed_point.converged):
         return Answer(solved, seen, warnings)
-    for rungs in (-1, 1):
+    for rungs in (1, -1):
         other = Discretisation(types, losses, finer(grid.lattice, scheme, rungs), scheme)
         steps = other.whole_steps(max(solved.steps * ratio ** (2 * rungs), other.stable_steps(solved.guess)))
+        if rungs < 0 and steps * ratio**2 > 1.1 * solved.steps + 2 and seen.history.window_density is None:
+            # The drift keeps this grid's time step too short to show the order, so the design's 2 stands in for it.
+            figures[-1] = figures[0].plus(figures[0].plus(figures[1].times(-1)).times(ratio**2))
+            break
         beside = Solved.on(other, game.solver, steps, solved.guess, progress, crowding=solved.crowding)
         if rungs > 0 and not beside.fixed_point.converged:
             text = "There is no estimate of the discretisation error, because the finer solve did not converge."
@@ -107,7 +112,9 @@ def _on_given_grid(
         if seen.history.window_density is None:
             figures[rungs] = beside.figures
         else:
-            figures[rungs] = figures_of(beside.observed(False, ratio**rungs, progress, in_full=False))
+            figures[rungs] = figures_of(
+                beside.observed(False, WindowSize(ratio**rungs, seen.extra_cells), progress, False)
+            )
     error = estimate_error([figures[-1], figures[0], figures[1]], ratio, scheme.name, solved.scale).error
     return Answer(solved, seen, warnings, error.plus(figures[0].gap(figures[1])))
 

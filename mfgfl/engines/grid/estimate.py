@@ -10,8 +10,8 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 # Where a rate meets an end of its box the errors change sign from grid to grid, and can be small by luck. So no
 # higher order is believed than the scheme is sure to have there, and the estimate has a margin.
-_LEAST_ORDER, _MOST_ORDER = 0.7, {"monotone": 2.0, "high_order": 3.0}
-_MARGIN = {"monotone": 1.25, "high_order": 1.5}
+_LEAST_ORDER, _MOST_ORDER = 0.7, {"monotone": 2.0, "high_order": 3.0, "euler": 1.0}
+_MARGIN = {"monotone": 1.25, "high_order": 1.5, "euler": 1.25}
 
 
 class Figures(NamedTuple):

@@ -135,7 +135,8 @@ def _joint_fields(clouds: list[list[TiltedMasses]]) -> dict[str, Floats]:
     """From clouds by compared time and type. One weight's marginal is its whole law."""
     if len(clouds[0][0].centre) == 1:
         return {}
-    parts = _by_field([_by_field([(own.centre, own.axes, own.mended()) for own in row]) for row in clouds])
+    mended = [[cloud.mended() for cloud in row] for row in clouds]
+    parts = _by_field([_by_field([(own.centre, own.axes, own.masses) for own in row]) for row in mended])
     return dict(zip(("joint_centre", "joint_axes", "joint_mass"), parts, strict=True))
 
 
@@ -154,8 +155,9 @@ def _on_fixed_grid(masses: Floats, origin: Floats, spacing: Floats, lattice: Lat
         mass = masses[index]
         for axis, nodes in enumerate(lattice.axes):
             edges = np.concatenate([[-np.inf], (nodes[1:] + nodes[:-1]) / 2, [np.inf]])
-            places = (edges - origin[index][axis]) / spacing[index][axis] + 0.5
-            overlap = np.diff(np.clip(places - np.arange(len(mass))[:, None], 0, 1), axis=1)
-            mass = np.tensordot(mass, overlap, axes=(0, 0))
+            places = np.clip((edges - origin[index][axis]) / spacing[index][axis] + 0.5, 0, len(mass))
+            cells, along = np.minimum(places.astype(int), len(mass) - 1), np.moveaxis(mass, 0, -1)
+            below = np.cumsum(along, axis=-1)[..., cells] - (cells + 1 - places) * along[..., cells]
+            mass = np.maximum(np.diff(below), 0)
         density[index] = mass / lattice.spacing.prod()
     return density

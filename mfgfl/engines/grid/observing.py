@@ -12,7 +12,7 @@ from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.history import History, fixed_grid_history
 from mfgfl.engines.grid.sizing.automatic import widened
 from mfgfl.engines.grid.statistics import measure_resolution, policy_cost
-from mfgfl.engines.grid.windowing import Gap, follow_in_windows, has_correlated_noise
+from mfgfl.engines.grid.windowing import Gap, WindowSize, follow_in_windows, has_correlated_noise
 from mfgfl.errors import InputError
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
 from mfgfl.progress import Progress
@@ -44,6 +44,8 @@ class Observation:
     """By type: what a best response would save, on the fixed grid."""
     warnings: tuple[str, ...]
     window_gap: Gap | None
+    extra_cells: float
+    """What the windows took of their own accord. Those of other grids take the same, for an estimate of the error."""
 
 
 def in_a_wide_enough_box(
@@ -69,9 +71,8 @@ def observe(
     saved_times: int,
     may_widen: bool,
     progress: Progress,
-    refinement: float = 1.0,
+    windows: WindowSize,
 ) -> Observation:
-    """`refinement` divides the windows' cells, their loss tables' spacing and, where it is free, their time step."""
     types, problem, steps = grid.types, passes.problem, passes.problem.motion.steps
     progress.label, progress.fraction = "Measuring the result", None
     clock = clock_of(types.game, problem.time_steps, saved_times)
@@ -79,13 +80,14 @@ def observe(
     kept = clock.saved if in_rounds else np.union1d(clock.saved, clock.compared)
     flow = passes.flow(policy, clock.steps(kept, steps))
     resolution = measure_resolution(problem, flow, types.population.start_std)
-    edge_mass, warnings, gap = resolution.edge_mass, list[str](), None
+    edge_mass, warnings, gap, extra_cells = resolution.edge_mass, list[str](), None, 1.0
     require_clear_of_walls(edge_mass, may_widen)
     is_coarse = checks.is_too_coarse(resolution)
     is_wide = not (is_coarse or in_rounds)
     if not is_wide or has_correlated_noise(grid, flow):
-        run = follow_in_windows(grid, FeedbackPolicy(passes, policy), clock, refinement, is_wide, progress)
-        history, gap, edge_mass = run.history, run.gap, np.maximum(edge_mass, run.quality.outside_mass)
+        run = follow_in_windows(grid, FeedbackPolicy(passes, policy), clock, windows, is_wide, progress)
+        history, gap, extra_cells = run.history, run.gap, run.extra_cells
+        edge_mass = np.maximum(edge_mass, run.quality.outside_mass)
         require_clear_of_walls(edge_mass, may_widen)
         if not np.isfinite(history.cost).all():
             raise InputError("training.step: SGD diverges at these rates. Lower it, or control.max.")
@@ -108,6 +110,7 @@ def observe(
         policy_cost(problem, flow) - values[0] @ problem.start_mass,
         (*checks.edge_warnings(types, grid.lattice, edge_mass), *warnings),
         gap,
+        extra_cells,
     )
 
 

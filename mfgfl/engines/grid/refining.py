@@ -12,6 +12,7 @@ from mfgfl.engines.grid.sizing.automatic import with_node_at
 from mfgfl.engines.grid.sizing.budget import require_affordable, solve_seconds, sweep_seconds, window_seconds
 from mfgfl.engines.grid.sizing.ladder import RATIOS, Ladder, finer
 from mfgfl.engines.grid.solving import Answer, Solved, figures_of
+from mfgfl.engines.grid.windowing import WindowSize
 from mfgfl.errors import InputError
 from mfgfl.game.settings import Solver
 from mfgfl.limits import time_limit_seconds
@@ -23,6 +24,7 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 # What is aimed at when no accuracy is asked for, as shares of `Solved.scale`, and how many times that is warned of.
 _USUAL_COST_ERROR, _USUAL_LENGTH_ERROR, _WORTH_A_WARNING = 5e-4, 8e-4, 10
+_USUAL_REGRET = 2e-6
 _CHEAP_WINDOW_SECONDS = 0.5
 # Of the error allowed: what the fixed point's residual may take, and what the mass at the walls.
 _RESIDUAL_SHARE, _WALL_SHARE = 0.03, 0.3
@@ -48,6 +50,7 @@ class Refinement:
         self._in_windows: dict[int, Figures] = {}
         self._usual_windows: int | None = None
         """The rung whose windows have their usual size: the first that was observed."""
+        self._extra_cells: float | None = None
 
     def answer(self, guess: Floats | None) -> Answer:
         """Raises TooSharp if the ladder has a fallback, and needs it."""
@@ -65,12 +68,21 @@ class Refinement:
                 if (is_coarse or self._excess(estimate) > 1) and not obstacle:
                     continue
             seen, estimate = self._observe()
+            if self._is_exploitable(seen) and not self._obstacle(estimate):
+                continue
             if self._excess(estimate) <= 1 and rung.fixed_point.converged:
                 return self._concluded(
                     seen, estimate, "rounding, the box's walls or the residual leave no more to gain."
                 )
             if obstacle := self._obstacle(estimate):
                 return self._concluded(seen, estimate, obstacle)
+
+    def _is_exploitable(self, seen: Observation) -> bool:
+        """A rate that jumps is smoothed over a cell, which on a high-order grid is wide enough to cost something."""
+        is_nash = self._game.solver.objective == "nash"
+        if not is_nash or self._accuracy or self._scheme is not HIGH_ORDER or self._in_windows:
+            return False
+        return bool(self._third.types.shares @ seen.regret > _USUAL_REGRET * self._rungs[-1].scale.cost)
 
     def _climb(self, guess: Floats | None) -> Solved:
         lattice, steps = self._lattice(len(self._rungs)), 0.0
@@ -113,8 +125,11 @@ class Refinement:
         return rung.scale.times(rung.resolution.edge_mass.max() + rung.fixed_point.residuals[-1] + _ROUNDING)
 
     def _estimate(self, by_grid: list[Figures]) -> Estimate:
-        error, order = estimate_error(by_grid, self._ratio, self._scheme.name, self._allowed())
-        if self._game.dynamics.aggregation == "continuous" and (self._in_windows or self._scheme is not HIGH_ORDER):
+        is_continuous = self._game.dynamics.aggregation == "continuous"
+        # Windows take Euler's steps, whose error can cancel that of their cells for a while.
+        method = "euler" if is_continuous and self._in_windows else self._scheme.name
+        error, order = estimate_error(by_grid, self._ratio, method, self._allowed())
+        if is_continuous and (self._in_windows or self._scheme is not HIGH_ORDER):
             # A fault waits for the next step, and three grids may all keep it waiting as long.
             rung = self._rungs[-1]
             waits = [-round(fault.time / self._game.duration * rung.steps, 9) % 1 for fault in self._game.fault]
@@ -132,29 +147,32 @@ class Refinement:
             allowed = max(_WALL_SHARE * self._relative_accuracy(), _ROUNDING)
             require_clear_of_walls(rung.resolution.edge_mass, self._may_widen, allowed)
         self._usual_windows = self._usual_windows or last
-        seen = rung.observed(self._may_widen, self._refinement(last), self._progress)
+        seen = rung.observed(self._may_widen, self._windows(last), self._progress)
         if seen.history.window_density is None:
             return seen, self._estimate([*(own.figures for own in self._rungs[-3:-1]), figures_of(seen)])
-        self._in_windows[last] = figures_of(seen)
+        self._in_windows[last], self._extra_cells = figures_of(seen), seen.extra_cells
         for index in {last - 2, last - 1} - self._in_windows.keys():
-            coarser = self._rungs[index].observed(False, self._refinement(index), self._progress, in_full=False)
+            coarser = self._rungs[index].observed(False, self._windows(index), self._progress, in_full=False)
             self._in_windows[index] = figures_of(coarser)
             self._rungs[index].free_memory()
         error, order = self._estimate([self._in_windows[index] for index in range(last - 2, last + 1)])
         if gap := seen.window_gap:
-            # Windows that add cells of their own accord may be much alike on all three grids.
             error = Figures(*map(np.maximum, error, (gap.cost, gap.moments, gap.moments)))
         return seen, Estimate(error, order)
 
     def _refinement(self, rung: int) -> float:
         return float(self._ratio ** (rung - (self._usual_windows or rung)))
 
+    def _windows(self, rung: int) -> WindowSize:
+        return WindowSize(self._refinement(rung), self._extra_cells)
+
     def _cost_of(self, more_rungs: int) -> tuple[Lattice, int, float]:
         """The lattice, the steps and the windows' seconds, so many rungs above the last."""
         rung, types, index = self._rungs[-1], self._third.types, len(self._rungs) - 1 + more_rungs
         steps = math.ceil(rung.steps * self._ratio ** (more_rungs * rung.grid.step_growth()))
         window_steps = self._game.sgd_steps if self._game.dynamics.aggregation == "rounds" else steps
-        in_windows = window_seconds(types, window_steps, self._refinement(index)) if self._in_windows else 0.0
+        cells = self._refinement(index) * (self._extra_cells or 1)
+        in_windows = window_seconds(types, window_steps, cells) if self._in_windows else 0.0
         return self._lattice(index), steps, in_windows
 
     def _obstacle(self, estimate: Estimate) -> str | None:

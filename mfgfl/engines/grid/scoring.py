@@ -11,6 +11,7 @@ from mfgfl.engines.grid.given_policy import RatesAt, admissible_policy, rates_of
 from mfgfl.engines.grid.observing import Observation, in_a_wide_enough_box, observe
 from mfgfl.engines.grid.sizing.automatic import choose_lattice
 from mfgfl.engines.grid.solved_policy import lattice_of, solved_feedback
+from mfgfl.engines.grid.windowing import WindowSize
 from mfgfl.engines.solved_game import solved_types
 from mfgfl.errors import InputError
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
@@ -39,8 +40,8 @@ def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Sco
 
         def look(passes: Passes) -> tuple[Observation, int]:
             rates = admissible_policy(rates_at, types, passes.problem)
-            refinement = (is_own and policy.refinement) or 1.0
-            return observe(grid, passes, rates, 11, may_widen, progress, refinement), passes.problem.time_steps
+            windows = WindowSize((is_own and policy.refinement) or 1.0)
+            return observe(grid, passes, rates, 11, may_widen, progress, windows), passes.problem.time_steps
 
         seen, stable_steps = grid.run(look, steps, game.grid.steps is None or not game.grid.is_given)
         server = seen.history.server[-1]

@@ -10,6 +10,7 @@ from mfgfl.engines.grid.estimate import Figures
 from mfgfl.engines.grid.observing import Observation, observe
 from mfgfl.engines.grid.sizing.budget import saved_time_count
 from mfgfl.engines.grid.statistics import Resolution, measure_resolution, policy_cost
+from mfgfl.engines.grid.windowing import WindowSize
 from mfgfl.game.settings import Solver
 from mfgfl.progress import Progress
 from mfgfl_solvers.fixed_point import FixedPoint
@@ -60,10 +61,10 @@ class Solved:
         """The mean field at even times, to start another grid from."""
         return self.fixed_point.point[:: self.grid.scheme.stages]
 
-    def observed(self, may_widen: bool, refinement: float, progress: Progress, in_full: bool = True) -> Observation:
+    def observed(self, may_widen: bool, windows: WindowSize, progress: Progress, in_full: bool = True) -> Observation:
         saved_times = saved_time_count(self.grid.types, self.grid.lattice) if in_full else 2
         passes, policy = self.solution.passes, self.solution.policy
-        return observe(self.grid, passes, policy, saved_times, may_widen, progress, refinement)
+        return observe(self.grid, passes, policy, saved_times, may_widen, progress, windows)
 
     @cached_property
     def _flow(self) -> ForwardPass:

@@ -26,6 +26,13 @@ _NEGLIGIBLE_CORRELATION = 0.005
 _LEAST_STEPS = 400
 
 
+class WindowSize(NamedTuple):
+    refinement: float = 1.0
+    """Divides the windows' cells, their loss tables' spacing and, where it is free, their time step."""
+    extra_cells: float | None = None
+    """Divides the cells once more. None leaves it to the clouds' shapes."""
+
+
 class Gap(NamedTuple):
     """The largest differences between two runs."""
 
@@ -41,6 +48,7 @@ class WindowRun:
     quality: WindowQuality
     gap: Gap | None = None
     """To windows of another size, if a cloud's shape gave cause to try them."""
+    extra_cells: float = 1.0
 
 
 def has_correlated_noise(grid: Discretisation, flow: ForwardPass) -> bool:
@@ -60,14 +68,14 @@ def has_correlated_noise(grid: Discretisation, flow: ForwardPass) -> bool:
 
 @np.errstate(all="ignore")  # SGD may diverge.
 def follow_in_windows(
-    grid: Discretisation, feedback: FeedbackPolicy, clock: Clock, refinement: float, is_wide: bool, progress: Progress
+    grid: Discretisation, feedback: FeedbackPolicy, clock: Clock, size: WindowSize, is_wide: bool, progress: Progress
 ) -> WindowRun:
     """`is_wide` says that the fixed grid resolves the clouds."""
-    types, population, steps = grid.types, grid.types.population, clock.simulated_steps
+    types, population, steps, refinement = grid.types, grid.types.population, clock.simulated_steps, size.refinement
     progress.label = "Following the densities in moving windows"
     if types.game.dynamics.aggregation == "continuous":
         steps = clock.ticks * math.ceil(_LEAST_STEPS * refinement**2 / clock.ticks)
-    require_affordable_windows(types, steps, refinement)
+    require_affordable_windows(types, steps, refinement * (size.extra_cells or 1))
     motion = types.motion(steps)
     tables = tabulate_finely(types, grid.losses, grid.lattice, motion, refinement * (FOR_WIDE_CLOUDS if is_wide else 1))
     start = population.start_mean, population.start_std
@@ -83,16 +91,17 @@ def follow_in_windows(
         stake = cost_at_stake(types, second.cost, second.running_loss)
         return Gap(cost.max(), moments.max(), max(_share(cost, stake), _share(moments, width)))
 
-    # The limits are scaled so that the same runs follow at any refinement, and an error estimate sees them all shrink.
+    if size.extra_cells:
+        return WindowRun(*run_with(size.extra_cells), None, size.extra_cells)
     run = WindowRun(*run_with(1.0))
     if run.quality.unresolved_mass <= _RESOLVED_MASS:
         return run
     for finer in _FINER ** np.arange(1, _MOST_FINER_RUNS + 1):
-        if window_seconds(types, clock.simulated_steps, finer) > _SECONDS_FOR_A_FINER_RUN:
+        if window_seconds(types, steps, refinement * finer) > _SECONDS_FOR_A_FINER_RUN:
             break
         history, quality = run_with(finer)
-        run = WindowRun(history, quality, gap := gap_between(run.history, history))
-        if not gap.relative > _WANTED_GAP / refinement**2:
+        run = WindowRun(history, quality, gap := gap_between(run.history, history), float(finer))
+        if not gap.relative > _WANTED_GAP:
             break
     return run if run.gap else WindowRun(run.history, run.quality, gap_between(run_with(_FINER**-0.5)[0], run.history))
 

@@ -11,6 +11,8 @@ from mfgfl_solvers.pde.deposit import deposit, mend, new_stencils
 from mfgfl_solvers.runtime.arrays import Floats
 
 _IGNORED_MASS, _HELD_MASS = 1e-14, 1e-8
+# That of a mass spread over one cell.
+_LEAST_VARIANCE = 1 / 12
 
 
 class UprightMasses(NamedTuple):
@@ -37,12 +39,21 @@ class TiltedMasses:
     axes: Floats
     masses: Floats
 
-    def mended(self) -> Floats:
-        """The masses, with none negative."""
-        masses = self.masses.copy()
-        if masses.min() < 0:
-            mend(masses.reshape(-1), len(masses))
-        return masses
+    def mended(self) -> "TiltedMasses":
+        """With no negative mass. Filling those in widens a cloud, so the axes shrink to keep its two moments."""
+        if self.masses.min() >= 0:
+            return self
+        masses, offsets = self.masses.copy(), node_offsets(self.masses.shape)
+        mend(masses.reshape(-1), len(masses))
+
+        def mean_and_root(own: Floats) -> tuple[Floats, Floats]:
+            mean = offsets @ own.ravel()
+            variances, turn = np.linalg.eigh((offsets * own.ravel()) @ offsets.T - np.outer(mean, mean))
+            return mean, (turn * np.sqrt(np.maximum(variances, _LEAST_VARIANCE))) @ turn.T
+
+        (mean, root), (new_mean, new_root) = mean_and_root(self.masses), mean_and_root(masses)
+        axes = self.axes @ root @ np.linalg.inv(new_root)
+        return TiltedMasses(self.centre + self.axes @ mean - axes @ new_mean, axes, masses)
 
     def along(self, directions: Floats) -> UprightMasses:
         """The joint law of `directions @ w`, on about as fine a lattice."""

@@ -97,8 +97,8 @@ def test_peaks_that_shrink_to_points_are_not_smeared():
         return stats.norm.pdf(start, -0.2, 0.3) * (quad(loss, 0, 5)[0] + loss(5))
 
     expected = quad(cost, -2.1, 0)[0] + quad(cost, 0, 1.7)[0]
-    result = mfgfl.solve(quiet_well([-0.2]), estimate_error=True)
-    assert abs(result.cost[0] - expected) < min(3e-4, 1.5 * result.cost_error[0])
+    result = mfgfl.solve(quiet_well([-0.2]).updated({"grid.accuracy": 1e-3}))
+    assert abs(result.cost[0] - expected) < min(3e-4, result.cost_error[0])
     assert result.final_mean[0, 0] == pytest.approx(1 - 2 * stats.norm.cdf(2 / 3), abs=5e-4)
     assert min(result.density.min(), result.window_density.min(), result.marginal_mass.min()) >= 0
     assert mfgfl.compare(result, particles=5000, replicas=0).particles.agrees

@@ -246,5 +246,5 @@ def test_an_effort_that_is_negligible_in_the_losss_units_is_named():
     game = mfgfl.Game(client=clients, training=training, dynamics={"aggregation": "rounds"}, control={"max": 3})
     result = mfgfl.solve(game)
     assert any("negligible" in warning for warning in result.warnings)
-    assert "raise cost.effort" in mfgfl.compare(result, particles=5000, replicas=0, particle_tolerance=0).verdict
+    assert "raise cost.effort" in mfgfl.compare(result, particles=100_000, replicas=0, particle_tolerance=0).verdict
     assert not any("negligible" in warning for warning in mfgfl.solve(game.updated({"cost.effort": 1e5})).warnings)
