@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import itertools
 import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -52,7 +53,7 @@ def mean_and_error(by_seed: ArrayLike, digits: int) -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for cells in (header, ["---"] * len(header), *rows):
+    for cells in itertools.chain([header, ["---"] * len(header)], rows):
         print("|", " | ".join(map(str, cells)), "|")
 
 

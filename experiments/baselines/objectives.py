@@ -1,11 +1,12 @@
 """Every objective's schedule against the tuned baselines, on every public table, defeats included."""
 
-import argparse
-import logging
-import tempfile
 from pathlib import Path
 
+import numpy as np
+from scipy.stats import ttest_rel
+
 import mfgfl
+from experiments.reporting import options, print_table
 
 HELD_OUT = {"test": {"fraction": 0.2}}
 # For each table: [data], the base rate, the batch and the largest multiplier.
@@ -45,8 +46,9 @@ TABLES = {
 }
 # Selfish clients need a running cost. A planner of the server's model needs only the final risk.
 CLIENTS_COST = {"terminal": 0.0, "effort": 1e-4}
-COSTS = {"nash": CLIENTS_COST, "social": CLIENTS_COST, "server": {"running": 0.0, "effort": 0.0}}
-HEADER = "Table | Objective | Excess risk | Best shape's | Best baseline's | Outcome | Held-out loss | Best baseline's"
+SERVERS_COST = {"running": 0.0, "effort": 0.0}
+COSTS = {"nash": CLIENTS_COST, "social": CLIENTS_COST, "server": SERVERS_COST, "joint": SERVERS_COST}
+HEADER = ["Table", "Best decay", "Best baseline", *COSTS, "Held-out loss: joint, best baseline"]
 
 
 def game_of(table: Path, objective: str) -> mfgfl.Game:
@@ -55,55 +57,44 @@ def game_of(table: Path, objective: str) -> mfgfl.Game:
         data={"file": table} | HELD_OUT | data,
         training={"rounds": 6, "local_steps": 10, "step": step, "batch": batch},
         dynamics={"aggregation": "rounds"},
-        control={"max": highest, "shape": "scalar"},
+        control={"max": highest, "shape": "scalar", "server": objective == "joint"},
         cost=COSTS[objective],
-        solver={"engine": "schedule", "objective": objective},
+        solver={"engine": "schedule", "objective": "server" if objective == "joint" else objective},
     )
 
 
-def solved(game: mfgfl.Game, cache: Path) -> mfgfl.Equilibrium:
-    if cache.exists() and (kept := mfgfl.load(cache)).origin.game_text == game.to_toml():
-        return kept
+def solved(game: mfgfl.Game) -> mfgfl.Equilibrium:
     try:
-        result = mfgfl.solve(game)
+        return mfgfl.solve(game)
     except mfgfl.NotConverged as error:
-        result = error.result
-    result.save(cache)
-    return result
+        return error.result
 
 
-def row_of(result: mfgfl.Equilibrium, seeds: int) -> list[str]:
-    summary = mfgfl.baselines(result, seeds=seeds).summary()
-    names = ("schedule", summary["best_shape"], summary["best_baseline"])
-    own, shape, best = (summary["contenders"][name] for name in names)
-    metric = "mse" if "mse" in own["test"] else "log_loss"
-    excess = [f"{one['excess_risk']:.2e} ± {one['risk_error']:.0e}" for one in (own, shape, best)]
-    held_out = [f"{one['test'][metric]:.4f} ± {one['test_error'][metric]:.4f}" for one in (own, best)]
-    objective = result.objective + " (not converged)" * (not result.converged)
-    return [objective, *excess[:2], f"{excess[2]} ({names[2]})", f"{shape['outcome']}, {best['outcome']}", *held_out]
+def row_of(table: Path, seeds: int, changes: dict) -> list[str]:
+    """The baselines do not depend on the objective, so they are tuned once."""
+    results = {objective: solved(game_of(table, objective).updated(changes)) for objective in COSTS}
+    found = mfgfl.baselines(results["joint"], seeds=seeds)
+    best, contenders = found.best_baseline, found.summary()["contenders"]
+    rival = found.risk[found.contenders.index(best), :, -1]
+
+    def cell(result: mfgfl.Equilibrium) -> str:
+        games = (result.game.updated({"training.seed": int(seed)}) for seed in found.seeds)
+        risks = np.array([mfgfl.train(game, result).final_risk for game in games])
+        outcome = (
+            "ties" if ttest_rel(risks, rival).pvalue > 0.05 else "wins" if risks.mean() < rival.mean() else "loses"
+        )
+        return f"{risks.mean() - found.least_risk:.1e} {outcome}" + " (not converged)" * (not result.converged)
+
+    metric = "mse" if "mse" in found.metrics else "log_loss"
+    held_out = ", ".join(f"{contenders[name]['test'][metric]:.4g}" for name in ("schedule", best))
+    baselines = f"{found.excess_risk[found.best_shape]:.1e}", f"{found.excess_risk[best]:.1e} {best}"
+    return [table.stem, *baselines, *map(cell, results.values()), f"{held_out} {found.test_outcome}"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=list(TABLES), help="file names; all by default")
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[3] / "shared" / "data")
-    parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "mfgfl-objectives")
-    parser.add_argument("--quick", action="store_true", help="check the script on one table and two rounds")
-    chosen = parser.parse_args()
-    if chosen.quick:
-        chosen.tables, chosen.seeds = chosen.tables[:1], 2
-    chosen.cache.mkdir(parents=True, exist_ok=True)
-    logging.getLogger("mfgfl").setLevel(logging.ERROR)
-    print(f"| {HEADER} |\n{'|---' * 8}|")
-    for table in (chosen.data / name for name in chosen.tables):
-        for objective in COSTS:
-            game = game_of(table, objective)
-            if chosen.quick:
-                result = mfgfl.solve(game.updated({"training.rounds": 2}))
-            else:
-                result = solved(game, chosen.cache / f"{table.stem}-{objective}.h5")
-            print("|", " | ".join([table.stem, *row_of(result, chosen.seeds)]), "|", flush=True)
+    chosen = options(__doc__, seeds=20, reads_tables=True)
+    names, changes = (list(TABLES)[:1], {"training.rounds": 2}) if chosen.quick else (TABLES, {})
+    print_table(HEADER, (row_of(chosen.data / name, max(chosen.seeds, 2), changes) for name in names))
 
 
 if __name__ == "__main__":

@@ -2,14 +2,17 @@
 
 import os
 import subprocess
-import sysconfig
+import sys
 import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-_PROGRAM = Path(sysconfig.get_path("scripts")) / "mfgfl"
+from harness.options import BENCHMARKS, REPOSITORY
+from harness.rows import Skipped
+
+_FIRST_RELEASE = "401adbe"
 _MOST_SECONDS = 300
 _TIMED_OUT = 124
 
@@ -23,19 +26,32 @@ def set_keys(settings: Mapping[str, object]) -> list[str]:
     return [f"--set={key}={value}" for key, value in settings.items()]
 
 
-def run_warm(*arguments: str | Path) -> Usage:
-    """A run that had to compile is done again."""
-    usage, output = _run(arguments, {"NUMBA_DEBUG_CACHE": "1"})
-    return _run(arguments, {})[0] if "[cache] data saved" in output else usage
+def run_warm(*arguments: str | Path, source: Path | None = None) -> Usage:
+    """A run that had to compile is done again. `source` is a checkout to run in place of this one."""
+    usage, output = _run(arguments, {"NUMBA_DEBUG_CACHE": "1"}, source)
+    return _run(arguments, {}, source)[0] if "[cache] data saved" in output else usage
 
 
-def run_cold(*arguments: str | Path) -> Usage:
+def run_cold(*arguments: str | Path, source: Path | None = None) -> Usage:
     with tempfile.TemporaryDirectory() as empty:
-        return _run(arguments, {"NUMBA_CACHE_DIR": empty})[0]
+        return _run(arguments, {"NUMBA_CACHE_DIR": empty}, source)[0]
 
 
-def _run(arguments: tuple[str | Path, ...], variables: dict[str, str]) -> tuple[Usage, str]:
-    command = ["timeout", "--foreground", str(_MOST_SECONDS), _PROGRAM, *arguments]
+def first_release() -> Path:
+    """Version 0.1.0, unpacked from the repository's history."""
+    folder = BENCHMARKS / ".venv" / _FIRST_RELEASE
+    if not folder.is_dir():
+        archive = subprocess.run(["git", "archive", _FIRST_RELEASE], cwd=REPOSITORY, capture_output=True)
+        if archive.returncode:
+            raise Skipped(f"This checkout has no commit {_FIRST_RELEASE}.")
+        folder.mkdir(parents=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
+
+
+def _run(arguments: tuple[str | Path, ...], variables: dict[str, str], source: Path | None) -> tuple[Usage, str]:
+    command = ["timeout", "--foreground", str(_MOST_SECONDS), sys.executable, "-m", "mfgfl", *arguments]
+    variables = variables | ({"PYTHONPATH": f"{source}:{source / 'solvers'}"} if source else {})
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
         with subprocess.Popen(

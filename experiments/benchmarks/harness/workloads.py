@@ -11,6 +11,7 @@ from mfgfl.problem.game_scope import client_types
 from mfgfl.training.trainer import Trainer
 from mfgfl.verbs.compare import simulations
 from mfgfl_solvers.pde.passes import Passes
+from mfgfl_solvers.pde.schemes import scheme_named
 from mfgfl_solvers.runtime.arrays import Floats
 from peers.softmax_training import BATCH, LOCAL_STEPS, SEATS, STEP
 
@@ -18,7 +19,7 @@ from peers.softmax_training import BATCH, LOCAL_STEPS, SEATS, STEP
 def grid_of(game: mfgfl.Game) -> Discretisation:
     types = client_types(game)
     losses = type_losses(types)
-    return Discretisation(types, losses, choose_lattice(types, losses, None)[0])
+    return Discretisation(types, losses, choose_lattice(types, losses, None)[0], scheme_named(game.grid.scheme))
 
 
 class Sweep:
@@ -26,7 +27,7 @@ class Sweep:
 
     def __init__(self, game: mfgfl.Game) -> None:
         grid = grid_of(game)
-        grid.run(self._try, game.grid.steps or grid.automatic_steps(), may_add_steps=game.grid.steps is None)
+        grid.run(self._try, game.grid.steps or grid.automatic_steps(), game.grid.steps is None, keeps_policy=True)
 
     def _try(self, passes: Passes) -> None:
         self.passes, self.problem = passes, passes.problem
@@ -63,7 +64,9 @@ def with_types(game: mfgfl.Game, count: int) -> mfgfl.Game:
     return game.updated({"client": clients})
 
 
-def softmax_trainer(rounds: int, precision: str) -> Trainer:
+def softmax_trainer(rounds: int, precision: str, algorithm: str = "fedavg") -> Trainer:
     training = {"rounds": rounds, "local_steps": LOCAL_STEPS, "batch": BATCH, "step": STEP, "fraction": SEATS / 30}
-    game = mfgfl.load_game("synthetic", {"data.test": None, "training": training | {"precision": precision}})
+    game = mfgfl.load_game(
+        "synthetic", {"data.test": None, "training": training | {"precision": precision, "algorithm": algorithm}}
+    )
     return Trainer(game)

@@ -3,33 +3,38 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.commands import Usage, run_warm, set_keys
+from harness.commands import first_release, run_warm, set_keys
 from harness.options import Options, own_game
-from harness.rows import Row, within
+from harness.rows import Row, speed_up, within
 
 _QUICK = ["--set=grid.points=25", "--particles=200", "--replicas=10"]
 
 
 def heart_continuous(options: Options) -> Iterator[Row]:
-    usage = _compare(options, own_game("heart_continuous"), "heart.csv", [], _QUICK)
-    yield within("compare heart_continuous", *usage, 30, 2)
+    return _beside_release(options, "heart_continuous", [])
 
 
 def heart_rounds(options: Options) -> Iterator[Row]:
-    usage = _compare(options, own_game("heart_rounds"), "heart.csv", ["--particles=10000", "--replicas=10000"], _QUICK)
-    yield within("compare heart_rounds", *usage, 30, None)
+    return _beside_release(options, "heart_rounds", ["--particles=10000", "--replicas=10000"])
 
 
 def radon(options: Options) -> Iterator[Row]:
-    usage = _compare(options, own_game("radon"), "radon.csv", [], [*_QUICK, "--set=training.rounds=1"])
-    yield within("compare radon, 85 types", *usage, 120, 4)
+    yield within("compare radon, 85 types", *run_warm(*_command(options, "radon", "radon.csv", [])), 30, 4)
 
 
 def chem97(options: Options) -> Iterator[Row]:
-    usage = _compare(options, own_game("chem97"), "chem97.csv", [], [*_QUICK, "--set=training.rounds=1"])
-    yield within("compare Chem97, 8 types", *usage, 120, 4)
+    yield within("compare Chem97, 8 types", *run_warm(*_command(options, "chem97", "chem97.csv", [])), 120, 4)
 
 
-def _compare(options: Options, game: Path, table: str, full: list[str], quick: list[str]) -> Usage:
-    source = set_keys({"data.file": options.table(table)})
-    return run_warm("compare", game, *source, *options.size(full, quick), "-o", "result.h5")
+def _beside_release(options: Options, game: str, flags: list[str]) -> Iterator[Row]:
+    command = _command(options, game, "heart.csv", flags)
+    usage = run_warm(*command)
+    yield within(f"compare {game}", *usage, 30, 2)
+    if not options.quick:
+        yield speed_up(f"compare {game}", usage.seconds, "0.1.0", run_warm(*command, source=first_release()).seconds, 3)
+
+
+def _command(options: Options, game: str, table: str, flags: list[str]) -> list[str | Path]:
+    source, quick = set_keys({"data.file": options.table(table)}), [*_QUICK, "--set=training.rounds=1"]
+    sizes = options.size(flags, _QUICK if game == "heart_continuous" else quick)
+    return ["compare", own_game(game), *source, *sizes, "-o", "result.h5"]

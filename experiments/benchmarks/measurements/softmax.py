@@ -1,6 +1,7 @@
 """FedAvg on the softmax workload on one core."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from harness.environments import borrow_packages
 from harness.options import Options
@@ -18,6 +19,14 @@ def float32(options: Options) -> Iterator[Row]:
 
 def float64(options: Options) -> Iterator[Row]:
     return _compare("float64", options)
+
+
+def algorithms(options: Options) -> Iterator[Row]:
+    names = ("fedavg", "fedavgm", "fedadam", "fedyogi", "fedadagrad", "scaffold", "fednova")
+    trainers = [softmax_trainer(options.size(200, 10), "float64", name) for name in names]
+    fedavg, *others = best_seconds([partial(trainer.run, 0) for trainer in trainers], options.repeats(4))
+    for name, seconds in zip(names[1:], others, strict=True):
+        yield speed_up(f"Training by {name}", seconds, "fedavg", fedavg, 0.5)
 
 
 def _compare(precision: str, options: Options) -> Iterator[Row]:

@@ -48,7 +48,7 @@ class ArrayChain:
             down = xp.where(has_below, self.shifted(value, -stride) - value, 0.0)
             up = xp.where(has_above, self.shifted(value, stride) - value, 0.0)
             slope, twice_bend = 0.5 * (up - down), up + down
-            coast, descent, base, scaled = self._coefficients(axis, field, anchor)
+            coast, descent, base, scaled = self.coefficients(axis, field, anchor)
             lowest, highest = problem.lowest_rate[:, axis, None], problem.highest_rate[:, axis, None]
             reference = problem.reference_rate[axis]
 
@@ -70,7 +70,7 @@ class ArrayChain:
         xp = self.xp
         for axis in reversed(self.axes):
             stride, (has_below, has_above) = int(self.problem.lattice.strides[axis]), self._has_neighbours(axis)
-            coast, descent, base, scaled = self._coefficients(axis, field, anchor)
+            coast, descent, base, scaled = self.coefficients(axis, field, anchor)
             shift = coast - policy[axis] * descent
             spread = xp.maximum(base + policy[axis] ** 2 * scaled + shift * shift, xp.abs(shift))
             half = xp.where(mass > _IMMOBILE_MASS, 0.5 * mass, 0.0)
@@ -88,7 +88,7 @@ class ArrayChain:
         }
         return xp.array([channels[0], channels[1]])
 
-    def _coefficients(self, axis: int, field: Array, anchor: Array) -> tuple[Array, Array, Array, Array]:
+    def coefficients(self, axis: int, field: Array, anchor: Array) -> tuple[Array, Array, Array, Array]:
         """At the rate λ, a move's mean in cells is coast − λ descent, and its variance base + λ² scaled."""
         motion, tables, spacing = self.problem.motion, self.tables, float(self.problem.lattice.spacing[axis])
         cells, position = motion.dt / spacing, tables.position[axis]

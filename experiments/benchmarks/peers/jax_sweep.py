@@ -11,6 +11,7 @@ from mfgfl_solvers.motion import SERVER
 from mfgfl_solvers.pde.problem import GridProblem
 from mfgfl_solvers.runtime.arrays import Floats
 from peers.chain import ArrayChain, Shifted, Tables, tables_of
+from peers.jax_high_order import high_order_sweep
 
 jax.config.update("jax_enable_x64", True)
 
@@ -49,7 +50,9 @@ def jax_sweeps(problem: GridProblem, field: Floats) -> dict[str, Callable[[], Fl
 
     def arranged(shifted: Shifted, options: dict[str, Any]) -> Callable[[], Floats]:
         def sweep(tables: Tables, field: jax.Array, policy: Policy) -> tuple[jax.Array, Policy]:
-            return _sweep(ArrayChain(problem, tables, jnp, shifted), field, policy)
+            return (_sweep if problem.scheme.stages == 1 else high_order_sweep)(
+                ArrayChain(problem, tables, jnp, shifted), field, policy
+            )
 
         compiled = jax.jit(sweep, donate_argnums=2, compiler_options=options)
 

@@ -18,6 +18,7 @@ _EXPLOITABILITY = 1e-4
 _DAMPINGS = (1.0, 0.8, 0.6)
 # Beyond this a transition is lost in float32's rounding, and `exp` is slow on what would underflow.
 _LEAST_EXPONENT = -30.0
+_LEAST_DENSITY = 1e-8
 
 
 def environment_of(game: dict[str, Any]) -> Environment:
@@ -37,13 +38,19 @@ def environment_of(game: dict[str, Any]) -> Environment:
         weights = weights.clamp_(min=_LEAST_EXPONENT).exp_()
         return weights.div_(weights.sum(dim=0))
 
+    def reward(_: Environment, step: int, joint: torch.Tensor) -> torch.Tensor:
+        if step == steps or not game["entropy"]:
+            return terminal if step == steps else running
+        density = joint.sum(dim=1, keepdim=True) / (position[1] - position[0])
+        return running - dt * game["entropy"] * density.clamp(min=_LEAST_DENSITY).log()
+
     return Environment(
         T=steps,
         S=(len(position),),
         A=(_RATES,),
         mu0=start,
         r_max=float(running.abs().max() + terminal.abs().max()),
-        reward_fn=lambda _, step, joint: terminal if step == steps else running,
+        reward_fn=reward,
         transition_fn=lambda _, step, joint: transitions(float(joint.sum(dim=1) @ gradient)),
     )
 

@@ -1,0 +1,37 @@
+"""Whole solves to an accuracy that is asked for."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+import mfgfl
+from harness.commands import first_release, run_warm, set_keys
+from harness.options import Options, case, expected_of, own_game
+from harness.rows import Row, speed_up, within
+from harness.timing import best_seconds
+
+
+def two_weights(options: Options) -> Iterator[Row]:
+    settings = {"grid": f"{{accuracy = {options.size(2e-4, 2e-2)}}}"}
+    usage = run_warm("solve", case("two_weights"), *set_keys(settings))
+    result = mfgfl.solve(mfgfl.load_game(case("two_weights"), {"grid": {"accuracy": options.size(2e-4, 2e-2)}}))
+    error = max(np.abs(getattr(result, key) - value).max() for key, value in expected_of("two_weights").items())
+    note = f"It took {result.summary()['grid']['points']} points, and is within {error:.1e} of the reference."
+    earlier = usage if options.quick else run_warm("solve", case("two_weights"), source=first_release())
+    yield speed_up("solve two_weights to 2e-4", usage.seconds, "0.1.0 at 161²", earlier.seconds, 1, note)
+
+
+def three_weights(options: Options) -> Iterator[Row]:
+    settings = {"grid": f"{{accuracy = {options.size(2e-3, 0.1)}}}"}
+    yield within(
+        "solve three_weights to 2e-3", *run_warm("solve", own_game("three_weights"), *set_keys(settings)), 20, 2
+    )
+
+
+def entropy(options: Options) -> Iterator[Row]:
+    for grid in ({}, {"points": options.size(701, 101)}):
+        plain = mfgfl.load_game(case("smooth"), {"grid": grid})
+        games = plain.updated({"cost.interaction": {"kind": "entropy", "weight": 0.1}}), plain
+        seconds = best_seconds([functools.partial(mfgfl.solve, game) for game in games], options.repeats(3))
+        yield speed_up(f"smooth with an entropy, grid = {grid}", seconds[0], "without", seconds[1], 0.2)
