@@ -27,10 +27,12 @@ nav:
   - Home: index.md
   - Tutorial:
       - tutorial.md
+      - gallery.md
   - How-to:
       - game-file.md
       - data.md
       - training.md
+      - forecasting.md
       - comparing.md
       - replay.md
       - deploying.md
@@ -46,6 +48,7 @@ nav:
       - reference/results.md
   - Explanation:
       - model.md
+      - papers.md
       - numerics.md
       - performance.md
       - limit-experiments.md

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import mfgfl
-from experiments.baselines.objectives import TABLES, game_of
-from support import CASES, SHARED, case, needs_public_data, solved
+from experiments.baselines.plans import table_game
+from support import CASES, SHARED, needs_public_data, solved
 
 README = " ".join((Path(__file__).resolve().parents[1] / "README.md").read_text(encoding="utf-8").split())
 EXPECTED = json.loads((CASES / "expected.json").read_text())
@@ -43,25 +43,12 @@ def test_the_density_predicts_fedavg_on_the_heart_data():
 @pytest.mark.slow
 @needs_public_data
 @pytest.mark.parametrize(
-    ("name", "phrase", "margin"),
-    [("heart_schedule", "0.39 times the excess risk", 0.04), ("radon_schedule", "0.04 times on 85 counties", 0.01)],
+    ("table", "phrase"), [("radon", "0.32 times the excess risk on radon"), ("heart", "0.92 times on the heart")]
 )
-def test_a_plans_excess_risk_over_the_best_decays(name, phrase, margin):
-    """The margin is the ratio's standard error over the 20 seeds, from the table in docs/replay.md."""
-    found = mfgfl.baselines(mfgfl.solve(case(name)), seeds=20)
-    ratio = found.excess_risk["schedule"] / found.excess_risk[found.best_shape]
-    assert ratio == pytest.approx(stated(phrase), abs=margin)
-
-
-@pytest.mark.slow
-@needs_public_data
-@pytest.mark.parametrize("table", TABLES)
-def test_a_plan_beats_every_decay_and_loses_to_a_tuned_server_step_on_two_tables(table):
-    """A win or a loss is one beyond sampling error, as `baselines` judges it, so the count needs no margin."""
-    assert "A tuned server step beats it on two tables of six" in README
-    assert len(TABLES) == 6
-    # On LEAF's table some clients' steps are barely stable, which makes the plan hard to find.
-    found = mfgfl.baselines(mfgfl.solve(game_of(SHARED / "data" / table, "server")), seeds=20)
-    outcomes = {name: own.get("outcome") for name, own in found.summary()["contenders"].items()}
-    assert outcomes[found.best_shape] == "wins"
-    assert (outcomes["server step"] == "loses") == (table in ("nba.csv", "leaf_synthetic.json"))
+def test_a_plans_excess_risk_over_the_best_baselines(table, phrase):
+    """The margin is twice the ratio's standard error over the 400 seeds, from the table in docs/replay.md."""
+    found = mfgfl.baselines(mfgfl.solve(table_game(table, SHARED / "data")), seeds=400)
+    assert "the best of nine tuned baselines" in README
+    assert len(found.contenders) == 1 + 9
+    ratio = found.excess_risk["schedule"] / found.excess_risk[found.best_baseline]
+    assert ratio == pytest.approx(stated(phrase), rel=0.12)

@@ -3,8 +3,6 @@
 import doctest
 import importlib
 import re
-import shlex
-from pathlib import Path
 
 import pytest
 import typer
@@ -16,41 +14,15 @@ from tools.reference.commands import meaning
 from tools.reference.keys import sections
 from tools.reference.markdown import field_docstrings
 from tools.reference.pages import reference_pages
-
-ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"(?:<!-- (?P<note>[^\n]*) -->\n)?```(?P<language>\w*)\n(?P<body>.*?)```", re.DOTALL)
-
-
-def snippets(page):
-    blocks = BLOCK.finditer(page.read_text(encoding="utf-8"))
-    return [block for block in blocks if block["language"] != "text" and block["note"] != "tested-elsewhere"]
-
-
-def run_command(cli, line):
-    command, _, target = line.partition(" > ")
-    program, *arguments = shlex.split(command, comments=True)
-    assert program == "mfgfl"
-    outcome = cli(*arguments)
-    assert outcome.status == 0, outcome.err
-    if target:
-        Path(target).write_text(outcome.out, encoding="utf-8")
+from tools.snippets import PAGES, run_page, snippets
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
-def test_a_pages_snippets_run(page, cli):
-    names = {"__name__": "snippet"}
-    for block in snippets(page):
-        assert block["language"] in ("python", "sh", "toml")
-        if block["language"] == "python":
-            exec(block["body"], names)
-        elif block["language"] == "sh":
-            for line in filter(None, block["body"].replace("\\\n", " ").splitlines()):
-                run_command(cli, line)
-        else:
-            path = Path((block["note"] or "snippet.toml").removeprefix("file: "))
-            path.write_text(block["body"], encoding="utf-8")
-            mfgfl.load_game(path)
+def test_a_pages_snippets_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page(page)
+    named = re.findall(r"(?:-o|--plot) (\S+)", " ".join(block["body"] for block in snippets(page)))
+    assert [name for name in named if not (tmp_path / name).stat().st_size] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

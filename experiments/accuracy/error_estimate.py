@@ -95,11 +95,11 @@ def reference(game: mfgfl.Game, axis: np.ndarray, scheme: Scheme, cells: int) ->
         steps = 4 * steps if steps and scheme is MONOTONE else grid.whole_steps(1.2 * grid.automatic_steps(guess))
         steps = 1000 * math.ceil(steps / 1000) if game.fault else steps
         solved = Solved.on(grid, solver, steps, guess, progress)
-        is_in_rounds = game.dynamics.aggregation == "rounds"
+        # Where the noise is small, the fixed grid's own diffusion would spoil the reference.
+        needs_windows = game.dynamics.aggregation == "rounds" or (scheme is MONOTONE and game.dynamics.noise < 0.05)
+        windows = WindowSize(4 * count / cells, 1.0)
         figures.append(
-            figures_of(solved.observed(False, WindowSize(4 * count / cells), progress, False))
-            if is_in_rounds
-            else solved.figures
+            figures_of(solved.observed(False, windows, progress, False)) if needs_windows else solved.figures
         )
         guess, steps = solved.guess, solved.steps
     change = figures[1].plus(figures[0].times(-1)).times(1 / 3 if scheme is MONOTONE else 1)

@@ -29,6 +29,7 @@ def baselines(
     as_json: JsonOption = False,
 ) -> None:
     """Test a result's rates in training against tuned baselines."""
+    from mfgfl.cli.next_steps import next_step
     from mfgfl.game.file import load_game
     from mfgfl.game.overrides import parse_assignments
     from mfgfl.results.loading import load_equilibrium
@@ -39,5 +40,6 @@ def baselines(
     tables = [one.data.file for one in (result.game, changed) if one and one.data]
     check_outputs([path, Path(game) if game else None, *tables], output, plot)
     report = verb.baselines(result, changed, seeds)
-    print_result(report, as_json)
+    step = next_step("deploy the rates", "export", path, "-o", "rates.json")
+    print_result(report, as_json, step if result.engine == "schedule" else next_step("draw them", "plot", path))
     write_outputs(report, output, plot)

@@ -40,8 +40,10 @@ def run_on_game(
     output: Path | None,
     plot: Path | None,
     as_json: bool,
+    schedule: Path | None = None,
 ) -> None:
     """Load the game, check the outputs, run, and write whatever was reached."""
+    from mfgfl.cli.next_steps import step_after
     from mfgfl.game.file import load_game
     from mfgfl.game.overrides import parse_assignments
 
@@ -52,7 +54,8 @@ def run_on_game(
         result = verb(game)
     except NotConverged as error:
         result, failure = error.result, error
-    print_result(result, as_json)
+    given = [source, *(f"--set={own}" for own in assignments or ()), *([f"--schedule={schedule}"] if schedule else [])]
+    print_result(result, as_json, None if failure else step_after(result, given, output))
     write_outputs(result, output, plot)
     if failure:
         print(f"Error: {failure}", file=sys.stderr)
@@ -96,8 +99,11 @@ def write_outputs(result: "Result", output: Path | None, plot: Path | None) -> N
         print(f"Wrote {plot}", file=sys.stderr)
 
 
-def print_result(result: "Result", as_json: bool) -> None:
-    print(json.dumps(_finite_or_null(result.summary())) if as_json else result.report())
+def print_result(result: "Result", as_json: bool, next_step: str | None) -> None:
+    if as_json:
+        print(json.dumps(_finite_or_null(result.summary())))
+    else:
+        print(*filter(None, [result.report(), next_step]), sep="\n\n")
 
 
 def _finite_or_null(value: Any) -> Any:

@@ -56,6 +56,7 @@ def sweep(
     Values are TOML or bare words, and a comma inside brackets or quotes belongs to its value. A swept data.file is
     relative to the working directory.
     """
+    from mfgfl.cli.next_steps import next_step
     from mfgfl.game.file import load_game
     from mfgfl.game.overrides import parse_assignments
     from mfgfl.verbs.sweep import sweep as sweeping
@@ -78,7 +79,8 @@ def sweep(
         budget=budget,
         retune=not no_retune,
     )
-    print_result(result, as_json)
+    step = "To keep the runs and reuse them later, add -o sweep.h5."
+    print_result(result, as_json, next_step("draw it", "plot", output) if output else step)
     if output:
         print(f"Wrote {output}", file=sys.stderr)
     write_outputs(result, None, plot)

@@ -27,7 +27,7 @@ def train(
     from mfgfl.verbs import train as verb
 
     result = loaded_schedule(schedule, output, plot)
-    run_on_game(lambda loaded: verb.train(loaded, result), game, assignments, output, plot, as_json)
+    run_on_game(lambda loaded: verb.train(loaded, result), game, assignments, output, plot, as_json, schedule)
 
 
 def forecast(
@@ -43,7 +43,7 @@ def forecast(
     from mfgfl.verbs.forecast import forecast as verb
 
     result = loaded_schedule(schedule, output, plot)
-    run_on_game(lambda loaded: verb.forecast(loaded, result, check), game, assignments, output, plot, as_json)
+    run_on_game(lambda loaded: verb.forecast(loaded, result, check), game, assignments, output, plot, as_json, schedule)
 
 
 def loaded_schedule(schedule: Path | None, output: Path | None, plot: Path | None) -> "Equilibrium | None":

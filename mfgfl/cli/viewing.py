@@ -19,12 +19,13 @@ _KINDS = (
 
 def show(path: ResultArgument, as_json: JsonOption = False) -> None:
     """Print a saved result's summary."""
+    from mfgfl.cli.next_steps import next_step
     from mfgfl.results.loading import load
     from mfgfl.results.result import log_warnings
 
     result = load(path)
     log_warnings(result.warnings)
-    print_result(result, as_json)
+    print_result(result, as_json, next_step("draw it", "plot", path))
 
 
 def plot(

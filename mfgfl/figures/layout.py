@@ -73,7 +73,8 @@ def _figures(
         if comparison:
             figures["clouds"] = [_clouds(comparison, weights)]
             figures["overview"] += figures["clouds"]
-    figures["overview"].append(_row(*summaries.values()))
+    has_searched = result.residuals.any() or not result.converged
+    figures["overview"].append(_row(*(own for name, own in summaries.items() if has_searched or name != "convergence")))
     return figures | {"weights": move_rows} | {name: [_row(panel)] for name, panel in summaries.items()}
 
 

@@ -147,14 +147,17 @@ class Equilibrium(Result):
         status = f"Converged in {iterations}" if self.converged else f"NOT CONVERGED after {iterations}"
         columns = {"share": self.share, "cost": self.cost, **self._report_columns()}
         rows = [[name, *(numbers(values[kind]) for values in columns.values())] for kind, name in enumerate(self.types)]
+        answer = (
+            f"The server's risk goes from {self.risk[0]:.6g} to {self.final_risk:.6g}, and it ends at "
+            f"{names_and_numbers(self.parameters, self.final_server)}."
+        )
         lines = [
-            f"{status} ({self.seconds:.2g} s): {self._residual_text()}, exploitability {self.exploitability_text}.",
-            self._method_line(),
+            answer if self.converged else f"NOT CONVERGED. {answer}",
             "",
             text_table(["type", *columns], rows),
             "",
-            f"The server ends at {names_and_numbers(self.parameters, self.final_server)}, with risk "
-            f"{self.final_risk:.6g} (from {self.risk[0]:.6g}).",
+            f"{status} ({self.seconds:.2g} s): {self._residual_text()}, exploitability {self.exploitability_text}.",
+            self._method_line(),
         ]
         if (data := self.game.data) and data.standardize and data.features != ():
             lines.append("These weights are those of the standardised features.")

@@ -165,13 +165,12 @@ class Forecast(Result):
             f"In the last round a client drifts {self.client_drift[-1]:.3g} from the server. "
             f"'{printable(self.clients[drift.argmax()])}' drifts most, by {drift.max():.3g}."
         )
-        closing = self.check.verdict() if self.check else "To test this against real runs, add --check 1000."
         return "\n\n".join(
             [
                 textwrap.fill(answer, 100),
                 text_table(["final weight", *columns], rows),
                 textwrap.fill(ending, 100),
-                textwrap.fill(closing, 100),
+                *([textwrap.fill(self.check.verdict(), 100)] if self.check else []),
             ]
         )
 

@@ -122,7 +122,8 @@ class TrainingRun(Result):
 
     def report(self) -> str:
         rounds, clients = self.risk.size - 1, len(self.clients)
-        outcome = f"DIVERGED in round {rounds:,}" if self.diverged else f"{rounds:,} round{'s' * (rounds != 1)}"
+        done = f"{rounds:,} round{'s' * (rounds != 1)}"
+        outcome = f"DIVERGED in round {rounds:,}" if self.diverged else f"risk {self.final_risk:.6g} after {done}"
         heading = (
             f"{self.algorithm} on {clients:,} client{'s' * (clients != 1)}: {outcome}, "
             f"{self.steps:,} local steps in {self.seconds:.3g} s"

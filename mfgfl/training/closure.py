@@ -14,7 +14,7 @@ from mfgfl_solvers.moments.normal_risk import NormalRisk
 from mfgfl_solvers.moments.scope import forward_seconds, is_tabulated, link_of, why_no_closure
 from mfgfl_solvers.moments.server import RunClosure, ServerLaw
 
-# docs/forecasting.md has the errors that were measured up to these limits.
+# Beyond these the clouds are too far from normal, and a forecast makes real runs.
 MOST_LOGIT_VARIANCE, MOST_MISS, MOST_NOISE_FEEDBACK = 2.0, 0.5, 0.25
 _MOST_SECONDS = 60.0
 

@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -80,7 +81,7 @@ def test_examples_are_listed(cli):
         (("solve", "clinics", "--set", "control.shape=scalar"), 'needs "diagonal"'),
         (("compare", "smooth", "--particles", "0"), "particles"),
         (("compare", "smooth", "--particles", str(10**13)), "GB of memory"),
-        (("compare", "server_plan"), "baselines"),
+        (("compare", "synthetic"), "forecast"),
         (("show", "missing.h5"), "no result file"),
         (("examples", "nothing"), "no example"),
         (("solve", "two_weights", "--set", "grid.points=100000"), "GB of memory"),
@@ -151,3 +152,10 @@ def test_too_long_a_solve_is_refused_whatever_the_memory(cli, monkeypatch):
     outcome = cli("solve", "smooth", "--set", "grid.points=30001", "--set", "horizon=3")
     assert outcome.status == 2
     assert "hours" in outcome.err
+
+
+@pytest.mark.parametrize("verb", ["solve", "train", "forecast"])
+def test_a_report_ends_with_a_command_that_works(cli, verb):
+    command = cli(verb, "smooth", "--set", "start.mean=[ -1 ]").out.splitlines()[-1].partition(": mfgfl ")[2]
+    assert "start.mean" in command
+    assert cli(*shlex.split(command)).status == 0

@@ -1,0 +1,50 @@
+"""Running the snippets of a page of the manual, in the working directory."""
+
+import contextlib
+import io
+import re
+import shlex
+from importlib.util import find_spec
+from pathlib import Path
+
+import mfgfl
+from mfgfl.cli.app import main
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+_BLOCK = re.compile(r"(?:<!-- (?P<note>[^\n]*) -->\n)?```(?P<language>\w*)\n(?P<body>.*?)```", re.DOTALL)
+
+
+def snippets(page: Path) -> list[re.Match[str]]:
+    skipped = ["tested-elsewhere", *["needs-torch"] * (find_spec("torch") is None)]
+    blocks = _BLOCK.finditer(page.read_text(encoding="utf-8"))
+    return [block for block in blocks if block["language"] != "text" and block["note"] not in skipped]
+
+
+def run_page(page: Path) -> None:
+    names = {"__name__": "snippet"}
+    for block in snippets(page):
+        assert block["language"] in ("python", "sh", "toml")
+        if block["language"] == "python":
+            exec(block["body"], names)
+        elif block["language"] == "sh":
+            for line in filter(None, block["body"].replace("\\\n", " ").splitlines()):
+                run_command(line)
+        else:
+            path = Path((block["note"] or "snippet.toml").removeprefix("file: "))
+            path.write_text(block["body"], encoding="utf-8")
+            mfgfl.load_game(path)
+
+
+def run_command(line: str) -> str:
+    command, _, target = line.partition(" > ")
+    program, *arguments = shlex.split(command, comments=True)
+    assert program == "mfgfl"
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        try:
+            main(arguments)
+        except SystemExit as stop:
+            assert not stop.code, f"`{line}` ended with the status {stop.code}."
+    if target:
+        Path(target).write_text(output.getvalue(), encoding="utf-8")
+    return output.getvalue()
