@@ -44,7 +44,8 @@ def run_command(line: str) -> str:
         try:
             main(arguments)
         except SystemExit as stop:
-            assert not stop.code, f"`{line}` ended with the status {stop.code}."
+            if stop.code:
+                raise RuntimeError(f"`{line}` ended with the status {stop.code}.") from None
     if target:
         Path(target).write_text(output.getvalue(), encoding="utf-8")
     return output.getvalue()

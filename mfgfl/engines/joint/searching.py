@@ -17,7 +17,7 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 _VALIDATING = 5
 _VALIDATION_SECONDS, _VALIDATION_RUNS = 0.06, (4, 400)
-_LEGS, _SHARED_PART = 3, 0.3
+_LEGS, _SHARED_PART, _LEAST_GAIN = 3, 0.3, 0.015
 
 
 class Found(NamedTuple):
@@ -102,6 +102,9 @@ def _descend(run: PlannedRun, method: Method, judge: _Judge, progress: Progress)
         for plan in method.descend(Variables(judge.best, run.freedom, is_shared), count, legs):
             judge.consider(plan)
             progress.advance_to(done := done + part / legs)
+            # Adam's gains come in its last, short steps, so only an exact descent can tell that it is done.
+            if method.name == "moments" and not is_asked and judge.gains[-1] < _LEAST_GAIN:
+                break
 
 
 def _shared_rates(run: PlannedRun, plan: Plan) -> Floats:

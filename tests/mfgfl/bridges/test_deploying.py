@@ -91,6 +91,14 @@ def test_cohorts_and_momentum_are_those_of_train(game, plan, rows, rates_file, s
     np.testing.assert_allclose(deployed(rows), run.server[-1], atol=1e-6, rtol=0)
 
 
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_joint_plan_ends_where_train_does(game, rows, rates_file, shared):
+    plan = mfgfl.solve(game.updated({"control.server": True, "control.shared": shared, "training.fraction": 0.7}))
+    mfgfl.export(plan, rates_file)
+    assert np.ptp(plan.server_step) > 0
+    np.testing.assert_allclose(deployed(rows), mfgfl.train(plan.game, plan).server[-1], atol=1e-6, rtol=0)
+
+
 def test_a_shared_plan_serves_new_clients_with_each_rounds_server_numbers(rows, rates_file):
     rates, steps, betas = [0.05, 0.01, 0.03, 0.02], [2.0, 0.5, 1.5, 1.0], [0.9, 0.2, 0.6, 0.0]
     rewrite(rates_file, shared=True, shared_rates=rates, server_step=steps, server_momentum=betas, local_steps=1)
