@@ -59,8 +59,8 @@ def _draw_finals(axes: Axes, names: tuple[str, ...], excess: ExcessRisk, scale: 
         scale = "linear"
     for index, finals in enumerate(by_seed):
         mean, error = excess.mean[index, -1], excess.error[index, -1]
-        axes.plot(finals, index + np.linspace(-0.2, 0.2, finals.size), ".", color=_colour(index), alpha=0.4)
-        axes.errorbar(mean, index, xerr=error, fmt="o", color="black", markersize=4, capsize=3)
+        axes.plot(finals, index + np.linspace(-0.2, 0.2, finals.size), ".", color=_colour(index), alpha=0.3, mew=0)
+        axes.errorbar(mean, index, xerr=error, fmt="o", color="black", markerfacecolor="white", markersize=5, capsize=3)
     labels = [name + " (diverged)" * bool(np.isnan(own).any()) for name, own in zip(names, by_seed, strict=True)]
     axes.set_yticks(range(len(names)), labels)
     axes.set(

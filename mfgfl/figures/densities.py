@@ -78,7 +78,8 @@ def _marginal_cloud(
         places, masses, width = _marginal(result, (time, kind, weights[0]))
         axes.plot(places, masses / width, color="black", linewidth=1, label="density", zorder=3)
     if histogram := _histogram(check, (time, kind, weights[0])):
-        axes.stairs(*histogram, fill=True, color=colour, alpha=0.45, label=name)
+        style = {"fill": True, "alpha": 0.3} if key == "particles" else {"linewidth": 1.3}
+        axes.stairs(*histogram, color=colour, label=name, **style)
 
 
 def _joint_cloud(

@@ -54,6 +54,13 @@ def rate_panel(axes: Axes, result: GridView, weight: int) -> None:
 
 def weight_panel(axes: Axes, result: EquilibriumView, comparison: ComparisonView | None, weight: int) -> None:
     server = result.server[:, weight]
+    if isinstance(result, ServerPlanView):
+        time, std = on_axis(result, result.time), result.std[:, 0, weight]
+        axes.plot(time, server, color="black", linestyle="--", label="server")
+        axes.fill_between(time, server - std, server + std, color="black", alpha=_BAND_OPACITY, linewidth=0)
+        axes.set(title="The server: mean ± standard deviation", ylabel=label(result.parameters[weight]))
+        set_time_axis(axes, result)
+        return
     _lines(axes, result, *through_averagings(result, result.mean[..., weight], server[:, None]))
     axes.plot(on_axis(result, result.time), server, color="black", linestyle="--", label="server")
     if comparison and (fedavg := comparison.fedavg) and np.isfinite(fedavg.distance):
@@ -74,10 +81,11 @@ def weight_panel(axes: Axes, result: EquilibriumView, comparison: ComparisonView
 
 def risk_panel(axes: Axes, result: EquilibriumView) -> None:
     time, losses = through_averagings(result, result.running_loss, np.array(np.nan))
-    for kind, colour in leading_types(result).items():
+    types = {} if isinstance(result, ServerPlanView) else leading_types(result)
+    for kind, colour in types.items():
         axes.plot(time, losses[:, kind], color=colour, label=label(result.types[kind]))
     axes.plot(on_axis(result, result.time), result.risk, color="black", linestyle="--", label="server")
-    axes.set(title="Server's risk and types' losses", ylabel="loss")
+    axes.set(title="Server's risk" + " and types' losses" * bool(types), ylabel="loss")
     set_time_axis(axes, result)
 
 
