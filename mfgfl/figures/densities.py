@@ -78,8 +78,8 @@ def _marginal_cloud(
         places, masses, width = _marginal(result, (time, kind, weights[0]))
         axes.plot(places, masses / width, color="black", linewidth=1, label="density", zorder=3)
     if histogram := _histogram(check, (time, kind, weights[0])):
-        style = {"fill": True, "alpha": 0.3} if key == "particles" else {"linewidth": 1.3}
-        axes.stairs(*histogram, color=colour, label=name, **style)
+        is_filled = key == "particles"
+        axes.stairs(*histogram, color=colour, label=name, fill=is_filled, alpha=0.3 if is_filled else 1.0)
 
 
 def _joint_cloud(

@@ -9,7 +9,7 @@ from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.estimate import Estimate, Figures, estimate_error
 from mfgfl.engines.grid.observing import Observation, require_clear_of_walls
 from mfgfl.engines.grid.sizing.automatic import with_node_at
-from mfgfl.engines.grid.sizing.budget import require_affordable, solve_seconds, sweep_seconds, window_seconds
+from mfgfl.engines.grid.sizing.budget import iteration_seconds, require_affordable, solve_seconds, window_seconds
 from mfgfl.engines.grid.sizing.ladder import RATIOS, Ladder, finer
 from mfgfl.engines.grid.solving import Answer, Solved, figures_of
 from mfgfl.engines.grid.windowing import WindowSize
@@ -180,7 +180,7 @@ class Refinement:
         types, losses, last = self._third.types, self._third.losses, self._rungs[-1]
         lattice, steps, window_time = self._cost_of(1)
         is_cheap = (
-            sweep_seconds(types, lattice, steps, self._scheme) <= self._ladder.sweep_seconds
+            iteration_seconds(types, lattice, steps, self._scheme) <= self._ladder.iteration_seconds
             and window_time <= _CHEAP_WINDOW_SECONDS
         )
         # On a coarse grid a jumping rate can keep the iteration from settling, so one more gets its chance.

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from mfgfl.engines.grid.discretisation import Discretisation
-from mfgfl.engines.grid.sizing.budget import sweep_seconds, tabulation_seconds
+from mfgfl.engines.grid.sizing.budget import iteration_seconds, tabulation_seconds
 from mfgfl.engines.grid.sizing.reach import reachable_distance
 from mfgfl.engines.grid.statistics import Resolution, marginal_masses, measure_resolution
 from mfgfl.errors import InputError
@@ -224,7 +224,7 @@ def monotone_points(pilot: Pilot, box: Floats) -> tuple[int, ...]:
     while True:
         lattice = _lattice(box, tuple(8 * math.ceil(count / 8) + 1 for count in cells))
         is_affordable = (
-            scaled_sweep_seconds(pilot, lattice, MONOTONE) <= _ITERATION_SECONDS_WANTED
+            scaled_iteration_seconds(pilot, lattice, MONOTONE) <= _ITERATION_SECONDS_WANTED
             and tabulation_seconds(grid.losses, lattice.size) <= _TABULATION_SECONDS_WANTED
         )
         if is_affordable or cells.max() <= 1.4 * _PILOT_POINTS[weights]:
@@ -232,7 +232,7 @@ def monotone_points(pilot: Pilot, box: Floats) -> tuple[int, ...]:
         cells = np.minimum(cells, 0.9 * cells.max())
 
 
-def scaled_sweep_seconds(pilot: Pilot, lattice: Lattice, scheme: Scheme) -> float:
+def scaled_iteration_seconds(pilot: Pilot, lattice: Lattice, scheme: Scheme) -> float:
     """Steps for drift go as 1/h, and steps for noise as 1/h²."""
     grid, weights = pilot.grid, len(lattice.shape)
     fastest = np.maximum(np.abs(grid.types.lowest_rate), np.abs(grid.types.highest_rate)).max(axis=0)
@@ -242,4 +242,4 @@ def scaled_sweep_seconds(pilot: Pilot, lattice: Lattice, scheme: Scheme) -> floa
     steps = max(for_noise.max(), for_drift.max())
     if scheme is HIGH_ORDER:
         steps = max(np.sum(for_drift / shift + for_noise / noise) for shift, noise in STABLE_MOVES)
-    return sweep_seconds(grid.types, lattice, grid.whole_steps(steps), scheme)
+    return iteration_seconds(grid.types, lattice, grid.whole_steps(steps), scheme)

@@ -29,7 +29,7 @@ def saved_time_count(types: ClientTypes, lattice: Lattice) -> int:
     return types.game.grid.saved_times or next((count for count in (101, 51) if count <= affordable), 21)
 
 
-def sweep_seconds(types: ClientTypes, lattice: Lattice, steps: float, scheme: Scheme) -> float:
+def iteration_seconds(types: ClientTypes, lattice: Lattice, steps: float, scheme: Scheme) -> float:
     rounds = types.game.round_count if types.game.dynamics.aggregation == "rounds" else 0
     step_seconds = len(lattice.shape) * (lattice.size * _SECONDS_A_NODE_MOVE + _SECONDS_A_TYPE_STEP)
     return len(types.names) * steps * _WORK_A_STEP[scheme] * step_seconds + rounds * _SECONDS_A_ROUND
@@ -59,14 +59,14 @@ def memory_bytes(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps
 
 
 def kept_policy_bytes(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps: int, scheme: Scheme) -> float:
-    """The room for a whole policy, which spares each sweep a backward pass. A planner keeps as much twice more."""
+    """The room for a whole policy, which spares each iteration a backward pass. A planner keeps as much twice more."""
     room = min(_KEPT_POLICY_BYTES, (memory_limit_bytes() - memory_bytes(types, losses, lattice, steps, scheme)) / 2)
     return room / (3 if types.game.solver.objective == "social" else 1)
 
 
 def solve_seconds(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps: int, scheme: Scheme) -> float:
-    sweeps = min(_TYPICAL_ITERATIONS, types.game.solver.max_iterations + 2)
-    return sweeps * sweep_seconds(types, lattice, steps, scheme) + tabulation_seconds(losses, lattice.size)
+    iterations = min(_TYPICAL_ITERATIONS, types.game.solver.max_iterations + 2)
+    return iterations * iteration_seconds(types, lattice, steps, scheme) + tabulation_seconds(losses, lattice.size)
 
 
 def require_affordable(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfgfl.engines.grid.sizing.automatic import Pilot, monotone_points, scaled_sweep_seconds
+from mfgfl.engines.grid.sizing.automatic import Pilot, monotone_points, scaled_iteration_seconds
 from mfgfl.engines.grid.sizing.budget import tabulation_seconds
 from mfgfl_solvers.pde.high_order import LEAST_POINTS
 from mfgfl_solvers.pde.lattice import Lattice
@@ -18,8 +18,8 @@ _LEAST_CELLS, _CELLS_A_STD = {1: 96, 2: 56, 3: 36}, {1: 3.0, 2: 2.0, 3: 1.7}
 _MOST_CELLS = {1: 1600, 2: 256, 3: 144}
 # Past this ratio of a cell's drift to the noise, on the finest grid within reach, there is little noise.
 _MOST_PECLET = 4.0
-# The estimated seconds of a sweep.
-_CHEAP_SWEEP, _USUAL_SWEEP, _LONG_SWEEP = 0.05, 2.0, 30.0
+# The estimated seconds of an iteration.
+_CHEAP_ITERATION, _USUAL_ITERATION, _LONG_ITERATION = 0.05, 2.0, 30.0
 _MONOTONE_SHARE = 0.8
 _TABULATION_SECONDS = 20.0
 
@@ -28,8 +28,8 @@ _TABULATION_SECONDS = 20.0
 class Ladder:
     scheme: Scheme
     third: Lattice
-    sweep_seconds: float
-    """How long a sweep may take, unless an accuracy was asked for."""
+    iteration_seconds: float
+    """How long an iteration may take, unless an accuracy was asked for."""
     fallback: "Ladder | None" = None
     """For little noise: the monotone ladder, in case the clouds prove too sharp for the high-order one."""
 
@@ -50,7 +50,7 @@ def choose_ladder(pilot: Pilot, box: Floats) -> Ladder:
 
     def within(seconds: float, cells: Floats) -> Floats:
         while cells.max() > 2 * LEAST_POINTS and not (
-            scaled_sweep_seconds(pilot, lattice := lattice_of(cells), HIGH_ORDER) <= seconds
+            scaled_iteration_seconds(pilot, lattice := lattice_of(cells), HIGH_ORDER) <= seconds
             and tabulation_seconds(grid.losses, lattice.size) <= _TABULATION_SECONDS
         ):
             cells = np.minimum(cells, 0.9 * cells.max())
@@ -62,20 +62,20 @@ def choose_ladder(pilot: Pilot, box: Floats) -> Ladder:
     noisy = np.maximum(pilot_cells * pilot.peclet / _MOST_PECLET, _LEAST_CELLS[weights])
 
     def is_within_reach(cells: Floats) -> bool:
-        seconds = _LONG_SWEEP if settings.accuracy else _USUAL_SWEEP
+        seconds = _LONG_ITERATION if settings.accuracy else _USUAL_ITERATION
         return (
             cells.max() <= _MOST_CELLS[weights]
-            and scaled_sweep_seconds(pilot, lattice_of(cells), HIGH_ORDER) <= seconds
+            and scaled_iteration_seconds(pilot, lattice_of(cells), HIGH_ORDER) <= seconds
         )
 
     def monotone() -> Ladder:
         third = lattice_of(_MONOTONE_SHARE * (np.array(monotone_points(pilot, monotone_box)) - 1), monotone_box)
-        return Ladder(MONOTONE, third, max(scaled_sweep_seconds(pilot, third, MONOTONE), _CHEAP_SWEEP))
+        return Ladder(MONOTONE, third, max(scaled_iteration_seconds(pilot, third, MONOTONE), _CHEAP_ITERATION))
 
     def high_order(fallback: Ladder | None = None) -> Ladder:
         # A pilot underrates a narrow cloud's width, and a grid too coarse costs less than one too fine.
         cells = np.clip(resolving / 3 * (not is_in_rounds), _LEAST_CELLS[weights], _MOST_CELLS[weights] / 4)
-        return Ladder(HIGH_ORDER, lattice_of(within(_USUAL_SWEEP, cells)), _USUAL_SWEEP, fallback)
+        return Ladder(HIGH_ORDER, lattice_of(within(_USUAL_ITERATION, cells)), _USUAL_ITERATION, fallback)
 
     if settings.scheme:
         return high_order() if scheme_named(settings.scheme) is HIGH_ORDER else monotone()
