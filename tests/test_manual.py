@@ -10,11 +10,12 @@ import typer
 import mfgfl
 from mfgfl.cli.app import app
 from mfgfl.game.data_settings import Dirichlet
+from mfgfl.game.training_settings import ALGORITHMS
 from tools.reference.commands import meaning
 from tools.reference.keys import sections
 from tools.reference.markdown import field_docstrings
 from tools.reference.pages import reference_pages
-from tools.snippets import PAGES, run_page, snippets
+from tools.snippets import PAGES, ROOT, run_page, snippets
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
@@ -57,3 +58,8 @@ def test_the_docstrings_examples_hold(cli):
     outcomes = [doctest.testmod(module) for module in modules]
     assert sum(outcome.attempted for outcome in outcomes) > 10
     assert not any(outcome.failed for outcome in outcomes)
+
+
+def test_every_algorithm_is_in_the_manuals_table():
+    page = (ROOT / "docs" / "training.md").read_text(encoding="utf-8")
+    assert [name for name in ALGORITHMS if f"| `{name}` |" not in page] == []

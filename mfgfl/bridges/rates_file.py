@@ -32,14 +32,15 @@ class RatesFile(BaseModel):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
+        remedy = "Write one with: mfgfl export PLAN.h5 -o rates.json"
+        if Path(path).suffix.lower() in (".h5", ".hdf5"):
+            raise InputError(f"{path} is a saved result, and not a plan's JSON file. {remedy}")
         try:
             return cls.model_validate_json(read_text(Path(path)))
         except ValidationError as error:
             first = error.errors()[0]
             cause = ": ".join(filter(None, [".".join(map(str, first["loc"][:3])), first["msg"]]))
-            raise InputError(
-                f"{path} is not a plan's JSON file ({cause}). Write one with: mfgfl export PLAN.h5 -o rates.json"
-            ) from None
+            raise InputError(f"{path} is not a plan's JSON file ({cause}). {remedy}") from None
 
     @model_validator(mode="after")
     def _lists_fit_rounds(self) -> Self:
@@ -54,6 +55,10 @@ class RatesFile(BaseModel):
             return self.averaging == "size"
         # The first release says it only in a note.
         return not any("averages the clients' models uniformly" in note for note in self.notes)
+
+    @property
+    def moves_server(self) -> bool:
+        return any(step != 1 for step in self.server_step or ()) or any(self.server_momentum or ())
 
     @cached_property
     def by_client(self) -> dict[str, list[Rate]]:

@@ -40,6 +40,6 @@ def baselines(
     tables = [one.data.file for one in (result.game, changed) if one and one.data]
     check_outputs([path, Path(game) if game else None, *tables], output, plot)
     report = verb.baselines(result, changed, seeds)
-    step = next_step("deploy the rates", "export", path, "-o", "rates.json")
+    step = next_step("export the rates, if the verdict favours them", "export", path, "-o", "rates.json")
     print_result(report, as_json, step if result.engine == "schedule" else next_step("draw them", "plot", path))
     write_outputs(report, output, plot)

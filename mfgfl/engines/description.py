@@ -20,6 +20,7 @@ def described_types(types: ClientTypes) -> dict[str, Any]:
         "clients": types.population.names if is_regrouped else None,
         "client_type": types.type_of_client if is_regrouped else None,
         "clustering_error": types.clustering.error,
+        "classes": (table and table.classes) or None,
         "features": table and table.feature_names,
         "feature_mean": table and table.feature_mean,
         "feature_scale": table and table.feature_scale,

@@ -95,7 +95,12 @@ def convergence_panel(axes: Axes, result: EquilibriumView) -> None:
     if result.residuals[-1] == 0:
         axes.annotate("0", (residuals.size, least), xytext=(0, 5), textcoords="offset points", ha="center")
     axes.semilogy(np.arange(1, residuals.size + 1), residuals, color="black", marker="o", markersize=3)
-    axes.axhline(result.tolerance, color="0.5", linestyle=":", label="tolerance")
+    axes.axhline(
+        result.tolerance,
+        color="0.5",
+        linestyle=":",
+        label="a gain worth having" if isinstance(result, ServerPlanView) else "tolerance",
+    )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     status = "Converged" if result.converged else "NOT converged"
     if isinstance(result, ServerPlanView):

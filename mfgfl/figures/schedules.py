@@ -25,7 +25,8 @@ def schedule_panel(axes: Axes, result: ScheduleView, weights: Sequence[int]) -> 
             low, high = np.quantile(rates, [0.25, 0.75], axis=1)
             axes.fill_between(edges, low, high, step="post", color=colour, alpha=0.12, linewidth=0)
         axes.step(edges, rates.mean(axis=1), where="post", color=colour, lw=width, label=label(result.types[kind]))
-    axes.set(title="Schedules" + ": mean and quartiles over the weights" * is_diagonal, ylabel=_name(result, weights))
+    title = "Schedules" + f" of the {len(shown)} largest" * (len(shown) < len(result.types))
+    axes.set(title=title + ": mean and quartiles over the weights" * is_diagonal, ylabel=_name(result, weights))
     set_time_axis(axes, result)
 
 

@@ -101,9 +101,13 @@ class Baselines(Result):
         best, gain = self.best_baseline, -self._paired(self.best_baseline)["difference"]
         if self._test_loss is not None and self.test_outcome:
             own, other = self._test_loss[[0, self.contenders.index(best)]].mean(axis=1)
-            yield f"On held-out rows it {_VERBS[self.test_outcome]} {best}: the loss is {own:.5g} against {other:.5g}."
+            error = self._paired(best, self._test_loss)["difference_error"]
+            yield (
+                f"On this one set of held-out rows it {_VERBS[self.test_outcome]} {best}: the loss is {own:.5g} "
+                f"against {other:.5g}, a paired difference of {own - other:+.2g} ± {error:.1g}."
+            )
             if self.outcome == "wins" and (self.test_outcome != "wins" or other - own < _NOTABLE_TEST_GAIN * other):
-                yield "So the gain in training risk is not worth having."
+                yield f"So the gain in training risk is not worth having: {best} at its tuned settings would do."
         elif self.outcome == "wins" and self.table_error and gain < _NOTABLE_SHARE_OF_TABLE_ERROR * self.table_error:
             yield (
                 f"The gain is not worth having: on new rows, any fit to a table of this size is off by about "
@@ -175,6 +179,8 @@ class Baselines(Result):
 
     def _notes(self) -> Iterator[str]:
         rounds = self.risk.shape[2] - 1
+        if self.outcome == "ties":
+            yield "More --seeds may break the tie."
         if self.noise_floor:
             yield f"The noise floor is {self.noise_floor:.2g}: the excess risk of an efficient fit to the drawn rows."
         for where, counts in (("0", self.rounds_at_zero), ("control.max", self.rounds_at_bound)):
@@ -203,15 +209,15 @@ class Baselines(Result):
         ]
         others = "others of the plan's own table" if self.tuned_on_pilot else "others"
         method = (
-            f"The {self.objective} rates ran on {self.seeds.size} fresh seeds, and the baselines were tuned on "
+            f"The schedule ran on {self.seeds.size} fresh seeds, and the baselines were tuned on "
             f"{self.tuning_seeds.size} {others}. ± is a standard error. Excess is over the least risk, "
-            f'{self.least_risk:.6g}, and "rounds" are those to reach the best baseline\'s final risk.'
+            f"{self.least_risk:.6g}, and the rounds needed are those to reach the best baseline's final risk."
         )
         parts = [
             textwrap.fill(self.verdict, 100),
-            text_table(["", "risk", "excess risk", "rounds", "schedule"], rows),
+            text_table(["", "risk", "excess risk", "rounds needed", "against it, the schedule"], rows),
             textwrap.fill(" ".join([method, *self._notes()]), 100),
-            "\n".join(["Tuned settings:", *settings]),
+            "\n".join(["Tuned settings, in which rate, first and last are multipliers Λ:", *settings]),
         ]
         if self.splits and self.metrics:
             split = "test" if "test" in self.splits else "train"

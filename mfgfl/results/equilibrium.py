@@ -94,6 +94,8 @@ class Equilibrium(Result):
     clustering_error: float | None = None
     """With `data.types`: the share of the gradients' variance that lies within types."""
 
+    classes: tuple[str, ...] | None = stored("class", name="class", optional=True)
+    """A classifier's labels, in the order of its targets 0, 1, …"""
     features: tuple[str, ...] | None = stored("feature", name="feature", optional=True)
     feature_mean: Floats | None = stored("feature", optional=True)
     feature_scale: Floats | None = stored("feature", optional=True)

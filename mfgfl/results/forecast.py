@@ -62,8 +62,8 @@ class ForecastCheck(Record):
             return f"{outcome}: {self.diverged:,} of them diverged."
         return (
             f"{outcome}. The final weights are at most {self.distance:.2g} standard deviations from it, where sampling "
-            f"alone gives {self.sampling_floor:.2g}, and the mean final risk is {self.risk_gap:.2g} from it. The runs "
-            f"took {self.seconds:.2g} s."
+            f"alone gives {self.sampling_floor:.2g}, and the mean final risk is {self.risk_gap:.2g} standard "
+            f"deviations from it. The runs took {self.seconds:.2g} s."
         )
 
 
@@ -160,7 +160,7 @@ class Forecast(Result):
         rows = [
             [name, *(numbers(own[index], 4) for own in columns.values())] for index, name in enumerate(self.parameters)
         ]
-        drift = np.nan_to_num(self.drift_by_client[-1])
+        drift, data = np.nan_to_num(self.drift_by_client[-1]), self.game.data
         ending = (
             f"In the last round a client drifts {self.client_drift[-1]:.3g} from the server. "
             f"'{printable(self.clients[drift.argmax()])}' drifts most, by {drift.max():.3g}."
@@ -168,7 +168,7 @@ class Forecast(Result):
         return "\n\n".join(
             [
                 textwrap.fill(answer, 100),
-                text_table(["final weight", *columns], rows),
+                text_table(["standardised weight" if data and data.standardize else "weight", *columns], rows),
                 textwrap.fill(ending, 100),
                 *([textwrap.fill(self.check.verdict(), 100)] if self.check else []),
             ]

@@ -50,7 +50,7 @@ class JointPlan(ScheduleEquilibrium):
         columns = (
             {"Λ": rates[:, 0]}
             if self.shared
-            else {"least Λ": rates.min(axis=1), "mean Λ": rates @ self.share, "greatest Λ": rates.max(axis=1)}
+            else {"least Λ": rates.min(axis=1), "mean Λ by share": rates @ self.share, "greatest Λ": rates.max(axis=1)}
         )
         if self.plans_server:
             columns |= {"server step": self.server_step, "momentum": self.server_momentum}

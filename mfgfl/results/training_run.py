@@ -145,7 +145,7 @@ class TrainingRun(Result):
             [
                 heading,
                 text_table(["", "start", "final", "variance over clients", "worst tenth"], rows),
-                text_table(["coefficient", "value"], coefficients),
+                text_table(["coefficient", "in the table's units" if self.game.data else "value"], coefficients),
             ]
         )
 

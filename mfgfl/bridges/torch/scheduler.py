@@ -1,5 +1,6 @@
 """A client's learning rates from an exported plan."""
 
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -41,6 +42,11 @@ class PlannedLR(torch.optim.lr_scheduler.LRScheduler):
                 f"The plan has a rate for each of {len(plan.parameters)} weights ({names}), and `weights` holds "
                 f"{count}. Give the model's tensors in that order, as in weights=[model.bias, model.weight.T], or "
                 'solve with control.shape = "scalar".'
+            )
+        if plan.moves_server and round_index == 0:
+            logging.getLogger("mfgfl").warning(
+                "Warning: These rates need the plan's server_step and server_momentum too. PlannedStrategy applies "
+                "them, and a server of your own must."
             )
         self._first_round = round_index
         super().__init__(optimizer)

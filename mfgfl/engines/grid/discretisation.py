@@ -32,7 +32,7 @@ Outcome = TypeVar("Outcome")
 _LEAST_STEPS_A_POINT = 2
 # So that 101 saved times and ten compared ones are evenly spaced.
 _STEP_MULTIPLE = 100
-# A sweep seldom cuts the residual by more.
+# An iteration seldom cuts the residual by more.
 _LAST_FALL = 100
 
 
@@ -43,7 +43,7 @@ class GridSolution:
     policy: Policy
     """The best response to the fixed point's field."""
     flow: ForwardPass | None = None
-    """That policy's, with no saved times, if the last sweep was foreseen and so tallied."""
+    """That policy's, with no saved times, if the last iteration was foreseen and so tallied."""
     crowding: Crowding | None = None
     """The costs of the density that the policy answers, if there are any."""
 

@@ -38,8 +38,8 @@ class TunedBaselines(NamedTuple):
             if any(own.least < 0.99 * own.most < rate for own, rate in rates):
                 whose = "The best constant rate" if name == "constant" else f"A rate of the best baseline, {name},"
                 yield Code.AT_THE_BOUND(
-                    f"{whose} is the highest allowed. Raise control.max or training.step, and solve again: the bound "
-                    "holds back the clients' rates in every contender."
+                    f"{whose} is the highest allowed. The bound holds for every contender, so the comparison is fair. "
+                    "To see what it costs, double control.max and solve again, until the risks stop falling."
                 )
                 break
         least = min(own.risk for own in self.tuned.values())

@@ -64,12 +64,18 @@ def rate_document(result: Any) -> dict[str, Any]:
         "base_rate": training.step,
         "parameters": list(solved.parameters),
         "features": _features(solved),
+        **_model_keys(solved),
         "averaging": training.averaging,
         **(_joint_keys(solved, rates[:, 0].tolist()) if isinstance(solved, JointPlan) else {}),
         "notes": _notes(solved),
         "warnings": warnings,
         "learning_rates": {name: rates[:, kind].tolist() for name, kind in kinds.items()},
     }
+
+
+def _model_keys(result: Equilibrium) -> dict[str, Any]:
+    data, keys = result.game.data, {"start": result.server[0].tolist(), "expected_risk": result.final_risk}
+    return keys | ({"model": data.model_kind, "target": data.target, "classes": result.classes} if data else {})
 
 
 def _joint_keys(plan: JointPlan, first_types_rates: list[float]) -> dict[str, Any]:
@@ -125,11 +131,12 @@ def _notes(result: ScheduleEquilibrium) -> list[str]:
         )
     if training.proximal_strength:
         notes.append(f"The rate multiplies FedProx's term too, with μ = {training.proximal_strength:g}.")
-    if data:
-        notes.append(
-            "The loss is a batch's mean of ½ (prediction − y)² for a regression, so halve an MSE, and otherwise of "
-            f"the cross-entropy. The l2 penalty is {data.l2:g}/2 times the squared weights, intercepts excepted."
-        )
+    if data and not data.has_user_model:
+        is_regression = data.model == "linear" or (data.model == "mlp" and not result.classes)
+        loss = "½ (prediction − y)², so halve an MSE" if is_regression else "the cross-entropy"
+        notes.append(f"The loss is a batch's mean of {loss}.")
+    if data and data.l2:
+        notes.append(f"The l2 penalty is {data.l2:g}/2 times the squared weights, intercepts excepted.")
     if data and data.standardize:
         notes.append(
             "The weights are those of features standardised by the pooled training mean and standard deviation "

@@ -20,7 +20,7 @@ from mfgfl.bridges.flower import PlannedStrategy  # noqa: E402
 from mfgfl.bridges.torch import PlannedLR  # noqa: E402
 
 PAGE = Path(__file__).resolve().parents[3] / "docs" / "deploying.md"
-SERVER, CLIENT, SCHEDULER = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
+LOADER, SERVER, CLIENT, SCHEDULER = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
 NEW_KEYS = ("server_step", "server_momentum", "shared", "shared_rates", "fraction", "sampling", "averaging")
 
 
@@ -194,3 +194,30 @@ def test_the_scheduler_refuses_what_the_plan_does_not_cover(rates_file):
         PlannedLR(torch.optim.SGD(weights), rates_file, "e")
     rewrite(rates_file, shared_rates=[0.4, 0.3, 0.2, 0.1])
     assert PlannedLR(torch.optim.SGD(weights), rates_file, "e", round_index=1).get_last_lr() == [0.3]
+
+
+def test_the_manuals_loader_gives_the_rows_that_were_planned_for(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = ["farm,rain,soil,sick", "a,1,clay,no", "a,4,sand,yes", "a,2,sand,no", "b,7,clay,yes", "b,3,clay,no"]
+    Path("farms.csv").write_text("\n".join(lines))
+    game = mfgfl.Game(
+        data={"file": "farms.csv", "client": "farm", "target": "sick", "model": "logistic"},
+        training={"rounds": 2, "local_steps": 1, "batch": "all", "step": 0.5},
+        dynamics={"aggregation": "rounds"},
+        solver={"engine": "schedule"},
+    )
+    plan = mfgfl.solve(game)
+    mfgfl.export(plan, "rates.json")
+    x, y = map(torch.cat, zip(*map(program(LOADER)["load_rows"], "ab"), strict=True))
+    weights = torch.tensor(plan.final_server, dtype=torch.float32)
+    loss = torch.nn.functional.binary_cross_entropy_with_logits(weights[0] + x @ weights[1:], y)
+    assert loss.item() == pytest.approx(json.loads(Path("rates.json").read_text())["expected_risk"], rel=1e-5)
+
+
+def test_the_scheduler_warns_that_a_joint_plan_needs_its_server(rates_file, caplog):
+    optimizer = torch.optim.SGD(torch.nn.Linear(3, 1).parameters())
+    PlannedLR(optimizer, rates_file, "a")
+    assert not caplog.text
+    rewrite(rates_file, server_step=[2.0] * 4, server_momentum=[0.0] * 4)
+    PlannedLR(optimizer, rates_file, "a")
+    assert "server_step" in caplog.text
