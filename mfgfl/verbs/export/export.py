@@ -74,13 +74,15 @@ def rate_document(result: Any) -> dict[str, Any]:
 
 
 def _model_keys(result: Equilibrium) -> dict[str, Any]:
-    data, keys = result.game.data, {"start": result.server[0].tolist(), "expected_risk": result.final_risk}
+    data, is_drawn = result.game.data, result.std[0].max() > 1e-12
+    keys = {"start": None if is_drawn else result.server[0].tolist()}
     return keys | ({"model": data.model_kind, "target": data.target, "classes": result.classes} if data else {})
 
 
 def _joint_keys(plan: JointPlan, first_types_rates: list[float]) -> dict[str, Any]:
     training = plan.game.training
     keys = {"fraction": training.fraction, "cohort": plan.cohort, "sampling": training.sampling, "shared": plan.shared}
+    keys |= {"expected_risk": plan.final_risk}
     keys |= {"server_step": plan.server_step.tolist(), "server_momentum": plan.server_momentum.tolist()}
     return keys | ({"shared_rates": first_types_rates} if plan.shared else {})
 
@@ -132,7 +134,7 @@ def _notes(result: ScheduleEquilibrium) -> list[str]:
     if training.proximal_strength:
         notes.append(f"The rate multiplies FedProx's term too, with μ = {training.proximal_strength:g}.")
     if data and not data.has_user_model:
-        is_regression = data.model == "linear" or (data.model == "mlp" and not result.classes)
+        is_regression = data.model == "linear" or (data.model == "mlp" and result.parameters[-1].endswith("→output"))
         loss = "½ (prediction − y)², so halve an MSE" if is_regression else "the cross-entropy"
         notes.append(f"The loss is a batch's mean of {loss}.")
     if data and data.l2:

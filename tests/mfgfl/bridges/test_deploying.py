@@ -204,7 +204,8 @@ def test_the_manuals_loader_gives_the_rows_that_were_planned_for(tmp_path, monke
         data={"file": "farms.csv", "client": "farm", "target": "sick", "model": "logistic"},
         training={"rounds": 2, "local_steps": 1, "batch": "all", "step": 0.5},
         dynamics={"aggregation": "rounds"},
-        solver={"engine": "schedule"},
+        control={"server": True},
+        solver={"objective": "server"},
     )
     plan = mfgfl.solve(game)
     mfgfl.export(plan, "rates.json")
