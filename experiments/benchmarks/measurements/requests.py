@@ -1,6 +1,7 @@
 """Whole solves to an accuracy that is asked for."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,15 +24,15 @@ def two_weights(options: Options) -> Iterator[Row]:
 
 
 def three_weights(options: Options) -> Iterator[Row]:
-    settings = {"grid": f"{{accuracy = {options.size(2e-3, 0.1)}}}"}
+    settings = options.size({"grid": "{accuracy = 2e-3}"}, {"grid.points": 13})
     yield within(
         "solve three_weights to 2e-3", *run_warm("solve", own_game("three_weights"), *set_keys(settings)), 20, 2
     )
 
 
 def entropy(options: Options) -> Iterator[Row]:
-    for grid in ({}, {"points": options.size(701, 101)}):
-        plain = mfgfl.load_game(case("smooth"), {"grid": grid})
+    for name, grid in itertools.product(("linear_quadratic", "smooth"), ({}, {"points": options.size(701, 101)})):
+        plain = mfgfl.load_game(case(name), {"grid": grid})
         games = plain.updated({"cost.interaction": {"kind": "entropy", "weight": 0.1}}), plain
-        seconds = best_seconds([functools.partial(mfgfl.solve, game) for game in games], options.repeats(3))
-        yield speed_up(f"smooth with an entropy, grid = {grid}", seconds[0], "without", seconds[1], 0.2)
+        seconds = best_seconds([functools.partial(mfgfl.solve, game) for game in games], options.repeats(2))
+        yield speed_up(f"{name} with an entropy, grid = {grid}", seconds[0], "without", seconds[1], 0.2)
