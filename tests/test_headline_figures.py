@@ -36,7 +36,7 @@ def test_the_error_against_a_fine_reference(name):
 def test_the_density_predicts_fedavg_on_the_heart_data():
     fedavg = mfgfl.compare(solved("heart_rounds"), particles=10_000, replicas=10_000).fedavg
     # The margins are half of each figure's last digit.
-    assert fedavg.distance <= stated("0.08 standard deviations") + 0.005
+    assert fedavg.distance <= stated("0.04 standard deviations") + 0.005
     assert fedavg.server_gap <= stated("1e-5 (") + 0.5e-5
 
 

@@ -72,7 +72,8 @@ def compare(
         # A joint plan's cost is the server's risk under cohorts, which no client pays.
         cost = None if isinstance(result, JointPlan) else result.cost
         at_stake = cost_at_stake(solved, result.cost, result.running_loss)
-        on_particles = with_costs(on_particles, run.paid(), cost, at_stake)
+        paths = result.paths if isinstance(result, ScheduleEquilibrium) else 0
+        on_particles = with_costs(on_particles, run.paid(), cost, at_stake, paths)
         if replicas:
             progress.label = f"Running FedAvg on {replicas:,} copies of each client"
             run = simulations.fedavg(types, policy, server_steps(result), replicas, seed)

@@ -40,7 +40,7 @@ def _on_particles(density: Density, particles: Check, is_same_game: bool) -> Ver
     if not particles.density_agrees and _may_be_chance(density, particles):
         return Verdict(f"{miss} The likely cause is the sample size: use more --particles.", "sample size")
     if result.engine == "schedule" and particles.density_agrees:
-        return Verdict(f"{miss} The likely cause is that the solved costs are sampled too.", "sample size")
+        return Verdict(f"{miss} The likely cause is the sample size: use more --particles.", "sample size")
     if result.engine == "schedule":
         return Verdict(f"{miss} {_not_normal(density, particles)}", "not normal")
     return Verdict(f"{miss} The likely cause is the grid: use more grid.points or wider grid.bounds.", "grid")

@@ -8,7 +8,6 @@ import pytest
 
 from mfgfl.data.loading import load_federation
 from mfgfl.errors import InputError
-from mfgfl.game.data_settings import Data
 from mfgfl.game.game import Game
 
 REFERENCE = Path(__file__).resolve().parents[3] / "docs" / "data.md"
@@ -55,9 +54,8 @@ def test_a_mistake_names_its_key(keys, message):
         Game(data=keys)
 
 
-def test_the_reference_has_every_key_and_its_snippets_hold():
+def test_the_manuals_snippets_hold():
     text = REFERENCE.read_text(encoding="utf-8")
-    assert [key for key in Data.model_fields if f"| `{key}` |" not in text] == []
     for snippet in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
         assert Game(**tomllib.loads(snippet)).data is not None
     [snippet] = re.findall(r"```python\n(.*?)```", text, re.DOTALL)

@@ -127,8 +127,7 @@ def test_more_than_two_weights_choose_this_engine_and_say_so():
     result = mfgfl.solve(mfgfl.Game(client=[quadratic("a", [1, 2, 3])], control={"intervals": 5}))
     assert (result.engine, result.schedule.shape) == ("schedule", (5, 1, 3))
     assert "schedule engine" in result.warnings[0]
-    with pytest.raises(mfgfl.InputError, match="baselines"):
-        mfgfl.compare(result)
+    assert mfgfl.compare(result, particles=2, replicas=0).particles.agrees
 
 
 @pytest.mark.parametrize(
