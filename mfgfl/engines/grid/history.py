@@ -156,7 +156,7 @@ def _on_fixed_grid(masses: Floats, origin: Floats, spacing: Floats, lattice: Lat
         for axis, nodes in enumerate(lattice.axes):
             edges = np.concatenate([[-np.inf], (nodes[1:] + nodes[:-1]) / 2, [np.inf]])
             places = np.clip((edges - origin[index][axis]) / spacing[index][axis] + 0.5, 0, len(mass))
-            cells, along = np.minimum(places.astype(int), len(mass) - 1), np.moveaxis(mass, 0, -1)
+            cells, along = np.fmin(places, len(mass) - 1).astype(int), np.moveaxis(mass, 0, -1)
             below = np.cumsum(along, axis=-1)[..., cells] - (cells + 1 - places) * along[..., cells]
             mass = np.maximum(np.diff(below), 0)
         density[index] = mass / lattice.spacing.prod()

@@ -14,7 +14,7 @@ from mfgfl.problem.game_scope import client_types
 from mfgfl.progress import showing_progress
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium, ScheduleEquilibrium
-from mfgfl.results.joint_plan import JointPlan, server_steps
+from mfgfl.results.joint_plan import server_steps
 from mfgfl.results.result import log_warnings
 from mfgfl.verbs.compare import simulations
 from mfgfl.verbs.compare.crowding import crowding_for_particles
@@ -69,11 +69,10 @@ def compare(
         progress.label = f"Simulating {run.count:,} particles a type"
         on_particles = run_check(density, run, float(particle_tolerance), progress)
         assert run.paid
-        # A joint plan's cost is the server's risk under cohorts, which no client pays.
-        cost = None if isinstance(result, JointPlan) else result.cost
+        # A sampled cost has the error of its own draw's server, which is not known, so no gap can be judged.
+        cost = None if isinstance(result, ScheduleEquilibrium) and result.paths else result.cost
         at_stake = cost_at_stake(solved, result.cost, result.running_loss)
-        paths = result.paths if isinstance(result, ScheduleEquilibrium) else 0
-        on_particles = with_costs(on_particles, run.paid(), cost, at_stake, paths)
+        on_particles = with_costs(on_particles, run.paid(), cost, at_stake)
         if replicas:
             progress.label = f"Running FedAvg on {replicas:,} copies of each client"
             run = simulations.fedavg(types, policy, server_steps(result), replicas, seed)

@@ -87,18 +87,14 @@ def run_check(density: Density, simulation: Simulation, tolerance: float, progre
 
 
 @np.errstate(all="ignore")
-def with_costs(check: Check, paid: Floats, solved: Floats | None, at_stake: Floats, solved_paths: int = 0) -> Check:
-    """`paid` is (type, copy). Neighbouring copies have mirrored noise, so the error is that of their pairs.
-
-    If the solved costs were sampled too, `solved_paths` counts the paths of a draw.
-    """
+def with_costs(check: Check, paid: Floats, solved: Floats | None, at_stake: Floats) -> Check:
+    """`paid` is (type, copy). Neighbouring copies have mirrored noise, so the error is that of their pairs."""
     pairs = paid[:, : paid.shape[1] // 2 * 2].reshape(len(paid), -1, 2).mean(axis=2)
     cost, spread = paid.mean(axis=1), paid.std(axis=1)
     error = pairs.std(axis=1) / np.sqrt(pairs.shape[1] - 1) if pairs.shape[1] > 1 else spread
     if solved is None:
         return dataclasses.replace(check, cost=cost, cost_error=error)
-    chance = np.hypot(error, spread / np.sqrt(solved_paths)) if solved_paths else error
-    allowed = _COST_ERRORS * chance + _COST_PART_OF_TOLERANCE * check.tolerance * (at_stake + spread)
+    allowed = _COST_ERRORS * error + _COST_PART_OF_TOLERANCE * check.tolerance * (at_stake + spread)
     return dataclasses.replace(check, cost=cost, cost_error=error, cost_gap=cost - solved, allowed_cost_gap=allowed)
 
 

@@ -299,6 +299,22 @@ def _aim(
         for i in range(occupied):
             carried += masses[i] * left[i] * right[i]
         scratch.covariance[entry] = carried + dot(masses, scratch.noise[entry])
+    _repair_covariance(masses, positions, scratch.noise, scratch.covariance, scratch.mapping[0])
+
+
+@kernel(reorder=True)
+def _repair_covariance(masses: Floats, positions: Floats, noise: Floats, covariance: Floats, unsigned: Floats) -> None:
+    """Where a few clients leave a pile, signed masses can cancel its variance. Their sizes then choose the axes."""
+    weights, is_cancelled = len(positions), False
+    for entry in range(len(noise)):
+        first, second = axes_of_entry(entry, weights)
+        left, right, own, total = positions[first], positions[second], noise[entry], 0.0
+        for i in range(masses.size):
+            total += abs(masses[i]) * (left[i] * right[i] + own[i])
+        unsigned[entry] = total
+        is_cancelled |= entry < weights and covariance[entry] < 0.5 * total
+    for entry in range(len(noise) if is_cancelled else 0):
+        covariance[entry] = unsigned[entry]
 
 
 @kernel(reorder=True)
