@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.problem.client_types import ClientTypes
@@ -58,6 +59,10 @@ def schedule_array(schedule: Any, types: int, weights: int) -> Floats:
             f"not {given}."
         )
     return rates
+
+
+def interval_at(time: ArrayLike, duration: float, intervals: int) -> Any:
+    return np.minimum((np.asarray(time, float) / duration * intervals + 1e-9).astype(np.int64), intervals - 1)
 
 
 def require_same_players(result: Equilibrium, types: ClientTypes) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mfgfl.engines.given_rates import Strategy
+from mfgfl.engines.given_rates import Strategy, interval_at
 from mfgfl_solvers.federated.round import RateFunction
 from mfgfl_solvers.models.model import Batch
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
@@ -16,8 +16,7 @@ def step_rates(policy: Strategy, kinds: Integers, step_length: float, horizon: f
         return feedback_rates(policy, kinds, step_length, added)
 
     def rates(batch: Batch, weights: Floats) -> Floats:
-        interval = (batch.clock * (step_length / horizon * len(policy)) + 1e-9).astype(np.int64)
-        return policy[np.minimum(interval, len(policy) - 1), kinds[batch.clients]] + added
+        return policy[interval_at(batch.clock * step_length, horizon, len(policy)), kinds[batch.clients]] + added
 
     return rates
 

@@ -46,13 +46,14 @@ def measure_deviation(types: ClientTypes, scored: Scored, count: int, seed: int,
     pairs = _affordable_pairs(types, count, steps)
     seats = _seats(types.population.shares[types.clients], count)
     motion, clients = types.client_motion(steps), types.clients[seats]
-    influence = (motion.influence / np.bincount(seats))[seats]
+    peers = np.bincount(seats)[seats]
+    influence = motion.influence[seats] / peers
     motion = motion._replace(noise_variance=motion.noise_variance[seats], influence=influence)
     kinds, generator = np.repeat(np.arange(len(types.names)), 2 * pairs), np.random.default_rng(seed)
 
     def deviators(kind: int) -> Integers:
         own = np.flatnonzero(types.type_of_client[clients] == kind)
-        odds = types.population.shares[clients[own]] / np.bincount(seats)[seats[own]] + 1e-300
+        odds = types.population.shares[clients[own]] / peers[own] + 1e-300
         return generator.choice(own, pairs, p=odds / odds.sum()).repeat(2)
 
     def start(seed: int) -> Floats:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mfgfl.engines.given_rates import by_type, require_admissible, schedule_array
+from mfgfl.engines.given_rates import by_type, interval_at, require_admissible, schedule_array
 from mfgfl.errors import InputError
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl_solvers.pde.interpolation import interpolate, new_cells
@@ -55,10 +55,6 @@ def admissible_policy(rates_at: RatesAt, types: ClientTypes, problem: GridProble
         return packed(rates)
 
     return policy
-
-
-def interval_at(time: float, duration: float, intervals: int) -> int:
-    return min(int(time / duration * intervals + 1e-9), intervals - 1)
 
 
 def _rates_for(policy: Any, types: ClientTypes, count: int) -> RatesAt:

@@ -108,8 +108,9 @@ def _density_and_particles(
     if isinstance(result, ScheduleEquilibrium):
         steps = result.steps if types.game.dynamics.aggregation == "continuous" else types.game.sgd_steps
         count = simulations.untabulated_particle_count(types, steps, wanted)
+        normal = NormalDensity(result, solved)
         run = simulations.untabulated_particles(types, result.schedule, server_steps(result), steps, count, seed)
-        return NormalDensity(result, solved), result.schedule, run
+        return normal, result.schedule, run
     assert isinstance(result, GridEquilibrium)
     steps = clock_of(types.game, result.steps, 2).simulated_steps
     count, density = simulations.particle_count(types, steps, wanted), GridDensity(result)
