@@ -97,12 +97,12 @@ def follow_in_windows(
     if run.quality.unresolved_mass <= _RESOLVED_MASS:
         return run
     for finer in _FINER ** np.arange(1, _MOST_FINER_RUNS + 1):
-        # Smaller cells also put more of them under each step's noise.
-        if window_seconds(types, steps, refinement * finer) * finer ** len(types.parameters) > _SECONDS_FOR_A_FINER_RUN:
+        # Smaller cells also put more rows of them under each step's noise.
+        if window_seconds(types, steps, refinement * finer) * finer > _SECONDS_FOR_A_FINER_RUN:
             break
         history, quality = run_with(finer)
         run = WindowRun(history, quality, gap := gap_between(run.history, history), float(finer))
-        if not gap.relative > _WANTED_GAP:
+        if not gap.relative > _WANTED_GAP and quality.unresolved_mass <= _RESOLVED_MASS:
             break
     return run if run.gap else WindowRun(run.history, run.quality, gap_between(run_with(_FINER**-0.5)[0], run.history))
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mfgfl_solvers.pde.cloud import entry_count
-from mfgfl_solvers.pde.deposit import deposit, mend, new_stencils
+from mfgfl_solvers.pde.deposit import deposit, new_stencils
+from mfgfl_solvers.pde.mending import mend
 from mfgfl_solvers.runtime.arrays import Floats
 
 _IGNORED_MASS, _HELD_MASS = 1e-14, 1e-8
@@ -63,7 +64,7 @@ class TiltedMasses:
         extent = np.abs(offsets * (np.abs(masses) > _HELD_MASS)).max(axis=1, initial=0.0)
         spacing = np.maximum(np.linalg.norm(strides, axis=1), extent / (middle - 1))
         result, no_noise = np.empty(points**count), np.zeros((entry_count(count), masses.size))
-        deposit(masses, offsets / spacing[:, None] + middle, no_noise, points, new_stencils(points), result)
+        deposit(masses, offsets / spacing[:, None] + middle, no_noise, points, new_stencils(points, count), result)
         mended = mend(result, points)
         return UprightMasses(
             directions @ self.centre - middle * spacing, spacing, result.reshape((points,) * count), mended

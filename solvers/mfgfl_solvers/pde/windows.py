@@ -23,7 +23,7 @@ from mfgfl_solvers.pde.cloud import (
     push_and_anchor,
     step_covariance,
 )
-from mfgfl_solvers.pde.deposit import blur, deposit, new_stencils
+from mfgfl_solvers.pde.deposit import Stencils, blur, deposit, new_stencils
 from mfgfl_solvers.pde.interpolation import BLOCK, Cells, blend, blend_channels, locate, new_cells
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.tilted import TiltedMasses, node_offsets
@@ -91,7 +91,7 @@ class _State(NamedTuple):
 
 class _Scratch(NamedTuple):
     cells: Cells
-    stencils: Floats
+    stencils: Stencils
     by_weight: Floats
     noise: Floats
     """(entry, node): a step's covariance."""
@@ -195,7 +195,7 @@ class Windows:
             entries = entry_count(weights)
             by_node = np.zeros((weights, nodes)), *np.zeros((2, entries, nodes)), np.zeros(nodes)
             small = map(np.zeros, [(entries,), (weights, weights), (entries, entries)])
-            self._local.scratch = _Scratch(new_cells(weights), new_stencils(self._shape[0]), *by_node, *small)
+            self._local.scratch = _Scratch(new_cells(weights), new_stencils(self._shape[0], weights), *by_node, *small)
         scratch: _Scratch = self._local.scratch
         return scratch
 
@@ -372,24 +372,40 @@ def _split_off_shared_noise(masses: Floats, noise: Floats, weights: int, room: F
     return shared
 
 
+@kernel(inline=True)
+def _fit_axes(state: _State, kind: int, scratch: _Scratch) -> bool:
+    """Whiten the cloud and fit each axis's reach. False if an axis had to be set upright, so that this is done again.
+
+    A few strays from a pile can take so many cells that the pile's own fall between two. On a tilted axis, those two
+    would lie far apart in the other weights too.
+    """
+    occupied, axes, reach, covariance = state.occupied[kind], state.axes[kind], state.reach[kind], scratch.covariance
+    masses, places, noise = state.masses[kind, :occupied], scratch.by_weight, scratch.whitened_noise
+    weights, cells, is_fitted = len(axes), state.points // 2 - 1.0, True
+    whiten(covariance, state.least_std, axes, scratch.inverse)
+    covariance_map(scratch.inverse, scratch.mapping)
+    _multiply(scratch.inverse, state.positions[kind], occupied, places)
+    _multiply(scratch.mapping, scratch.noise, occupied, noise)
+    for axis in range(weights):
+        importance = axes[axis, axis] ** 2 / larger(covariance[axis], axes[axis, axis] ** 2)
+        reach[axis] = _fitted_reach(masses, places[axis], noise[axis], reach[axis], cells, importance)
+        for later in range(axis + 1, weights if reach[axis] > cells else 0):
+            entry = entry_of_axes(axis, later, weights)
+            is_fitted, covariance[entry] = is_fitted and not abs(covariance[entry]) > 0, 0.0
+    return is_fitted
+
+
 @kernel()
 def _move(state: _State, kind: int, scratch: _Scratch) -> None:
     """Choose the new window, and lay the masses in it."""
     use_widest_registers()
     occupied, axes, reach, points = state.occupied[kind], state.axes[kind], state.reach[kind], state.points
     masses, places, noise = state.masses[kind, :occupied], scratch.by_weight, scratch.whitened_noise
-    weights, cells = len(axes), points // 2 - 1.0
-    whiten(scratch.covariance, state.least_std, axes, scratch.inverse)
-    covariance_map(scratch.inverse, scratch.mapping)
-    _multiply(scratch.inverse, state.positions[kind], occupied, places)
-    _multiply(scratch.mapping, scratch.noise, occupied, noise)
+    weights = len(axes)
+    while not _fit_axes(state, kind, scratch):
+        pass
     for axis in range(weights):
-        place, importance = (
-            places[axis],
-            axes[axis, axis] ** 2 / larger(scratch.covariance[axis], axes[axis, axis] ** 2),
-        )
-        reach[axis] = _fitted_reach(masses, place, noise[axis], reach[axis], cells, importance)
-        scale = _cells_a_std(state, reach[axis])
+        place, scale = places[axis], _cells_a_std(state, reach[axis])
         for i in range(weights):
             axes[i, axis] /= scale
         for i in range(occupied):

@@ -9,9 +9,6 @@ import mfgfl
 from closed_forms import sgd_rounds
 from support import CASES, SHARED, case, needs_public_data, quadratic, solved
 
-PILED_UP = pytest.mark.xfail(raises=AssertionError, reason="where clients pile up, windows are 0.47 from particles")
-LONG_TAIL = pytest.mark.xfail(raises=AssertionError, reason="affordable windows are 0.076 from particles, not 0.070")
-
 
 @pytest.mark.parametrize("name", ["smooth", "bang_bang", pytest.param("sgd_noise", marks=pytest.mark.slow)])
 def test_particles_match_the_density(name):
@@ -210,7 +207,7 @@ def test_equation_35_on_the_heart_data():
     [
         ({}, 0.06, 0.12),
         pytest.param({"control": {}}, 0.08, 0.15, marks=pytest.mark.slow),
-        pytest.param({"control": {}, "cost__effort": 0.001}, 0.08, 0.15, marks=[pytest.mark.slow, PILED_UP]),
+        pytest.param({"control": {}, "cost__effort": 0.001}, 0.08, 0.15, marks=pytest.mark.slow),
         pytest.param({"control": {}, "cost__spread": 1}, 0.08, 0.15, marks=pytest.mark.slow),
     ],
 )
@@ -233,7 +230,6 @@ def test_rounds_on_the_heart_data(settings, to_particles, to_fedavg):
             "chem97.csv",
             {"client": "school", "target": "score", "features": ["gcsescore"], "types": 8},
             "model",
-            marks=LONG_TAIL,
         ),
     ],
 )
