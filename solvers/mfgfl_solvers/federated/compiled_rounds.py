@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mfgfl_solvers.federated.cohorts import Cohorts
-from mfgfl_solvers.federated.local_steps import Workspace, new_workspace, train_client
+from mfgfl_solvers.federated.local_steps import Seats, Workspace, new_workspace, train_group
 from mfgfl_solvers.federated.rates import RateTable
 from mfgfl_solvers.federated.round import FederatedProblem, Fleet, RunState, close_round, fill_shares
 from mfgfl_solvers.federated.rules import MomentumForm, RoundWork, StepForm, sum_moves
@@ -24,6 +24,7 @@ from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.stages import StageBoard, claim_task, finish_task, open_next_stage, stop_stages, task_count
 from mfgfl_solvers.runtime.threads import Team
+from mfgfl_solvers.runtime.views import whole
 
 _TASKS_A_THREAD = 16
 # Less work than this does not repay starting threads, and a shorter round does not repay sharing it.
@@ -123,16 +124,13 @@ def _train(
         if task < 0:
             return -1
         members, steps, round_index = cohorts.members[index], cohorts.steps[index], cohorts.first_round + index
-        multipliers = rates.values[min(round_index, len(rates.values) - 1)]
-        for point in range(replicas * seats * task // tasks, replicas * seats * (task + 1) // tasks):
-            replica, seat = divmod(point, seats)
-            client = members[replica, seat]
-            train_client(
-                model, table, batching, form, fleet, round_index, client, steps[replica, seat],
-                cohorts.streams[index, replica, seat], multipliers[rates.columns[client]],
-                buffers.corrections[replica, seat], path[index, replica], buffers.ends[replica, seat], workspace,
-                counters,
-            )  # fmt: skip
+        own = Seats(
+            round_index, whole(members), whole(steps), whole(cohorts.streams[index]), buffers.corrections, buffers.ends
+        )
+        last, group = replicas * seats * (task + 1) // tasks, len(workspace.weights)
+        for first in range(replicas * seats * task // tasks, last, group):
+            count = min(group, last - first)
+            train_group(model, table, batching, form, fleet, rates, own, first, count, path[index], workspace, counters)
         if finish_task(counters):
             if closing.steps.size == 0:
                 return index

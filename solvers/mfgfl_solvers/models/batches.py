@@ -9,6 +9,7 @@ from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.copies import shared_uniform
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.streams import BATCH, below, draw
+from mfgfl_solvers.runtime.views import flat
 
 
 class ClientTable(NamedTuple):
@@ -41,6 +42,12 @@ class RowSets(NamedTuple):
     """(set,): 1 for flipped labels, or 0."""
 
 
+@kernel(inline=True)
+def point_of(index: int, weights: Floats) -> int:
+    """Which row of `weights` a set is evaluated at. They repeat if there are more sets."""
+    return index if index < len(weights) else index % len(weights)
+
+
 def equal_sets(rows: Integers, flipped: int = 0) -> RowSets:
     """From (set, place)."""
     edges = np.arange(len(rows) + 1) * rows.shape[1]
@@ -69,10 +76,10 @@ def row_buffer_size(table: ClientTable, batching: Batching) -> int:
 
 @kernel(paste=True)
 def own_rows(table: ClientTable, client: int) -> Integers:
-    return table.every_row[table.starts[client] : table.starts[client + 1]]
+    return flat(table.every_row, table.starts[client], table.starts[client + 1] - table.starts[client])
 
 
-@kernel()
+@kernel(inline=True)
 def place_batch(
     own: Integers, batching: Batching, stream: int, purpose: int, step: int, resumed: bool, buffer: Integers
 ) -> tuple[int, int]:
@@ -88,10 +95,10 @@ def place_batch(
         return 0, own.size
     stream = draw(stream, purpose)
     if not (batching.by_epochs and purpose == BATCH):
-        start = buffer.size - size
+        drawn, lowest = flat(buffer, buffer.size - size, size), own[0]
         for index in range(size):
-            buffer[start + index] = own[0] + below(stream, step * size + index, own.size)
-        return start, buffer.size
+            drawn[index] = lowest + below(stream, step * size + index, own.size)
+        return buffer.size - size, buffer.size
     epoch, position = divmod(step, (own.size + size - 1) // size)
     if resumed or position == 0:
         for index in range(own.size):

@@ -1,11 +1,12 @@
-"""A built-in model's loss over chosen rows: their mean, plus the penalty.
+"""A built-in model's loss and its derivatives over chosen rows.
 
-`rows` indexes `features` and `targets`, may repeat, and is not empty. All real arrays are contiguous and of one
-precision. The weights are one flat vector, and each thread needs a `new_scratch` of its own.
+Rows index `features` and `targets`, and may repeat. All real arrays are contiguous and of one precision. A model's
+weights are one flat vector, and each thread needs a `new_scratch` of its own.
 """
 
 from typing import Any, NamedTuple
 
+from mfgfl_solvers.models.batches import ClientTable, RowSets, point_of
 from mfgfl_solvers.models.network import (
     network_gradient,
     network_hessian_product,
@@ -14,13 +15,13 @@ from mfgfl_solvers.models.network import (
 )
 from mfgfl_solvers.models.single_output import (
     SINGLE_OUTPUT_SCRATCH_SHAPE,
-    single_output_gradient,
-    single_output_hessian_product,
+    add_single_output_derivatives,
     single_output_totals,
 )
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.packs import aligned_zeros
+from mfgfl_solvers.runtime.views import whole
 
 
 class Architecture(NamedTuple):
@@ -47,85 +48,45 @@ def row_totals(
     return network_totals(link, layers, features, targets, rows, weights, scratch)
 
 
-@kernel(reorder=True)
-def penalty_value(penalty: Floats, weights: Floats) -> float:
-    total = 0.0
-    for index in range(penalty.size):
-        total += 0.5 * penalty[index] * weights[index] * weights[index]
-    return total
-
-
 @kernel(paste=True)
-def value(
-    model: Architecture, features: Floats, targets: Floats, rows: Integers, weights: Floats, scratch: Floats
-) -> float:
-    loss = row_totals(model.link, model.layers, features, targets, rows, weights, scratch)[0]
-    return loss / rows.size + penalty_value(model.penalty, weights)
-
-
-@kernel(paste=True)
-def gradient(
-    model: Architecture,
-    features: Floats,
-    targets: Floats,
-    rows: Integers,
-    weights: Floats,
-    out: Floats,
-    scratch: Floats,
+def derivatives(
+    model: Architecture, table: ClientTable, sets: RowSets, weights: Floats, along: Any, out: Floats, scratch: Floats
 ) -> None:
-    _gradient(model.link, model.layers, model.penalty, features, targets, rows, weights, out, scratch)
-
-
-@kernel(paste=True)
-def hessian_product(
-    model: Architecture,
-    features: Floats,
-    targets: Floats,
-    rows: Integers,
-    weights: Floats,
-    direction: Floats,
-    out: Floats,
-    scratch: Floats,
-) -> None:
-    _hessian_product(model.link, model.layers, model.penalty, features, targets, rows, weights, direction, out, scratch)
+    """As `Predictor.gradients`, into `out`."""
+    _derivatives(
+        model.link, model.layers, model.penalty, table.features, table.targets, sets, weights, along, out, scratch
+    )
 
 
 @kernel()
-def _gradient(
-    link: int,
-    layers: Any,
-    penalty: Floats,
-    features: Floats,
-    targets: Floats,
-    rows: Integers,
-    weights: Floats,
-    out: Floats,
-    scratch: Floats,
-) -> None:
+def _derivatives(
+    link: int, layers: Any, penalty: Floats, features: Floats, targets: Floats, sets: RowSets, weights: Floats,
+    along: Any, out: Floats, scratch: Floats,
+) -> None:  # fmt: skip
     if layers is None:
-        single_output_gradient(link, features, targets, rows, weights, out, scratch)
+        _clear(whole(out))
+        add_single_output_derivatives(link, features, targets, sets, weights, along, out, scratch)
     else:
-        network_gradient(link, layers, features, targets, rows, weights, out, scratch)
-    for index in range(penalty.size):
-        out[index] += penalty[index] * weights[index]
+        for index in range(len(out)):
+            rows, labels = sets.rows[sets.first[index] : sets.last[index]], targets[sets.flipped[index]]
+            point = point_of(index, weights)
+            if rows.size == 0:
+                _clear(out[index])
+            elif along is None:
+                network_gradient(link, layers, features, labels, rows, weights[point], out[index], scratch)
+            else:
+                network_hessian_product(
+                    link, layers, features, labels, rows, weights[point], along[point], out[index], scratch
+                )
+    for index in range(len(out) if penalty.size else 0):
+        if sets.last[index] > sets.first[index]:
+            point, own = point_of(index, weights), out[index]
+            vector = weights[point] if along is None else along[point]
+            for weight in range(penalty.size):
+                own[weight] += penalty[weight] * vector[weight]
 
 
-@kernel()
-def _hessian_product(
-    link: int,
-    layers: Any,
-    penalty: Floats,
-    features: Floats,
-    targets: Floats,
-    rows: Integers,
-    weights: Floats,
-    direction: Floats,
-    out: Floats,
-    scratch: Floats,
-) -> None:
-    if layers is None:
-        single_output_hessian_product(link, features, rows, weights, direction, out, scratch)
-    else:
-        network_hessian_product(link, layers, features, targets, rows, weights, direction, out, scratch)
-    for index in range(penalty.size):
-        out[index] += penalty[index] * direction[index]
+@kernel(inline=True)
+def _clear(out: Floats) -> None:
+    for index in range(out.size):
+        out[index] = 0

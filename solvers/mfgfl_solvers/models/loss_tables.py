@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from mfgfl_solvers.models.products import matrix
 from mfgfl_solvers.models.row_losses import row_loss, row_slope
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.lanes import lane_count, load, store
 from mfgfl_solvers.runtime.threads import Team
+from mfgfl_solvers.runtime.views import matrix
 
 _ROW_POINTS_A_TASK = 2_000_000
 _BLOCK = 256

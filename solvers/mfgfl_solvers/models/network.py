@@ -8,12 +8,13 @@ Each kernel is a sum or a mean over `rows`, without the penalty.
 import math
 from typing import NamedTuple
 
-from mfgfl_solvers.models.products import TILE_ROWS, matrix, multiply
+from mfgfl_solvers.models.products import TILE_ROWS, multiply
 from mfgfl_solvers.models.row_losses import LINEAR, row_loss, row_slope
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.elementary import bounded_exp
 from mfgfl_solvers.runtime.simd.lanes import lane_count, lane_max, lane_sum, load, one_hot, store
+from mfgfl_solvers.runtime.views import matrix
 
 _BLOCK_ROWS = 4 * TILE_ROWS
 # Units start on a cache line, and the bias's constant input stands just before them.

@@ -1,12 +1,12 @@
 """What a table's model computes on sets of rows, and the built-in models' way of doing it."""
 
 import threading
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from mfgfl_solvers.models.batches import ClientTable, RowSets
-from mfgfl_solvers.models.built_in import Architecture, gradient, hessian_product, new_scratch, row_totals
+from mfgfl_solvers.models.batches import ClientTable, RowSets, point_of
+from mfgfl_solvers.models.built_in import Architecture, derivatives, new_scratch, row_totals
 from mfgfl_solvers.models.row_losses import LINEAR
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
@@ -62,10 +62,8 @@ class BuiltInPredictor:
 
     def gradients(self, table: ClientTable, sets: RowSets, weights: Floats, along: Floats | None = None) -> Floats:
         out = np.empty((sets.first.size, weights.shape[1]), self.penalty.dtype)
-        _gradients(
-            self.architecture, table.features, table.targets, sets, self._rounded(weights),
-            None if along is None else self._rounded(along), out, self._scratch(),
-        )  # fmt: skip
+        along = None if along is None else self._rounded(along)
+        derivatives(self.architecture, table, sets, self._rounded(weights), along, out, self._scratch())
         return out
 
     def _rounded(self, values: Floats) -> Floats:
@@ -84,23 +82,7 @@ def _totals(
 ) -> None:
     for index in range(sets.first.size):
         rows, labels = sets.rows[sets.first[index] : sets.last[index]], targets[sets.flipped[index]]
-        totals = row_totals(model.link, model.layers, features, labels, rows, weights[index % len(weights)], scratch)
+        totals = row_totals(
+            model.link, model.layers, features, labels, rows, weights[point_of(index, weights)], scratch
+        )
         out[LOSS, index], out[ERROR, index], out[RELATIVE_ERROR, index] = totals
-
-
-@kernel()
-def _gradients(
-    model: Architecture, features: Floats, targets: Floats, sets: RowSets, weights: Floats, along: Any, out: Floats,
-    scratch: Floats,
-) -> None:  # fmt: skip
-    point = 0
-    for index in range(sets.first.size):
-        rows, labels = sets.rows[sets.first[index] : sets.last[index]], targets[sets.flipped[index]]
-        if rows.size == 0:
-            for weight in range(out.shape[1]):
-                out[index, weight] = 0
-        elif along is None:
-            gradient(model, features, labels, rows, weights[point], out[index], scratch)
-        else:
-            hessian_product(model, features, labels, rows, weights[point], along[point], out[index], scratch)
-        point = point + 1 if point + 1 < len(weights) else 0

@@ -14,22 +14,6 @@ from mfgfl_solvers.runtime.simd.lanes import Lanes, lane_count
 TILE_ROWS = 10
 
 
-@intrinsic
-def matrix(typing: Any, array: Any, start: Any, rows: Any, columns: Any, stride: Any) -> Any:
-    """An unchecked view of a contiguous array, from its flat index `start`, with `stride` entries between rows."""
-    view_type = types.Array(array.dtype, 2, "A")
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        source = context.make_array(array)(context, builder, values[0])
-        view = context.make_array(view_type)(context, builder)
-        item = context.get_constant(types.intp, array.dtype.bitwidth // 8)
-        data, strides = builder.gep(source.data, [values[1]]), [builder.mul(values[4], item), item]
-        context.populate_array(view, data=data, shape=values[2:4], strides=strides, itemsize=item, meminfo=None)
-        return view._getvalue()
-
-    return view_type(array, *[types.intp] * 4), generate
-
-
 def _forbid_unrolling(module: Any, back_edge: Any) -> None:
     """Unrolled, the tile's loop would push its rows' addresses out of the registers."""
     wish = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])

@@ -11,7 +11,6 @@ constant and Q is linear in S. All matrices are square, of the size of z.
 
 from typing import Any, NamedTuple
 
-from mfgfl_solvers.models.products import matrix
 from mfgfl_solvers.moments.batched import (
     FIRST_TRANSPOSED,
     PLAIN,
@@ -28,6 +27,7 @@ from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.lanes import lane_count, load, store
 from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 from mfgfl_solvers.runtime.simd.sums import dot
+from mfgfl_solvers.runtime.views import matrix
 
 # Rows of a scratch array.
 _START, _HALF, _MOMENT, _STEP, _NOISE, _PRODUCT, _STEP_ADJOINT, _MOMENT_ADJOINT, _NOISE_ADJOINT = range(9)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mfgfl_solvers.models.products import matrix
 from mfgfl_solvers.pde.cloud import entry_of_axes
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
@@ -19,6 +18,7 @@ from mfgfl_solvers.runtime.simd.extremes import clip, larger, smaller
 from mfgfl_solvers.runtime.simd.lanes import lane_count, load, store
 from mfgfl_solvers.runtime.simd.packs import PACK_SIZE
 from mfgfl_solvers.runtime.simd.registers import use_widest_registers
+from mfgfl_solvers.runtime.views import matrix
 
 # Up to this variance a few nodes do. Beyond it a sampled bell has the right moments to 2e-5.
 _NARROW_VARIANCE = 0.75

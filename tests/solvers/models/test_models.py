@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from mfgfl_solvers.models.built_in import Architecture, gradient, hessian_product, new_scratch, value
+from mfgfl_solvers.models.batches import ClientTable, RowSets, equal_sets
+from mfgfl_solvers.models.built_in import Architecture, derivatives, new_scratch
+from mfgfl_solvers.models.predictor import BuiltInPredictor, mean_losses
 from mfgfl_solvers.models.products import multiply
 from mfgfl_solvers.models.row_losses import LINEAR, LOGISTIC, SOFTMAX
 from mfgfl_solvers.runtime.jit import kernel
@@ -42,6 +44,9 @@ class Problem:
             random.normal(size=50) if self.link == LINEAR else random.integers(classes, size=50).astype(float)
         )
         self.rows = random.integers(50, size=row_count)
+        self.table = ClientTable(
+            self.features, np.stack([self.targets] * 2), np.array([0, 50]), np.arange(50), np.ones(1)
+        )
 
     def loss(self, weights):
         outputs, targets = self.features[self.rows], self.targets[self.rows]
@@ -56,14 +61,15 @@ class Problem:
             losses = 0.5 * (outputs[:, 0] - targets) ** 2
         return losses.mean() + 0.5 * self.model.penalty @ weights**2
 
-    def derivative(self, function, *vectors):
-        guarded = np.full(self.weights.size + 32, np.nan)
-        function(self.model, self.features, self.targets, self.rows, *vectors, guarded[16:-16], new_scratch(self.model))
+    def derivative(self, weights, along=None):
+        guarded, sets = np.full((1, self.weights.size + 32), np.nan), equal_sets(self.rows[None])
+        out, along = guarded[0, 16:-16].reshape(1, -1), None if along is None else along[None]
+        derivatives(self.model, self.table, sets, weights[None], along, out, new_scratch(self.model))
         assert np.isnan(guarded).sum() == 32
-        return guarded[16:-16]
+        return out[0]
 
 
-@pytest.fixture(params=[(name, rows) for name in MODELS for rows in (1, 13, 95)], ids=str)
+@pytest.fixture(params=[(name, rows) for name in MODELS for rows in (1, 13, 295)], ids=str)
 def problem(request):
     return Problem(*request.param)
 
@@ -72,20 +78,32 @@ def problem(request):
 def test_value_is_the_mean_loss_plus_the_penalty(problem, scale):
     weights, model = scale * problem.weights, problem.model._replace(penalty=problem.model.penalty / scale**2)
     problem.model = model
-    found = value(model, problem.features, problem.targets, problem.rows, weights, new_scratch(model))
+    found = mean_losses(
+        BuiltInPredictor(model, weights.size), problem.table, equal_sets(problem.rows[None]), weights[None]
+    )[0]
     assert found == pytest.approx(problem.loss(weights), rel=1e-12)
 
 
 def test_gradient_passes_finite_differences(problem):
     weights, nudges = problem.weights, 1e-5 * np.eye(problem.weights.size)
     expected = [(problem.loss(weights + nudge) - problem.loss(weights - nudge)) / 2e-5 for nudge in nudges]
-    np.testing.assert_allclose(problem.derivative(gradient, weights), expected, rtol=0, atol=2e-8)
+    np.testing.assert_allclose(problem.derivative(weights), expected, rtol=0, atol=2e-8)
 
 
 def test_hessian_product_passes_finite_differences(problem):
-    ahead, behind = (problem.derivative(gradient, problem.weights + h * problem.direction) for h in (1e-6, -1e-6))
-    found = problem.derivative(hessian_product, problem.weights, problem.direction)
+    ahead, behind = (problem.derivative(problem.weights + h * problem.direction) for h in (1e-6, -1e-6))
+    found = problem.derivative(problem.weights, problem.direction)
     np.testing.assert_allclose(found, (ahead - behind) / 2e-6, rtol=0, atol=2e-8)
+
+
+@pytest.mark.parametrize("name", ["logistic", "softmax"])
+def test_a_sets_gradient_does_not_depend_on_its_neighbours(name):
+    problem, edges = Problem(name, 700), np.cumsum([0, 3, 0, 100, 26, 300, 1, 128, 5, 0])
+    predictor, sets = BuiltInPredictor(problem.model, 1), RowSets(problem.rows, edges[:-1], edges[1:], 0 * edges[1:])
+    weights = problem.weights * np.arange(1, 4)[:, None]
+    for index, found in enumerate(predictor.gradients(problem.table, sets, weights)):
+        problem.rows = sets.rows[edges[index] : edges[index + 1]]
+        np.testing.assert_array_equal(found, problem.derivative(weights[index % 3]) if problem.rows.size else 0)
 
 
 @kernel()
