@@ -9,7 +9,7 @@ import mfgfl
 from experiments.reporting import options, print_table
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.estimate import Figures
-from mfgfl.engines.grid.solving import Solved, figures_of
+from mfgfl.engines.grid.solving import Solved
 from mfgfl.engines.grid.windowing import WindowSize
 from mfgfl.problem.client_types import type_losses
 from mfgfl.problem.game_scope import client_types
@@ -98,9 +98,7 @@ def reference(game: mfgfl.Game, axis: np.ndarray, scheme: Scheme, cells: int) ->
         # Where the noise is small, the fixed grid's own diffusion would spoil the reference.
         needs_windows = game.dynamics.aggregation == "rounds" or (scheme is MONOTONE and game.dynamics.noise < 0.05)
         windows = WindowSize(4 * count / cells, 1.0)
-        figures.append(
-            figures_of(solved.observed(False, windows, progress, False)) if needs_windows else solved.figures
-        )
+        figures.append(solved.figures_in(windows, progress) if needs_windows else solved.figures)
         guess, steps = solved.guess, solved.steps
     change = figures[1].plus(figures[0].times(-1)).times(1 / 3 if scheme is MONOTONE else 1)
     return figures[1].plus(change) if scheme is MONOTONE else figures[1], max(np.abs(part).max() for part in change)

@@ -1,6 +1,7 @@
 """From the [data] table to a federation."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -103,7 +104,9 @@ def _read_source(data: Data, content: Content | None) -> tuple[Table, str]:
         from mfgfl.data.tables.files import read_file
 
         content = read_content(data.file) if content is None else content
-        return read_file(content, data.file.name, request_of(data)), sha256_of(content)
+        with ThreadPoolExecutor(1) as beside:
+            checksum = beside.submit(sha256_of, content)
+            return read_file(content, data.file.name, request_of(data)), checksum.result()
     if data.generator is not None:
         table = generate(data.generator, data)
     elif data.table is not None:

@@ -23,6 +23,8 @@ class Clock:
     """Of windows and particles."""
     saved: Integers
     compared: Integers
+    kept: Integers
+    """Those at which the fixed grid's masses are needed. Under `rounds`, windows are compared in their place."""
 
     def times(self, ticks: Integers) -> Floats:
         return ticks / self.ticks * self.duration
@@ -38,7 +40,9 @@ def clock_of(game: Game, grid_steps: int, saved_times: int) -> Clock:
     else:
         ticks, simulated = grid_steps, grid_steps * math.ceil(_LEAST_SIMULATED_STEPS / grid_steps)
         compared = _evenly(ticks, _COMPARED_TIMES + 1)
-    return Clock(game.duration, ticks, simulated, saved_ticks(game, ticks, saved_times), compared[1:])
+    saved = saved_ticks(game, ticks, saved_times)
+    kept = saved if game.dynamics.aggregation == "rounds" else np.union1d(saved, compared)
+    return Clock(game.duration, ticks, simulated, saved, compared[1:], kept)
 
 
 def saved_ticks(game: Game, ticks: int, count: int) -> Integers:

@@ -6,8 +6,11 @@ from mfgfl.engines.given_rates import Strategy, interval_at
 from mfgfl_solvers.federated.round import RateFunction
 from mfgfl_solvers.models.model import Batch
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
-from mfgfl_solvers.pde.interpolation import interpolate, new_cells
+from mfgfl_solvers.pde.interpolation import BLOCK, interpolate_by_kind, new_cells
 from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.threads import Team
+
+_POINTS_FOR_THREADS = 30_000
 
 
 def step_rates(policy: Strategy, kinds: Integers, step_length: float, horizon: float, added: float = 0) -> RateFunction:
@@ -23,22 +26,29 @@ def step_rates(policy: Strategy, kinds: Integers, step_length: float, horizon: f
 
 def feedback_rates(policy: FeedbackPolicy, kinds: Integers, step_length: float, added: float) -> RateFunction:
     """`kinds` (client,) are the clients' types, and `added` joins every rate."""
-    frame = policy.lattice.frame
-    cells = new_cells(frame.shape[1])
+    frame, weight_count = policy.lattice.frame, len(policy.lattice.shape)
+
+    def at_moment(moment: int, clients: Integers, weights: Floats) -> Floats:
+        tables, points, out = (
+            policy.at(moment * step_length),
+            np.ascontiguousarray(weights, float),
+            np.empty(weights.shape),
+        )
+
+        def work(first: int, last: int) -> None:
+            room = new_cells(weight_count), np.empty((2, weight_count, BLOCK))
+            interpolate_by_kind(frame, tables, kinds[clients[first:last]], points[first:last], *room, out[first:last])
+
+        Team(clients.size, clients.size >= _POINTS_FOR_THREADS).run(work)
+        return out + added if added else out
 
     def rates(batch: Batch, weights: Floats) -> Floats:
-        # One group for each type and moment, in order of time. There are several moments only with epochs.
-        groups = batch.clock * (kinds.max() + 1) + kinds[batch.clients]
-        order = slice(None) if np.all(groups[1:] >= groups[:-1]) else np.argsort(groups, kind="stable")
-        groups, out = groups[order], np.empty(weights.shape)
-        edges, ordered = np.flatnonzero(groups[1:] != groups[:-1]) + 1, weights[order]
-        for first, last in zip([0, *edges], [*edges, groups.size], strict=True):
-            moment, kind = divmod(groups[first], kinds.max() + 1)
-            points = np.array(ordered[first:last].T, float, order="C")
-            points[np.isnan(points)] = 0.0
-            values = np.empty(points.shape)
-            interpolate(frame, policy.at(moment * step_length)[kind], points, cells, values)
-            out[slice(first, last) if isinstance(order, slice) else order[first:last]] = (values + added).T
+        if batch.clock.min() == batch.clock.max():
+            return at_moment(batch.clock[0], batch.clients, weights)
+        out = np.empty(weights.shape)
+        for moment in np.unique(batch.clock):  # With epochs, each client has its own pace.
+            now = batch.clock == moment
+            out[now] = at_moment(moment, batch.clients[now], weights[now])
         return out
 
     return rates

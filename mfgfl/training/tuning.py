@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -40,6 +39,8 @@ def tune(
     ranges: dict[str, Range], risk: Callable[[Settings], float], trials: int, hints: Iterable[Settings] = ()
 ) -> Tuned:
     """`risk` may be infinite or NaN where training diverges. `hints` are settings worth a trial."""
+    from scipy.optimize import minimize  # Slow to import, and every solve imports this file.
+
     low, high, least, most, is_of_complement = np.array(list(ranges.values()), float).T
     span = np.log(high / low) + (high == low)
     floor, ceiling = np.log(np.stack([least, most]) / low) / span

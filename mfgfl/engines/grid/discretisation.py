@@ -43,7 +43,7 @@ class GridSolution:
     policy: Policy
     """The best response to the fixed point's field."""
     flow: ForwardPass | None = None
-    """That policy's, with no saved times, if the last iteration was foreseen and so tallied."""
+    """That policy's, if saved steps were asked for."""
     crowding: Crowding | None = None
     """The costs of the density that the policy answers, if there are any."""
 
@@ -181,37 +181,46 @@ class Discretisation:
         solver: Solver,
         guess: Floats | None,
         watch: Callable[[list[float]], None],
-        wants_flow: bool = False,
+        saved_steps: Integers | None = None,
         crowding: Crowding | None = None,
     ) -> GridSolution:
-        """`guess` and `crowding` may come from another grid."""
-        problem = passes.problem
+        """`guess` and `crowding` may come from another grid. The last iteration makes the flow, if it is foreseen."""
+        problem, flow, may_be_last = passes.problem, None, False
+
+        def solution(fixed_point: FixedPoint, policy: Policy, crowding: Crowding | None = None) -> GridSolution:
+            own = None if saved_steps is None else flow or passes.flow(policy, saved_steps)
+            return GridSolution(passes, fixed_point, policy, own, crowding)
+
+        def outcome_of(policy: Policy) -> Floats:
+            nonlocal flow
+            flow = None  # Its memory goes before the next is made.
+            if saved_steps is None or not may_be_last:
+                return passes.mean_field(policy)
+            flow = passes.flow(policy, saved_steps)
+            return flow.field
+
         if problem.density_costs:
             if guess is not None:
                 guess = guess[:, :2] if len(guess) == problem.motion.steps + 1 else _resampled(guess[:, :2], problem)
             found, crowding, policy = crowded_equilibrium(
                 passes, solver, guess, crowding, self._field_unit()[:2], watch
             )
-            return GridSolution(passes, found, policy, crowding=crowding)
+            return solution(found, policy, crowding)
         is_planned = isinstance(passes, PlannerPasses)
         if not (is_planned or problem.policy_depends_on_field):
             policy = passes.best_response(np.zeros((problem.motion.steps + 1, 2, len(self.lattice.shape))))
-            return GridSolution(passes, FixedPoint(passes.mean_field(policy), np.zeros(1), converged=True), policy)
+            may_be_last = True
+            return solution(FixedPoint(outcome_of(policy), np.zeros(1), converged=True), policy)
         policies: list[Policy] = []
-        flow, may_be_last = None, False
 
         def outcome_of_best_response(field: Floats) -> Floats:
-            nonlocal flow
             policies.clear()  # Its checkpoints go before the next are made.
             policies.append(passes.best_response(field))
-            if isinstance(passes, PlannerPasses):
-                return passes.priced_field(policies[0])
-            flow = passes.flow(policies[0]) if may_be_last else None
-            return flow.field if flow else passes.mean_field(policies[0])
+            return passes.priced_field(policies[0]) if isinstance(passes, PlannerPasses) else outcome_of(policies[0])
 
         def note(residuals: list[float]) -> None:
             nonlocal may_be_last
-            may_be_last = wants_flow and residuals[-1] < _LAST_FALL * solver.tolerance
+            may_be_last = residuals[-1] < _LAST_FALL * solver.tolerance
             watch(residuals)
 
         if guess is None:
@@ -227,7 +236,7 @@ class Discretisation:
             solver.max_iterations,
             note,
         )
-        return GridSolution(passes, fixed_point, policies[0], flow)
+        return solution(fixed_point, policies[0])
 
     def _field_unit(self) -> Floats:
         """Each channel's mean size over the box, so that a residual does not depend on the game's units."""

@@ -93,7 +93,9 @@ def _on_given_grid(
     ratio = RATIOS[scheme][len(grid.lattice.shape)]
     if wants_estimate:
         require_affordable(types, losses, finer(grid.lattice, scheme, 1), math.ceil(steps * ratio**2), scheme)
-    solved = Solved.on(grid, game.solver, steps, guess, progress, may_add_steps=game.grid.steps is None)
+    solved = Solved.on(
+        grid, game.solver, steps, guess, progress, may_add_steps=game.grid.steps is None, may_be_observed=True
+    )
     seen = solved.observed(may_widen, WindowSize(), progress)
     warnings, figures = (*notes, *seen.warnings), {0: figures_of(seen)}
     if not (wants_estimate and solved.fixed_point.converged):
@@ -112,9 +114,7 @@ def _on_given_grid(
         if seen.history.window_density is None:
             figures[rungs] = beside.figures
         else:
-            figures[rungs] = figures_of(
-                beside.observed(False, WindowSize(ratio**rungs, seen.extra_cells), progress, False)
-            )
+            figures[rungs] = beside.figures_in(seen.windows._replace(refinement=ratio**rungs), progress)
     error = estimate_error([figures[-1], figures[0], figures[1]], ratio, scheme.name, solved.scale).error
     return Answer(solved, seen, warnings, error.plus(figures[0].gap(figures[1])))
 

@@ -55,8 +55,8 @@ class WindowQuality:
 
 
 def fixed_grid_history(problem: GridProblem, flow: ForwardPass, clock: Clock) -> History:
-    """`flow` has the clock's saved and compared times."""
-    lattice, kept = problem.lattice, np.union1d(clock.saved, clock.compared)
+    """`flow` has the clock's kept times."""
+    lattice, kept = problem.lattice, clock.kept
     saved, steps = np.searchsorted(kept, clock.saved), clock.steps(clock.saved, problem.motion.steps)
     masses, marginals = flow.masses[saved], _stacked(marginal_masses(flow.masses, lattice))
     mean, std = mean_and_std(marginals[saved], _stacked(list(lattice.axes)))

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from mfgfl.engines.clock import Clock, clock_of
+from mfgfl.engines.clock import Clock
 from mfgfl.engines.grid import warnings as checks
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.history import History, fixed_grid_history
@@ -19,7 +19,7 @@ from mfgfl.progress import Progress
 from mfgfl_solvers.motion import SERVER
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.lattice import Lattice
-from mfgfl_solvers.pde.passes import Passes, Policy
+from mfgfl_solvers.pde.passes import ForwardPass, Passes, Policy
 from mfgfl_solvers.pde.schemes import Scheme
 from mfgfl_solvers.runtime.arrays import Flags, Floats
 
@@ -44,8 +44,8 @@ class Observation:
     """By type: what a best response would save, on the fixed grid."""
     warnings: tuple[str, ...]
     window_gap: Gap | None
-    extra_cells: float
-    """What the windows took of their own accord. Those of other grids take the same, for an estimate of the error."""
+    windows: WindowSize
+    """With what the windows took of their own accord. Other grids take the same, for an estimate of the error."""
 
 
 def in_a_wide_enough_box(
@@ -68,25 +68,24 @@ def observe(
     grid: Discretisation,
     passes: Passes,
     policy: Policy,
-    saved_times: int,
+    clock: Clock,
+    flow: ForwardPass,
     may_widen: bool,
     progress: Progress,
     windows: WindowSize,
 ) -> Observation:
+    """`flow` is the policy's, with the clock's kept times."""
     types, problem, steps = grid.types, passes.problem, passes.problem.motion.steps
     progress.label, progress.fraction = "Measuring the result", None
-    clock = clock_of(types.game, problem.time_steps, saved_times)
     in_rounds = types.game.dynamics.aggregation == "rounds"
-    kept = clock.saved if in_rounds else np.union1d(clock.saved, clock.compared)
-    flow = passes.flow(policy, clock.steps(kept, steps))
     resolution = measure_resolution(problem, flow, types.population.start_std)
-    edge_mass, warnings, gap, extra_cells = resolution.edge_mass, list[str](), None, 1.0
+    edge_mass, warnings, gap = resolution.edge_mass, list[str](), None
     require_clear_of_walls(edge_mass, may_widen)
     is_coarse = checks.is_too_coarse(resolution)
-    is_wide = not (is_coarse or in_rounds)
-    if not is_wide or has_correlated_noise(grid, flow):
-        run = follow_in_windows(grid, FeedbackPolicy(passes, policy), clock, windows, is_wide, progress)
-        history, gap, extra_cells = run.history, run.gap, run.extra_cells
+    windows = windows._replace(is_wide=not (is_coarse or in_rounds))
+    if not windows.is_wide or has_correlated_noise(grid, flow):
+        run = follow_in_windows(grid, FeedbackPolicy(passes, policy), clock, windows, progress)
+        history, gap, windows = run.history, run.gap, windows._replace(extra_cells=run.extra_cells)
         edge_mass = np.maximum(edge_mass, run.quality.outside_mass)
         require_clear_of_walls(edge_mass, may_widen)
         if not np.isfinite(history.cost).all():
@@ -105,12 +104,12 @@ def observe(
     return Observation(
         clock,
         history,
-        flow.policy[np.searchsorted(kept, clock.saved)],
+        flow.policy[np.searchsorted(clock.kept, clock.saved)],
         values,
         policy_cost(problem, flow) - values[0] @ problem.start_mass,
         (*checks.edge_warnings(types, grid.lattice, edge_mass), *warnings),
         gap,
-        extra_cells,
+        windows,
     )
 
 

@@ -93,8 +93,9 @@ class Refinement:
         grid = Discretisation(self._third.types, self._third.losses, lattice, self._scheme)
         steps = max(grid.automatic_steps(guess), grid.whole_steps(steps))
         crowding = self._rungs[-1].crowding if self._rungs else None
-        rung = Solved.on(grid, self._solver(), steps, guess, self._progress, crowding=crowding)
-        _ = rung.scale, rung.resolution  # While its policy is at hand.
+        rung = Solved.on(
+            grid, self._solver(), steps, guess, self._progress, crowding=crowding, may_be_observed=len(self._rungs) >= 2
+        )
         self._rungs.append(rung)
         return rung
 
@@ -147,13 +148,13 @@ class Refinement:
             allowed = max(_WALL_SHARE * self._relative_accuracy(), _ROUNDING)
             require_clear_of_walls(rung.resolution.edge_mass, self._may_widen, allowed)
         self._usual_windows = self._usual_windows or last
-        seen = rung.observed(self._may_widen, self._windows(last), self._progress)
+        seen = rung.observed(self._may_widen, WindowSize(self._refinement(last), self._extra_cells), self._progress)
         if seen.history.window_density is None:
             return seen, self._estimate([*(own.figures for own in self._rungs[-3:-1]), figures_of(seen)])
-        self._in_windows[last], self._extra_cells = figures_of(seen), seen.extra_cells
+        self._in_windows[last], self._extra_cells = figures_of(seen), seen.windows.extra_cells
         for index in {last - 2, last - 1} - self._in_windows.keys():
-            coarser = self._rungs[index].observed(False, self._windows(index), self._progress, in_full=False)
-            self._in_windows[index] = figures_of(coarser)
+            windows = seen.windows._replace(refinement=self._refinement(index))
+            self._in_windows[index] = self._rungs[index].figures_in(windows, self._progress)
             self._rungs[index].free_memory()
         error, order = self._estimate([self._in_windows[index] for index in range(last - 2, last + 1)])
         if gap := seen.window_gap:
@@ -162,9 +163,6 @@ class Refinement:
 
     def _refinement(self, rung: int) -> float:
         return float(self._ratio ** (rung - (self._usual_windows or rung)))
-
-    def _windows(self, rung: int) -> WindowSize:
-        return WindowSize(self._refinement(rung), self._extra_cells)
 
     def _cost_of(self, more_rungs: int) -> tuple[Lattice, int, float]:
         """The lattice, the steps and the windows' seconds, so many rungs above the last."""

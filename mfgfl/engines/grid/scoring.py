@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mfgfl.engines.clock import clock_of
 from mfgfl.engines.given_rates import Scored, Strategy, require_same_players
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.engine import grid_losses, solve_on_grid
@@ -41,7 +42,9 @@ def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Sco
         def look(passes: Passes) -> tuple[Observation, int]:
             rates = admissible_policy(rates_at, types, passes.problem)
             windows = WindowSize((is_own and policy.refinement) or 1.0)
-            return observe(grid, passes, rates, 11, may_widen, progress, windows), passes.problem.time_steps
+            clock = clock_of(game, passes.problem.time_steps, 11)
+            flow = passes.flow(rates, clock.steps(clock.kept, passes.problem.motion.steps))
+            return observe(grid, passes, rates, clock, flow, may_widen, progress, windows), passes.problem.time_steps
 
         seen, stable_steps = grid.run(look, steps, game.grid.steps is None or not game.grid.is_given)
         server = seen.history.server[-1]
@@ -87,7 +90,7 @@ def _rates_and_lattice(
     else:
         rates_at = rates_of(policy, types)
     lattice, _ = choose_lattice(
-        types, losses, None, lambda _, passes: admissible_policy(rates_at, types, passes.problem, clip=True)
+        types, losses, None, lambda passes: admissible_policy(rates_at, types, passes.problem, clip=True)
     )
     return rates_at, lattice
 

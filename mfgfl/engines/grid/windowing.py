@@ -31,6 +31,8 @@ class WindowSize(NamedTuple):
     """Divides the windows' cells, their loss tables' spacing and, where it is free, their time step."""
     extra_cells: float | None = None
     """Divides the cells once more. None leaves it to the clouds' shapes."""
+    is_wide: bool = False
+    """Whether the fixed grid resolves the clouds, so that coarse loss tables will do."""
 
 
 class Gap(NamedTuple):
@@ -68,16 +70,17 @@ def has_correlated_noise(grid: Discretisation, flow: ForwardPass) -> bool:
 
 @np.errstate(all="ignore")  # SGD may diverge.
 def follow_in_windows(
-    grid: Discretisation, feedback: FeedbackPolicy, clock: Clock, size: WindowSize, is_wide: bool, progress: Progress
+    grid: Discretisation, feedback: FeedbackPolicy, clock: Clock, size: WindowSize, progress: Progress
 ) -> WindowRun:
-    """`is_wide` says that the fixed grid resolves the clouds."""
     types, population, steps, refinement = grid.types, grid.types.population, clock.simulated_steps, size.refinement
     progress.label = "Following the densities in moving windows"
     if types.game.dynamics.aggregation == "continuous":
         steps = clock.ticks * math.ceil(_LEAST_STEPS * refinement**2 / clock.ticks)
     require_affordable_windows(types, steps, refinement * (size.extra_cells or 1))
     motion = types.motion(steps)
-    tables = tabulate_finely(types, grid.losses, grid.lattice, motion, refinement * (FOR_WIDE_CLOUDS if is_wide else 1))
+    tables = tabulate_finely(
+        types, grid.losses, grid.lattice, motion, refinement * (FOR_WIDE_CLOUDS if size.is_wide else 1)
+    )
     start = population.start_mean, population.start_std
 
     def run_with(finer: float) -> tuple[History, WindowQuality]:

@@ -11,6 +11,8 @@ from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.streams import BATCH, below, draw
 from mfgfl_solvers.runtime.views import flat
 
+_COPIES_AT_ONCE = 128
+
 
 class ClientTable(NamedTuple):
     """Client k has rows `starts[k]` to `starts[k + 1]`."""
@@ -127,9 +129,18 @@ def _share_out_rows(
     starts: Integers, clients: Integers, streams: Integers, purpose: int, step: int, rows: Integers,
     copy_index: Integers, strides: Floats,
 ) -> None:  # fmt: skip
-    size = rows.shape[1]
-    for point in range(clients.size):
-        first, stream, own = starts[clients[point]], draw(streams[point], purpose), rows[point]
-        count, copy = starts[clients[point] + 1] - first, copy_index[point]
+    size, begin = rows.shape[1], 0
+    while begin < clients.size:
+        client, end = clients[begin], begin + 1
+        while end < min(clients.size, begin + _COPIES_AT_ONCE) and (clients[end], streams[end]) == (
+            client,
+            streams[begin],
+        ):
+            end += 1
+        first, count, stream = starts[client], starts[client + 1] - starts[client], draw(streams[begin], purpose)
+        own, copies = flat(rows, begin * size, (end - begin) * size), flat(copy_index, begin, end - begin)
         for place in range(size):
-            own[place] = first + int(shared_uniform(stream, step * size + place, copy, strides) * count)
+            for point in range(copies.size):  # The compiler lifts their common draw out of this loop.
+                share = shared_uniform(stream, step * size + place, copies[point], strides)
+                own[np.uint64(point * size + place)] = first + int(share * count)
+        begin = end

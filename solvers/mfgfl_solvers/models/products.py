@@ -63,13 +63,8 @@ def _multiply_tile(typing: Any, left: Any, right: Any, out: Any, row: Any, colum
 
 
 @kernel()
-def _multiply(left: Any, right: Any, out: Any, add: bool) -> None:
+def multiply(left: Any, right: Any, out: Any, add: bool) -> None:
+    """`out` = `left` @ `right`, or += if `add`. The rows of `right` and `out` must be contiguous."""
     for row in range(0, out.shape[0], TILE_ROWS):
         for column in range(0, out.shape[1], lane_count(out)):
             _multiply_tile(left, right, out, row, column, add)
-
-
-@kernel(paste=True)
-def multiply(left: Any, right: Any, out: Any, add: bool) -> None:
-    """`out` = `left` @ `right`, or += if `add`. The rows of `right` and `out` must be contiguous."""
-    _multiply(left, right, out, bool(add))  # A literal flag would compile the loops once for each value.

@@ -1,10 +1,11 @@
 """Multilinear interpolation of lattice functions at a block of points."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.extremes import clip
 from mfgfl_solvers.runtime.simd.octets import OCTET_SIZE, load_octet, store_octet, transpose_octets
@@ -132,3 +133,25 @@ def interpolate(frame: Floats, tables: Floats, points: Floats, cells: Cells, out
         locate(frame, points, begin, count, False, cells)
         for channel in range(tables.shape[0]):
             blend(frame, tables[channel], cells, count, out[channel, begin:])
+
+
+@kernel()
+def interpolate_by_kind(
+    frame: Floats, tables: Floats, kinds: Integers, points: Floats, cells: Cells, room: Floats, out: Floats
+) -> None:
+    """Each of `points` (point, weight) in its own of `tables` (kind, weight, node). `room` is (2, weight, BLOCK)."""
+    places, values, begin = room[0], room[1], 0
+    while begin < kinds.size:
+        count = 1
+        while count < min(BLOCK, kinds.size - begin) and kinds[begin + count] == kinds[begin]:
+            count += 1
+        own, results = points[begin:], out[begin:]
+        for axis in range(len(places)):
+            for i in range(count):
+                places[axis, i] = 0.0 if math.isnan(own[i, axis]) else own[i, axis]
+        locate(frame, places, 0, count, False, cells)
+        for axis in range(len(places)):
+            blend(frame, tables[kinds[begin], axis], cells, count, values[axis])
+            for i in range(count):
+                results[i, axis] = values[axis, i]
+        begin += count

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import binding
 from numba.core import event
+from numba.core.types.misc import unliteral
 from numba.extending import typeof_impl
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -49,7 +50,7 @@ def kernel(*, reorder: bool = False, inline: bool = False, paste: bool = False) 
             # Numba's version and a test checks its effect.
             _nrt=False,
         )
-        compiled = compile_with()(function)
+        compiled = _blind_to_constants(compile_with()(function))
         with contextlib.suppress(RuntimeError):  # No writable folder: compile in each process.
             compiled.enable_caching()
         return cast(
@@ -59,11 +60,18 @@ def kernel(*, reorder: bool = False, inline: bool = False, paste: bool = False) 
     return compile_lazily
 
 
+def _blind_to_constants(compiled: Any) -> Any:
+    """Or Numba would compile a kernel once more for each constant that another passes to it."""
+    typed = compiled.get_call_template
+    compiled.get_call_template = lambda arguments, named: typed(tuple(map(unliteral, arguments)), named)
+    return compiled
+
+
 class _Helper:
     """Kernels get a copy with no entry from Python, which would take as long to compile as the helper itself."""
 
     def __init__(self, for_python: Any, for_kernels: Any) -> None:
-        self._for_python, self.for_kernels = for_python, for_kernels
+        self._for_python, self.for_kernels = for_python, _blind_to_constants(for_kernels)
 
     def __call__(self, *arguments: Any) -> Any:
         return self._for_python(*arguments)

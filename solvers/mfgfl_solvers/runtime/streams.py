@@ -1,15 +1,15 @@
 """Random numbers by counter (SplitMix64): a draw depends on what it is for, not on what was drawn before."""
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 
-# Purposes. As plain integers, each would make Numba compile the callee again.
-COHORT, STRAGGLING, BATCH, ADAPTATION_BATCH, HESSIAN_BATCH, NOISE = cast(list[int], np.arange(6))
+# Purposes.
+COHORT, STRAGGLING, BATCH, ADAPTATION_BATCH, HESSIAN_BATCH, NOISE = range(6)
 
 
 @kernel(inline=True)

@@ -33,7 +33,8 @@ _TAIL_MASS = 1e-5
 _MOST_PILOTS = 25
 _CHEAP_PILOT_STEPS = 3000
 
-PolicyOn = Callable[[Discretisation, Passes], Policy]
+FlowOn = Callable[[Discretisation, Passes, Integers], ForwardPass]
+"""With these steps saved."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Pilot:
 
 
 def choose_lattice(
-    types: ClientTypes, losses: TypeLosses, guess: Floats | None, also_holding: PolicyOn | None = None
+    types: ClientTypes, losses: TypeLosses, guess: Floats | None, also_holding: Callable[[Passes], Policy] | None = None
 ) -> tuple[Lattice, Floats | None]:
     """The game's own grid, completed where it is silent, and the best guess of the mean field.
 
@@ -66,7 +67,7 @@ def choose_lattice(
         return _lattice(_given_box(types), shape), guess
     pilot, box = choose_box(types, losses, guess)
     if also_holding and not grid.bounds:
-        _, other = _fit_box(types, losses, None, also_holding)
+        _, other = _fit_box(types, losses, None, lambda _, passes, steps: passes.flow(also_holding(passes), steps))
         box = np.stack([np.minimum(box, other)[:, 0], np.maximum(box, other)[:, 1]], axis=1)
     lattice = _lattice(box, shape or monotone_points(pilot, box))
     if not grid.bounds:
@@ -79,7 +80,7 @@ def choose_box(types: ClientTypes, losses: TypeLosses, guess: Floats | None) -> 
     if not types.game.grid.bounds:
         return _fit_box(types, losses, guess, None)
     box = _given_box(types)
-    return _run_pilot(_pilot_grid(types, losses, box), _equilibrium_policy(guess)), box
+    return _run_pilot(_pilot_grid(types, losses, box), _equilibrium_flow(guess)), box
 
 
 def widened(lattice: Lattice, walls: Flags, start: Floats, scheme: Scheme) -> Lattice:
@@ -113,15 +114,19 @@ def _pilot_grid(types: ClientTypes, losses: TypeLosses, box: Floats) -> Discreti
     return Discretisation(types, losses, _lattice(box, (_PILOT_POINTS[len(box)],) * len(box)))
 
 
-def _equilibrium_policy(guess: Floats | None) -> PolicyOn:
-    rough = Solver(tolerance=3e-3, max_iterations=8)
-    return lambda grid, passes: grid.equilibrium(passes, rough, guess, lambda residuals: None).policy
+def _equilibrium_flow(guess: Floats | None) -> FlowOn:
+    def flow_on(grid: Discretisation, passes: Passes, steps: Integers) -> ForwardPass:
+        flow = grid.equilibrium(passes, Solver(tolerance=3e-3, max_iterations=8), guess, lambda _: None, steps).flow
+        assert flow
+        return flow
+
+    return flow_on
 
 
-def _run_pilot(grid: Discretisation, policy_on: PolicyOn) -> Pilot:
+def _run_pilot(grid: Discretisation, flow_on: FlowOn) -> Pilot:
     def survey(passes: Passes) -> tuple[ForwardPass, Resolution, Integers]:
         steps = np.unique((np.linspace(0, 1, 25) ** 2 * passes.problem.motion.steps).round().astype(int))
-        flow = passes.flow(policy_on(grid, passes), steps)
+        flow = flow_on(grid, passes, steps)
         return flow, measure_resolution(passes.problem, flow, grid.types.population.start_std), steps
 
     flow, resolution, steps = grid.run(survey, grid.automatic_steps())
@@ -149,12 +154,12 @@ def _tail_mass(grid: Discretisation) -> float:
 
 
 def _fit_box(
-    types: ClientTypes, losses: TypeLosses, guess: Floats | None, policy_on: PolicyOn | None
+    types: ClientTypes, losses: TypeLosses, guess: Floats | None, flow_on: FlowOn | None
 ) -> tuple[Pilot, Floats]:
     """Push out each wall that the clients reach, then draw in those that they leave far behind."""
     grid, has_grown = _first_pilot_grid(types, losses), False
     for _ in range(_MOST_PILOTS):
-        pilot = _run_pilot(grid, policy_on or _equilibrium_policy(guess))
+        pilot = _run_pilot(grid, flow_on or _equilibrium_flow(guess))
         box, guess = np.stack([grid.lattice.low, grid.lattice.high], axis=1), pilot.field
         width, outward = np.ptp(box, axis=1, keepdims=True), np.array([-1, 1])
         touched = pilot.resolution.edge_mass > _tail_mass(grid)
