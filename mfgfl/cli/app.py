@@ -1,5 +1,7 @@
 """The `mfgfl` command."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -37,6 +39,7 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # Collecting Numba's objects on the way out would take a fifth of a short command.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -154,6 +156,17 @@ def _is_data(batch: list[Any], header: list[str] | None) -> Mask:
     return is_data
 
 
+def _data_batches(rows: RegularRows) -> Iterator[tuple[Mask, list[Any]]]:
+    """Which rows are data, and their texts. Another thread prepares the next while the caller works on these."""
+    header = rows.names if is_unlike_data(rows.names) else None
+    batches = ((_is_data(batch, header), batch) for batch in rows.batches())
+    with ThreadPoolExecutor(1) as beside:
+        coming = beside.submit(list, islice(batches, 1))
+        while ready := coming.result():
+            coming, [(is_data, batch)] = beside.submit(list, islice(batches, 1)), ready
+            yield is_data, batch if is_data.all() else [_kept(cells, is_data) for cells in batch]
+
+
 def parse_columns(rows: RegularRows, source: str, request: Request) -> list[Column]:
     """Plain numbers become floats at once. A column that turns out to hold anything else is read again, as text."""
     as_text = {position for position, name in enumerate(rows.names) if request.holds_labels(name)}
@@ -178,10 +191,9 @@ def _read(rows: RegularRows, source: str, request: Request, as_text: set[int]) -
     numbers = {position: _Numbers(most, request.decimal) for position in range(width) if position not in as_text}
     texts: dict[int, list[Any]] = {position: [] for position in as_text}
     masks, count, kept = [np.empty(0, dtype=bool)], 0, 0
-    for batch in rows.batches():
-        masks.append(is_data := _is_data(batch, rows.names if is_unlike_data(rows.names) else None))
+    for is_data, batch in _data_batches(rows):
+        masks.append(is_data)
         for position, cells in enumerate(batch):
-            cells = cells if is_data.all() else _kept(cells, is_data)
             if position in numbers and not numbers[position].take(cells, count):
                 del numbers[position]
                 as_text.add(position)

@@ -17,7 +17,7 @@ from mfgfl_solvers.runtime.threads import Team
 
 _BLOCK_BYTES = 8e5
 # Of a stage: several times what it takes to wake a thread.
-_BLOCK_SECONDS = 1e-3
+_BLOCK_SECONDS = 3e-4
 
 
 class RunningCosts(NamedTuple):

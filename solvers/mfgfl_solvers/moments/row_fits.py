@@ -24,10 +24,10 @@ from mfgfl_solvers.moments.row_links import (
 from mfgfl_solvers.moments.row_sums import add_outer_sums, add_row_sums, linear_forms, quadratic_forms
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.packs import aligned_zeros
+from mfgfl_solvers.runtime.simd.packs import aligned_zeros, whole_packs
 from mfgfl_solvers.runtime.simd.sums import dot
 
-_BLOCK, _PADDING = 256, 8
+_BLOCK = 256
 NO_ROWS = -1
 
 
@@ -64,7 +64,7 @@ def client_rows(
     """`rows` has each client's rows of the table, and `shares` are those rows' in the same order."""
     sizes, width = np.array([own.size for own in rows]), table.features.shape[1]
     starts, outputs, chosen = (
-        np.append(0, (-(-sizes // _PADDING) * _PADDING).cumsum()),
+        np.append(0, whole_packs(sizes).cumsum()),
         origin.size // width,
         np.concatenate(rows),
     )
@@ -123,7 +123,8 @@ def fit_rows(rows: ClientRows, phase: int, moments: Floats, fits: Floats, square
                 add_row_sums(x, first, count, by_row, slopes + a, rows.vectors[1, a])
                 for b in range(a + 1):
                     pair, hessian, square = a * outputs + b, rows.matrices[1, a, b], rows.matrices[2, a, b]
-                    add_outer_sums(x, first, count, by_row, curvatures + pair, products + pair, hessian, square)
+                    add_outer_sums(x, first, count, by_row, curvatures + pair, hessian)
+                    add_outer_sums(x, first, count, by_row, products + pair, square)
         if rows.losses.size:
             rows.losses[k] = loss
         rows.widest[k] = max(rows.widest[k], spread * (2 / outputs if outputs > 1 else 1.0))
@@ -167,7 +168,7 @@ def undo_row_fits(
             quadratic_forms(x, first, count, of_squares[:, :, k], by_row, SQUARE)
             undo_single_output(rows.link, rows.labels[rows.version[phase, k]], first, count, by_row)
             add_row_sums(x, first, count, by_row, MEAN, of_mean)
-            add_outer_sums(x, first, count, by_row, VARIANCE, VARIANCE, of_covariance, rows.matrices[2, 0, 0])
+            add_outer_sums(x, first, count, by_row, VARIANCE, of_covariance)
         for i in range(last):
             half = 0.5 * of_mean[i]
             for j in range(last):

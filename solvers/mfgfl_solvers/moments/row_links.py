@@ -11,7 +11,7 @@ import numpy as np
 from mfgfl_solvers.models.row_losses import LINEAR, row_loss, row_slope
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.lanes import lane_count, load, store
+from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, Pack, load, row_from, store
 
 # Gauss and Hermite's rule for a standard normal.
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
@@ -29,19 +29,18 @@ def channels(outputs: int) -> tuple[int, int, int, int, int]:
     return outputs, outputs + pairs, 2 * outputs + pairs, 2 * (outputs + pairs), 2 * outputs + 3 * pairs
 
 
-@kernel()
-def _to_deviations(by_row: Floats, count: int) -> None:
-    for r in range(count):
-        by_row[VARIANCE, r] = math.sqrt(abs(by_row[VARIANCE, r]) + _LEAST_VARIANCE)
+@kernel(inline=True)
+def _mean_and_deviation(by_row: Floats, r: int) -> tuple[Pack, Pack]:
+    variance = load(row_from(by_row[VARIANCE], 0), r)
+    return load(row_from(by_row[MEAN], 0), r), math.sqrt(abs(variance) + _LEAST_VARIANCE)
 
 
 @kernel()
 def expect_single_output(link: int, labels: Floats, first: int, count: int, with_loss: bool, by_row: Floats) -> None:
     """`labels` is (2, row): targets and shares."""
-    _to_deviations(by_row, count)
-    for r in range(0, count, lane_count(by_row)):
-        mean, deviation = load(by_row, MEAN, r, 0.0), load(by_row, VARIANCE, r, 0.0)
-        target, share = load(labels, 0, first + r, 0.0), load(labels, 1, first + r, 0.0)
+    for r in range(0, count, PACK_SIZE):
+        mean, deviation = _mean_and_deviation(by_row, r)
+        target, share = load(row_from(labels[0], first), r), load(row_from(labels[1], first), r)
         slope = curvature = square = loss = 0.0 * share
         for node in range(_NODES.size):
             output, weight = mean + _NODES[node] * deviation, _WEIGHTS[node] * share
@@ -50,32 +49,33 @@ def expect_single_output(link: int, labels: Floats, first: int, count: int, with
             curvature = curvature + (weight if link == LINEAR else weight * (own + target) * (1.0 - own - target))
             if with_loss:
                 loss = loss + weight * row_loss(link, output, target)
-        store(by_row, SLOPE, r, slope)
-        store(by_row, CURVATURE, r, curvature)
-        store(by_row, SQUARE, r, square)
-        store(by_row, LOSS, r, loss)
+        store(row_from(by_row[SLOPE], 0), r, slope)
+        store(row_from(by_row[CURVATURE], 0), r, curvature)
+        store(row_from(by_row[SQUARE], 0), r, square)
+        store(row_from(by_row[LOSS], 0), r, loss)
 
 
 @kernel()
 def undo_single_output(link: int, labels: Floats, first: int, count: int, by_row: Floats) -> None:
     """From the adjoints of the slope, curvature and square, in their channels, to those of the mean and variance."""
-    _to_deviations(by_row, count)
-    for r in range(0, count, lane_count(by_row)):
-        mean, deviation = load(by_row, MEAN, r, 0.0), load(by_row, VARIANCE, r, 0.0)
-        target, share = load(labels, 0, first + r, 0.0), load(labels, 1, first + r, 0.0)
-        of_slope, of_square = load(by_row, SLOPE, r, 0.0), load(by_row, SQUARE, r, 0.0)
+    for r in range(0, count, PACK_SIZE):
+        mean, deviation = _mean_and_deviation(by_row, r)
+        target, share = load(row_from(labels[0], first), r), load(row_from(labels[1], first), r)
+        of_slope, of_square = load(row_from(by_row[SLOPE], 0), r), load(row_from(by_row[SQUARE], 0), r)
         of_mean = of_deviation = 0.0 * share
         for node in range(_NODES.size):
             own = row_slope(link, mean + _NODES[node] * deviation, target)
             change, chance = of_slope + 2.0 * own * of_square, own + target
             if link != LINEAR:
-                change = chance * (1.0 - chance) * (change + (1.0 - 2.0 * chance) * load(by_row, CURVATURE, r, 0.0))
+                change = (
+                    chance * (1.0 - chance) * (change + (1.0 - 2.0 * chance) * load(row_from(by_row[CURVATURE], 0), r))
+                )
             of_mean, of_deviation = (
                 of_mean + _WEIGHTS[node] * change,
                 of_deviation + _WEIGHTS[node] * _NODES[node] * change,
             )
-        store(by_row, MEAN, r, share * of_mean)
-        store(by_row, VARIANCE, r, 0.5 * share * of_deviation / deviation)
+        store(row_from(by_row[MEAN], 0), r, share * of_mean)
+        store(row_from(by_row[VARIANCE], 0), r, 0.5 * share * of_deviation / deviation)
 
 
 @kernel()

@@ -1,56 +1,61 @@
-"""Linear and quadratic forms of a block of rows, and their transposes. `x` is (feature, row)."""
+"""Linear and quadratic forms of a block of rows, and their transposes. `x` is (feature, row), in whole packs."""
 
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.lanes import lane_count, lane_sum, load, store
+from mfgfl_solvers.runtime.simd.lanes import lane_sum
+from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, filled, load, row_from, store
 
 
 @kernel()
 def linear_forms(x: Floats, first: int, count: int, vector: Floats, out: Floats, channel: int) -> None:
     """out[channel, r] = vector · x_r"""
-    for r in range(0, count, lane_count(x)):
-        total = vector[0] * load(x, 0, first + r, 0.0)
-        for i in range(1, len(x)):
-            total = total + vector[i] * load(x, i, first + r, 0.0)
-        store(out, channel, r, total)
+    for r in range(0, count, PACK_SIZE):
+        rows, total = row_from(x, first + r), filled(0.0)
+        for i in range(len(x)):
+            total = total + vector[i] * load(rows, i * x.shape[1])
+        store(row_from(out[channel], 0), r, total)
 
 
 @kernel()
 def quadratic_forms(x: Floats, first: int, count: int, matrix: Floats, out: Floats, channel: int) -> None:
     """out[channel, r] = x_rᵀ matrix x_r"""
-    for r in range(0, count, lane_count(x)):
-        total = 0.0 * load(x, 0, first + r, 0.0)
+    for r in range(0, count, PACK_SIZE):
+        rows, total = row_from(x, first + r), filled(0.0)
         for i in range(len(x)):
-            own = load(x, i, first + r, 0.0)
+            own = load(rows, i * x.shape[1])
             inner = matrix[i, i] * own
             for j in range(i):
-                inner = inner + (matrix[i, j] + matrix[j, i]) * load(x, j, first + r, 0.0)
+                inner = inner + (matrix[i, j] + matrix[j, i]) * load(rows, j * x.shape[1])
             total = total + own * inner
-        store(out, channel, r, total)
+        store(row_from(out[channel], 0), r, total)
 
 
 @kernel()
 def add_row_sums(x: Floats, first: int, count: int, factors: Floats, channel: int, out: Floats) -> None:
     """out += Σ factors[channel, r] x_r"""
     for i in range(len(x)):
-        total = load(factors, channel, 0, 0.0) * load(x, i, first, 0.0)
-        for r in range(lane_count(x), count, lane_count(x)):
-            total = total + load(factors, channel, r, 0.0) * load(x, i, first + r, 0.0)
+        own, feature, total = row_from(factors[channel], 0), row_from(x[i], first), filled(0.0)
+        for r in range(0, count, PACK_SIZE):
+            total = total + load(own, r) * load(feature, r)
         out[i] += lane_sum(total)
 
 
 @kernel()
-def add_outer_sums(
-    x: Floats, first: int, count: int, factors: Floats, one: int, other: int, out: Floats, other_out: Floats
-) -> None:
-    """out += Σ factors[one, r] x_r x_rᵀ, and the same for the other channel."""
+def add_outer_sums(x: Floats, first: int, count: int, factors: Floats, channel: int, out: Floats) -> None:
+    """out += Σ factors[channel, r] x_r x_rᵀ"""
+    own = row_from(factors[channel], 0)
     for i in range(len(x)):
-        for j in range(i + 1):
-            total = other_total = 0.0 * load(x, i, first, 0.0)
-            for r in range(0, count, lane_count(x)):
-                product = load(x, i, first + r, 0.0) * load(x, j, first + r, 0.0)
-                total = total + product * load(factors, one, r, 0.0)
-                other_total = other_total + product * load(factors, other, r, 0.0)
-            out[i, j] += lane_sum(total)
-            other_out[i, j] += lane_sum(other_total)
-            out[j, i], other_out[j, i] = out[i, j], other_out[i, j]
+        left = row_from(x[i], first)
+        for j in range(0, i + 1, 2):  # Two columns share their loads.
+            one, other, total, next_total = (
+                row_from(x[j], first),
+                row_from(x[min(j + 1, i)], first),
+                filled(0.0),
+                filled(0.0),
+            )
+            for r in range(0, count, PACK_SIZE):
+                weighted = load(own, r) * load(left, r)
+                total, next_total = total + weighted * load(one, r), next_total + weighted * load(other, r)
+            out[i, j] = out[j, i] = out[i, j] + lane_sum(total)
+            if j < i:
+                out[i, j + 1] = out[j + 1, i] = out[i, j + 1] + lane_sum(next_total)
