@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 
 from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.inputs import SweepView
-from mfgfl.figures.seeds import is_seed, mean_and_error
 from mfgfl.figures.style import COLOURS, drawable, label, new_figure
+from mfgfl.game.overrides import is_seed
 from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.averages import mean_and_error
 
 _MOST_PANELS, _MOST_OVERVIEW_PANELS = 16, 9
 _MOST_MARKERS, _MOST_TICKS, _MOST_NAMED_LINES = 25, 8, 12

@@ -103,3 +103,7 @@ def _with_fault_key(game: Mapping[str, Any], path: str, value: Any) -> list[dict
         )
     faults[int(position) - 1] = _with_key(faults[int(position) - 1], rest, value, full_path)
     return faults
+
+
+def is_seed(key: str) -> bool:
+    return key.endswith(".seed")

@@ -12,6 +12,7 @@ from mfgfl.results.record import stored
 from mfgfl.results.result import Result
 from mfgfl.results.tables import listed, text_table
 from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.averages import mean_and_error
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,10 +25,6 @@ _VERBS = {"wins": "beats", "ties": "ties with", "loses": "loses to"}
 
 
 @np.errstate(all="ignore")  # A run that diverged has an infinite risk.
-def mean_and_error(by_seed: Floats) -> tuple[Any, Any]:
-    return by_seed.mean(axis=0), by_seed.std(axis=0, ddof=1) / np.sqrt(len(by_seed))
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Baselines(Result):
     """A result's rates, the first contender, against tuned baselines on the same fresh seeds."""

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.figures.seeds import is_seed, mean_and_error
+from mfgfl.game.overrides import is_seed
 from mfgfl.results.quantities import Quantity, coordinate_of, stacked
 from mfgfl.results.ranking import Ranking
 from mfgfl.results.record import not_stored
@@ -24,6 +24,7 @@ from mfgfl.results.tables import as_text, numbers, settings_text, short_text, te
 from mfgfl.results.warning_codes import plain_lists, with_codes
 from mfgfl.warnings import Code, CodedWarning
 from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.averages import mean_and_error
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

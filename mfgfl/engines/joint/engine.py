@@ -12,13 +12,13 @@ from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
-from mfgfl.results.baselines import mean_and_error
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.joint_plan import JointPlan
 from mfgfl.training.warnings import run_warnings
 from mfgfl.warnings import Code
 from mfgfl_solvers.planning.joint.plan import Plan
 from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.averages import mean_and_error
 
 _CONFIRMING = 6
 _CONFIRMATION_SECONDS, _CONFIRMATION_RUNS = 0.25, (8, 1000)

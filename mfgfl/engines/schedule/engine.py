@@ -16,10 +16,11 @@ from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.warnings import Code
-from mfgfl_solvers.planning.exploitability import held_out_seeds, mean_and_error
+from mfgfl_solvers.planning.exploitability import held_out_seeds
 from mfgfl_solvers.planning.objectives import ScheduleGame
 from mfgfl_solvers.planning.search import Search, SearchResult, find_schedule, stable_schedule
 from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.averages import mean_and_error
 from mfgfl_solvers.runtime.streams import draw
 
 _SAVED_NUMBERS_WANTED = 2e6
@@ -69,7 +70,7 @@ def rates_near(guess: Equilibrium, intervals: int, lowest: Floats, highest: Floa
 def _result(types: ClientTypes, game: ScheduleGame, found: SearchResult, seed: int) -> ScheduleEquilibrium:
     simulator, aim = game.simulator, types.game.solver.objective
     motion, weights = simulator.setting.motion, len(types.parameters)
-    exploitability, error = mean_and_error(found.regret.gain @ game.type_shares)
+    exploitability, error = map(float, mean_and_error(found.regret.gain @ game.type_shares))
     cost, schedule = found.regret.cost.mean(axis=0), found.schedule + np.zeros(weights)
     value = float(game.type_shares @ cost)
     if aim == "server":

@@ -14,9 +14,10 @@ from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.results.evaluation import Evaluation
 from mfgfl.results.joint_plan import JointPlan
-from mfgfl_solvers.planning.exploitability import mean_and_error, measure_regret
+from mfgfl_solvers.planning.exploitability import measure_regret
 from mfgfl_solvers.planning.search import evaluation_budget
 from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.averages import mean_and_error
 
 
 @np.errstate(all="ignore")
@@ -34,7 +35,7 @@ def evaluate_among_schedules(types: ClientTypes, policy: Any, progress: Progress
     regret = measure_regret(game, schedule, seed, evaluation_budget(game))
     if not np.isfinite(regret.cost).all():
         raise InputError("policy: training diverges under these rates, so they have no finite cost.")
-    exploitability, error = mean_and_error(regret.gain @ game.type_shares)
+    exploitability, error = map(float, mean_and_error(regret.gain @ game.type_shares))
     server = describe_clients(game, schedule, np.array([game.simulator.setting.motion.steps]), seed)["server"]
     evaluation = Evaluation(
         types=types.names,

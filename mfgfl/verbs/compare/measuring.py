@@ -1,6 +1,7 @@
 """Measuring a simulation's distance from a density, and its costs' from the solved ones."""
 
 import dataclasses
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from mfgfl.verbs.compare.simulations import Simulation
 from mfgfl_solvers.motion import SERVER
 from mfgfl_solvers.particles.distance import of_cells, of_samples, sampling_floor, wasserstein
 from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.threads import Team
 
-_BINS = 64
+_BINS, _SAMPLES_FOR_THREADS = 64, 5000
 _MOST_KEPT_SAMPLES, _KEPT_NUMBERS = 300, 1e6
 # A simulation that gets this far has diverged, and squares of its numbers would overflow.
 _RUNAWAY = 1e100
@@ -46,6 +48,13 @@ def run_check(density: Density, simulation: Simulation, tolerance: float, progre
     picks = np.array([_evenly_by_share(own, kept) + end - len(own) for own, end in zip(shares, ends, strict=True)])
     marginals = [density.marginal(*index) for index in np.ndindex(shape)]
     measures, joint, samples, server = list[_Measures](), list[Floats | None](), [], []
+    team = Team(len(shares), simulation.count >= _SAMPLES_FOR_THREADS)
+
+    def measure_type(time: int, by_type: list[Floats], kind: int) -> tuple[_Measures, Floats | None]:
+        first = np.ravel_multi_index((time, kind, 0), shape)
+        own = _measure(by_type[kind], shares[kind], marginals[first : first + shape[2]])
+        return own, _joint_distances(by_type[kind], shares[kind], own, density, time, kind)
+
     with np.errstate(all="ignore"):
         for step in simulation.steps:
             progress.advance_to(step / motion.steps)
@@ -54,10 +63,9 @@ def run_check(density: Density, simulation: Simulation, tolerance: float, progre
             for time in np.flatnonzero(compared_steps == step).tolist():
                 positions = cloud.positions
                 samples.append(positions[:, picks].swapaxes(0, 1))
-                for kind, own in enumerate(np.split(positions, ends[:-1], axis=1)):
-                    first = len(measures) * len(own)
-                    measures.append(_measure(own, shares[kind], marginals[first : first + len(own)]))
-                    joint.append(_joint_distances(own, shares[kind], measures[-1], density, time, kind))
+                by_type = team.map(partial(measure_type, time, np.split(positions, ends[:-1], axis=1)))
+                measures += [own for own, _ in by_type]
+                joint += [own for _, own in by_type]
     absolute, mean, std, origin, spacing, histogram = (
         np.reshape(column, shape[:2] + column[0].shape) for column in zip(*measures, strict=True)
     )

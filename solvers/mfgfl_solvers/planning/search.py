@@ -17,12 +17,12 @@ from mfgfl_solvers.planning.exploitability import (
     STEP_PARTS,
     Regret,
     held_out_seeds,
-    mean_and_error,
     measure_regret,
 )
 from mfgfl_solvers.planning.objectives import ScheduleGame
 from mfgfl_solvers.planning.simulator import Aim
 from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.averages import mean_and_error
 from mfgfl_solvers.runtime.streams import draw
 
 # Budgets go by the simulator's estimate and never by the clock, so that results are reproducible.
@@ -241,6 +241,6 @@ def _steepness(scaled_gradient: Floats, cost: float) -> float:
 
 
 def _significant_share(gains: Floats, total: float) -> float:
-    gain, error = mean_and_error(gains)
+    gain, error = map(float, mean_and_error(gains))
     surplus = gain - _SIGNIFICANT_ERRORS * error
     return surplus / max(total, gain) if surplus > 0 else 0.0 if np.isfinite(gain) else np.inf

@@ -4,7 +4,7 @@ from scipy import stats
 from scipy.interpolate import RegularGridInterpolator
 
 from mfgfl_solvers.particles.distance import of_cells, of_samples, sampling_floor, wasserstein
-from mfgfl_solvers.pde.interpolation import blend_channels, interpolate, locate, new_cells
+from mfgfl_solvers.pde.interpolation import BLOCK, blend_channels, interpolate, interpolate_by_kind, locate, new_cells
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.normals import fill_normals
 from mfgfl_solvers.runtime.streams import draw
@@ -37,6 +37,16 @@ def test_interpolation_is_multilinear_and_constant_outside(shape):
     interpolate(lattice.frame, tables, points, new_cells(weights), out)
     reference = RegularGridInterpolator(lattice.axes, tables[1].reshape(shape))
     np.testing.assert_allclose(out[1], reference(np.clip(points.T, lattice.low, lattice.high)), atol=1e-12)
+
+
+def test_each_point_is_interpolated_in_its_own_kinds_tables():
+    generator, lattice = np.random.default_rng(0), Lattice(-np.ones(2), np.ones(2), (6, 8))
+    kinds = np.concatenate([np.full(BLOCK + 70, 2), generator.integers(3, size=100)])
+    tables, points = generator.normal(size=(3, 2, lattice.size)), generator.uniform(-1, 1, (kinds.size, 2))
+    out = np.empty(points.shape)
+    interpolate_by_kind(lattice.frame, tables, kinds, points, new_cells(2), np.empty((2, 2, BLOCK)), out)
+    every = RegularGridInterpolator(lattice.axes, np.moveaxis(tables, 2, 0).reshape(6, 8, 3, 2))(points)
+    np.testing.assert_allclose(out, every[np.arange(kinds.size), kinds], atol=1e-12)
 
 
 @pytest.mark.parametrize(("shape", "channels"), [((9,), 3), ((6, 8), 6), ((5, 7, 6), 10)])

@@ -69,3 +69,16 @@ def test_kernels_count_no_references():
     assert numba.njit(first_row)(np.ones((2, 2))).shape == (2,)
     with pytest.raises(Exception, match="Only accept returning of array passed"):
         kernel()(first_row)(np.ones((2, 2)))
+
+
+def test_constants_do_not_have_a_callee_compiled_again():
+    @kernel()
+    def double(value):
+        return 2 * value
+
+    @kernel()
+    def total(value):
+        return double(1) + double(2) + double(value)
+
+    assert total(4) == 14
+    assert len(double.signatures) == 1
