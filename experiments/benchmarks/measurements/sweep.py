@@ -29,10 +29,11 @@ def two_weights(options: Options) -> Iterator[Row]:
 
 
 def high_order(options: Options) -> Iterator[Row]:
-    games = {"smooth": options.size(145, 33), "two_weights": 97}
-    for name, points in list(games.items())[: options.size(2, 1)]:
+    """Two of JAX's arrangements take a hundred times as long as ours on two weights, so that game is small."""
+    games = {"smooth": (options.size(145, 33), 10), "two_weights": (57, 3)}
+    for name, (points, repeats) in list(games.items())[: options.size(2, 1)]:
         game = mfgfl.load_game(case(name), {"grid.points": points, "grid.steps": None, "grid.scheme": "high_order"})
-        yield from _compare(f"High-order sweep, {name} at {points} points", Sweep(game), options.repeats(10))
+        yield from _compare(f"High-order sweep, {name} at {points} points", Sweep(game), options.repeats(repeats))
 
 
 def _compare(work: str, ours: Sweep, repeats: int) -> Iterator[Row]:
