@@ -24,7 +24,6 @@ _NOTABLE_TEST_GAIN, _NOTABLE_SHARE_OF_TABLE_ERROR = 1e-3, 0.1
 _VERBS = {"wins": "beats", "ties": "ties with", "loses": "loses to"}
 
 
-@np.errstate(all="ignore")  # A run that diverged has an infinite risk.
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Baselines(Result):
     """A result's rates, the first contender, against tuned baselines on the same fresh seeds."""

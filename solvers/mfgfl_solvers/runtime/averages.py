@@ -8,7 +8,7 @@ import numpy as np
 from mfgfl_solvers.runtime.arrays import Floats
 
 
-@np.errstate(all="ignore")
+@np.errstate(all="ignore")  # A run that diverged has an infinite risk.
 def mean_and_error(values: Floats, axes: tuple[int, ...] = (0,)) -> tuple[Any, Any]:
     """The standard error is 0 for one draw. Both are NaN if any value is."""
     count = math.prod(values.shape[axis] for axis in axes)
