@@ -1,5 +1,8 @@
 """The one place that starts threads. Work is cut the same way on any number of them, so results never differ."""
 
+import functools
+import os
+import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -22,12 +25,18 @@ def thread_count() -> int:
     return int(numba.get_num_threads())
 
 
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads. There is no cap, since a member may lead a team of its own."""
+    return ThreadPoolExecutor(sys.maxsize)
+
+
 class Team:
-    """Threads kept ready to share out `tasks`. Kernels release the interpreter's lock, and the caller works too."""
+    """Threads that share out `tasks`. Kernels release the interpreter's lock, and the caller works too."""
 
     def __init__(self, tasks: int, is_worthwhile: bool = True) -> None:
         self.tasks, self.size = tasks, max(min(tasks, thread_count()), 1) if is_worthwhile and tasks > 1 else 1
-        self._pool = ThreadPoolExecutor(self.size)
+        self._pool = _pool(os.getpid())
 
     def run(self, work: Callable[[int, int], object]) -> None:
         """Call `work(first, last)` on ranges that together cover the tasks."""

@@ -50,3 +50,8 @@ def test_values_come_in_order_and_an_error_reaches_the_caller():
     assert Team(100).map(lambda task: task**2) == [task**2 for task in range(100)]
     with pytest.raises(ZeroDivisionError):
         Team(100).map(lambda task: 1 / (task - 50))
+
+
+def test_members_may_lead_teams_of_their_own():
+    sums = Team(8).map(lambda outer: sum(Team(8).map(lambda inner: 8 * outer + inner)))
+    assert sums == [64 * outer + 28 for outer in range(8)]
