@@ -30,6 +30,7 @@ class Code(StrEnum):
     PERCENTAGES = auto()
     ROW_NUMBER_AS_FEATURE = auto()
     SIMILAR_CLIENTS = auto()
+    SKIPPED_FILE = auto()
     THOUSANDS_SEPARATOR = auto()
     TOP_CATEGORY = auto()
     TOTAL_AS_CLIENT = auto()
@@ -46,6 +47,8 @@ class Code(StrEnum):
     LONG_STEPS = auto()
     APPROXIMATE_INTERACTION = auto()
     OTHER_GAME = auto()
+    UNSTABLE_EQUILIBRIUM = auto()
+    SEVERAL_EQUILIBRIA = auto()
 
     # Schedules
     SAMPLED_TOLERANCE = auto()
@@ -69,6 +72,7 @@ class Code(StrEnum):
     OTHER_PARTITION = auto()
     UNCERTAIN_OPTIMUM = auto()
     AT_THE_BOUND = auto()
+    OVERFITS = auto()
 
     # Forecasts
     FORECAST_BY_RUNS = auto()
