@@ -35,6 +35,7 @@ __all__ = [
     "TrainingRun",
     "baselines",
     "compare",
+    "equilibria",
     "evaluate",
     "export",
     "forecast",

@@ -18,6 +18,6 @@ from mfgfl.verbs.compare.compare import compare
 from mfgfl.verbs.evaluate import evaluate
 from mfgfl.verbs.export.export import export
 from mfgfl.verbs.forecast.forecast import forecast
-from mfgfl.verbs.solve import solve
+from mfgfl.verbs.solve import equilibria, solve
 from mfgfl.verbs.sweep.sweep import sweep
 from mfgfl.verbs.train import train

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 GuessOption = Annotated[Path | None, typer.Option(metavar="RESULT.h5", help="Start from an earlier result.")]
 ErrorOption = Annotated[
-    bool, typer.Option("--estimate-error", help="Solve again on a finer grid, to estimate the grid's error.")
+    bool, typer.Option("--estimate-error", help="Solve again on other grids, to estimate the grid's error.")
 ]
 ParticlesOption = Annotated[
     int | None, typer.Option(metavar="N", help="Particles of each type. [default: 100,000, or fewer if that is slow]")
@@ -33,9 +33,15 @@ def solve(
     as_json: JsonOption = False,
     guess: GuessOption = None,
     estimate_error: ErrorOption = False,
+    all_equilibria: Annotated[
+        bool,
+        typer.Option("--all-equilibria", help="Search for other equilibria, and keep the least costly stable one."),
+    ] = False,
 ) -> None:
     """Find the equilibrium learning rates, or a planner's."""
-    run_on_game(lambda loaded: _solved(loaded, guess, estimate_error), game, assignments, output, plot, as_json)
+    run_on_game(
+        lambda loaded: _solved(loaded, guess, estimate_error, all_equilibria), game, assignments, output, plot, as_json
+    )
 
 
 def compare(
@@ -88,8 +94,11 @@ def compare(
     run_on_game(compared, game, assignments, output, plot, as_json)
 
 
-def _solved(game: "Game", guess: Path | None, estimate_error: bool) -> "Equilibrium":
+def _solved(game: "Game", guess: Path | None, estimate_error: bool, all_equilibria: bool = False) -> "Equilibrium":
     from mfgfl.results.loading import load_equilibrium
     from mfgfl.verbs import solve as verb
 
-    return verb.solve(game, guess=load_equilibrium(guess) if guess else None, estimate_error=estimate_error)
+    earlier = load_equilibrium(guess) if guess else None
+    if all_equilibria:
+        return verb.equilibria(game, guess=earlier, estimate_error=estimate_error)[0]
+    return verb.solve(game, guess=earlier, estimate_error=estimate_error)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mfgfl.game.game import Game
+from mfgfl.problem.client_types import SAME_TIME
+from mfgfl_solvers.pde.problem import GridProblem
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _COMPARED_TIMES = 10
@@ -31,6 +33,20 @@ class Clock:
 
     def steps(self, ticks: Integers, total_steps: int) -> Integers:
         return ticks * (total_steps // self.ticks)
+
+    def steps_among(self, ticks: Integers, edges: Floats) -> Integers:
+        """For steps with these edges, as shares of the horizon, that land on the ticks."""
+        return np.searchsorted(edges, ticks / self.ticks - SAME_TIME)
+
+    def grid_rows(self, ticks: Integers, problem: GridProblem) -> Integers:
+        return problem.scheme.stages * self.steps_among(ticks, problem.step_edges)
+
+
+def step_edges(steps: int, landings: Floats) -> Floats:
+    """Even steps from 0 to 1, each cut at any of the landings that lies within it."""
+    even = np.arange(steps + 1) / steps
+    is_within = (np.abs(landings - np.round(landings * steps) / steps) > SAME_TIME) & (landings < 1)
+    return np.union1d(even, landings[is_within]) if is_within.any() else even
 
 
 def clock_of(game: Game, grid_steps: int, saved_times: int) -> Clock:

@@ -44,9 +44,9 @@ class Fault(Section):
     client: Name
     """The name of the faulty client."""
     time: NonNegative
-    """The fault acts on each step that starts at or after this time. Round r, counted from 1, starts at (r − 1) ×
-    `local_steps` × `step`. Under `training.epochs` a round lasts 10 × `step`, and each client's steps share that time
-    evenly."""
+    """The fault acts on each step that starts at or after this time. Under `"continuous"`, a grid's steps land on
+    it. Round r, counted from 1, starts at (r − 1) × `local_steps` × `step`. Under `training.epochs` a round lasts 10 ×
+    `step`, and each client's steps share that time evenly."""
     labels: Literal["flipped"] | None = None
     """Reverses the classes of the client's rows, or mirrors a numeric target about the pooled mean."""
     loss: AnyLoss | None = None
@@ -147,7 +147,8 @@ class Cost(Section):
     the steps."""
     interaction: AnyInteraction | None = None
     """f(w, μ), a running cost that depends on the density μ of all clients. In Python also a function
-    `(points, density)` that returns (n,). It needs the grid engine, unless it is a spread."""
+    `(points, density)` or `(points, density, volume)` that returns (n,). It needs the grid engine, unless it is
+    a spread."""
     terminal_interaction: AnyInteraction | None = None
     """g(w, μ), such a cost at the end."""
 
@@ -222,8 +223,9 @@ class Solver(Section):
     objective: Literal["nash", "social", "server"] = "nash"
     """Under `"nash"` each client minimises its own cost. Under `"social"` a planner minimises the clients' mean cost.
     Under `"server"` a planner minimises the server's risk, which needs the schedule engine."""
-    method: Literal["anderson", "picard", "fictitious_play"] = "anderson"
-    """The iteration that finds the mean field's fixed point."""
+    method: Literal["auto", "newton", "anderson", "picard", "fictitious_play"] = "auto"
+    """The iteration that finds the mean field's fixed point. `"auto"` is Anderson's method while that contracts. On a
+    grid it then turns to `"newton"`, which is pseudo-transient Newton-Krylov, and it returns a stable equilibrium."""
     damping: Annotated[Positive, Field(le=1)] = 0.5
     """The share of each update that `"picard"` takes."""
     tolerance: Positive = 1e-6

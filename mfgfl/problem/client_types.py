@@ -1,8 +1,7 @@
 """The players of a game: a population's clients, or clusters of them, each with its losses."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +17,9 @@ from mfgfl.problem.type_losses import FormulaLoss, RowsLoss, TypeLoss
 from mfgfl_solvers.models.row_losses import LINEAR, LOGISTIC
 from mfgfl_solvers.motion import Costs, Motion
 from mfgfl_solvers.runtime.arrays import Floats, Integers
+
+SAME_TIME = 1e-10
+"""Two times that differ by less than this share of the horizon differ only by rounding."""
 
 
 class ClientTypes:
@@ -110,8 +112,25 @@ class TypeLosses:
     """L*, unless it is the types' mixture."""
     personal: float
 
-    def table_of(self, motion: Motion) -> Integers:
-        return losses_in_force(len(self.shares), self.switches, motion)
+    @property
+    def fault_times(self) -> Floats:
+        return np.array([time for _, time in self.switches], dtype=float)
+
+    def on_clock_of(self, game: Game) -> "TypeLosses":
+        """Under `rounds`, a fault waits for SGD's next step."""
+        return self.with_faults_on_steps(game.training.step) if game.dynamics.aggregation == "rounds" else self
+
+    def with_faults_on_steps(self, step: float) -> "TypeLosses":
+        """Each fault waits for the first step of this length that starts at or after its time."""
+        return replace(self, switches=tuple((kind, step * first_step_from(time, step)) for kind, time in self.switches))
+
+    def in_force(self, times: Floats) -> Integers:
+        """(step, type): the loss of each step, from the times at which they start and the horizon."""
+        in_force = np.tile(np.arange(len(self.shares)), (times.size, 1))
+        for index, (kind, time) in enumerate(self.switches, len(self.shares)):
+            if (step := np.searchsorted(times, time - SAME_TIME * times[-1])) < times.size - 1:
+                in_force[step:, kind] = index
+        return in_force
 
     def risk(self, points: Floats, values: Floats | None = None) -> Floats:
         """L* at points (weight, point). Pass the losses' `values` there if they are at hand."""
@@ -124,15 +143,6 @@ class TypeLosses:
     def running_loss(self, points: Floats, values: Floats) -> Floats:
         """F for each loss, from the losses' values at the points."""
         return (1 - self.personal) * self.risk(points, values) + self.personal * values
-
-
-def losses_in_force(players: int, faults: Sequence[tuple[int, float]], motion: Motion) -> Integers:
-    """(step, player), with a row for the final time too. The faults' losses are numbered after the clean ones."""
-    in_force = np.tile(np.arange(players), (motion.steps + 1, 1))
-    for index, (player, time) in enumerate(faults, players):
-        if (step := first_step_from(time, motion.dt)) < motion.steps:
-            in_force[step:, player] = index
-    return in_force
 
 
 def type_losses(types: ClientTypes) -> TypeLosses:

@@ -1,5 +1,9 @@
 """A game's costs of the density, as the solvers call them, and who cannot take them."""
 
+import inspect
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from mfgfl.errors import InputError
@@ -8,14 +12,15 @@ from mfgfl.game.interactions import AnyInteraction, EntropyCost, needs_density, 
 from mfgfl.game.user_function import UserFunction
 from mfgfl.problem.user_calls import UserCall
 from mfgfl_solvers.pde.crowding import DensityCost, DensityCosts
+from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.arrays import Floats
 
 _KEYS = ("interaction", "terminal_interaction")
 
 
-def density_costs(game: Game) -> DensityCosts | None:
+def density_costs(game: Game, floor: float) -> DensityCosts | None:
     parts = [_density_cost(f"cost.{key}", getattr(game.cost, key)) for key in _KEYS]
-    return DensityCosts(parts[0], parts[1], game.duration) if any(parts) else None
+    return DensityCosts(parts[0], parts[1], game.duration, floor) if any(parts) else None
 
 
 def require_grid_takes_interactions(game: Game) -> None:
@@ -52,14 +57,26 @@ def require_schedules_take_interactions(game: Game) -> None:
 
 def _density_cost(key: str, interaction: AnyInteraction | None) -> DensityCost | None:
     if isinstance(interaction, EntropyCost) and needs_density(interaction):
-        return lambda times, points, densities: interaction.weight * np.log(densities)
+        return lambda times, lattice, densities: interaction.weight * np.log(densities)
     if not isinstance(interaction, UserFunction):
         return None
     call = UserCall(key, interaction, "(n,)", lambda shape, of_points: shape == of_points[:1])
+    takes_volume = _takes_volume(interaction.function)
 
-    def at_one_time(time: float, points: Floats, density: Floats) -> Floats:
-        return call(time, points, lambda part: (points[part].copy(), density[part].copy()))
+    def at_one_time(time: float, lattice: Lattice, density: Floats) -> Floats:
+        points = lattice.positions.T
+        named = {"volume": float(lattice.spacing.prod())} if takes_volume else {}
+        return call(time, points, lambda part: (points[part].copy(), density[part].copy()), **named)
 
-    return lambda times, points, densities: np.array(
-        [at_one_time(time, points, density) for time, density in zip(times, densities, strict=True)]
+    return lambda times, lattice, densities: np.array(
+        [at_one_time(time, lattice, density) for time, density in zip(times, densities, strict=True)]
     )
+
+
+def _takes_volume(function: Callable[..., Any] | None) -> bool:
+    """A `volume` with a default is the function's own business."""
+    try:
+        parameters = inspect.signature(function).parameters  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # It is not stored, or it is a built-in.
+        return False
+    return "volume" in list(parameters)[2:] and parameters["volume"].default is inspect.Parameter.empty

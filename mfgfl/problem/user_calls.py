@@ -20,7 +20,9 @@ class UserCall:
     has_wanted_shape: Callable[[tuple[int, ...], tuple[int, ...]], bool]
     """From the shapes of the result and of the points."""
 
-    def __call__(self, time: float, points: Floats, arguments: Callable[[slice], tuple[Any, ...]]) -> Floats:
+    def __call__(
+        self, time: float, points: Floats, arguments: Callable[[slice], tuple[Any, ...]], **named: Any
+    ) -> Floats:
         """`arguments` gives the function's own for a slice of the points (n, d)."""
         if (function := self.setting.function) is None:
             raise InputError(
@@ -30,7 +32,7 @@ class UserCall:
 
         def call(part: slice) -> Floats:
             with np.errstate(all="ignore"):
-                result = function(*arguments(part))
+                result = function(*arguments(part), **named)
             if np.iscomplexobj(result):
                 raise TypeError("it returned complex numbers")
             return np.asarray(result, dtype=float)

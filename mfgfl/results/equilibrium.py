@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     from mfgfl_solvers.pde.tilted import TiltedMasses
 
+ERROR_SOURCES = ("cells", "time", "walls", "windows", "iteration")
+_ESTIMATED = ("cost", "final_mean", "final_std")
 _SUMMARY_KEYS = (
     *("engine", "objective", "aggregation", "converged", "iterations", "residual", "tolerance", "exploitability"),
     *("exploitability_error", "types", "parameters", "share", "cost", "final_mean", "final_std", "final_server"),
@@ -140,8 +142,7 @@ class Equilibrium(Result):
         values = {key: getattr(self, key) for key in _SUMMARY_KEYS}
         summary = {key: np.asarray(value).tolist() for key, value in values.items() if value is not None}
         if self.cost_error is not None:
-            estimated = ("cost", "final_mean", "final_std")
-            summary["discretisation_error"] = {key: getattr(self, f"{key}_error").tolist() for key in estimated}
+            summary["discretisation_error"] = {key: getattr(self, f"{key}_error").tolist() for key in _ESTIMATED}
         return summary | super().summary()
 
     def report(self) -> str:
@@ -222,6 +223,22 @@ class GridEquilibrium(Equilibrium):
     refinement: float | None = None
     """How many times finer than usual the moving windows are, if there are any."""
 
+    eigenvalue: float | None = None
+    """The largest real part of an eigenvalue of the best response's Jacobian. The equilibrium is stable if it is below
+    1. It is NaN if the solve did not converge, and files before version 0.3.0 have none."""
+
+    error_source: tuple[str, ...] | None = stored("error_source", optional=True)
+    cost_error_by_source: Floats | None = stored("error_source", "type", optional=True)
+    """The parts that add up to `cost_error`. The next two are those of the final moments."""
+    final_mean_error_by_source: Floats | None = stored("error_source", "type", "parameter", optional=True)
+    final_std_error_by_source: Floats | None = stored("error_source", "type", "parameter", optional=True)
+
+    found_cost: Floats | None = stored("found", "type", optional=True)
+    """After a search: the costs of every equilibrium found, this one included. The next three are theirs too."""
+    found_final_mean: Floats | None = stored("found", "type", "parameter", optional=True)
+    found_eigenvalue: Floats | None = stored("found", optional=True)
+    found_server: Floats | None = stored("found", "time", "parameter", optional=True)
+
     w1: Floats = stored("w1")
     """The grid's nodes along the first weight."""
     w2: Floats | None = stored("w2", optional=True)
@@ -238,6 +255,8 @@ class GridEquilibrium(Equilibrium):
     interaction: Floats | None = stored("interaction_time", "w*", optional=True)
     terminal_interaction: Floats | None = stored("w*", optional=True)
     """The costs of the density that the policy answers. A spread is no part of them."""
+    density_floor: float | None = None
+    """The mass that those costs' density had spread over the box, to make it positive in the far tails."""
 
     window_origin: Floats | None = stored("time", "type", "parameter", optional=True)
     """With moving windows: node i is at origin + i · spacing."""
@@ -262,6 +281,19 @@ class GridEquilibrium(Equilibrium):
     def axes(self) -> tuple[Floats, ...]:
         """The grid's nodes along each weight."""
         return tuple(axis for axis in (self.w1, self.w2, self.w3) if axis is not None)
+
+    @property
+    def stable(self) -> bool | None:
+        """Whether clients who learn return to this equilibrium, or None if that is not known."""
+        return None if self.eigenvalue is None or np.isnan(self.eigenvalue) else self.eigenvalue < 1
+
+    @property
+    def error_sources(self) -> dict[str, dict[str, Floats]]:
+        """For each source, its part of the estimated errors of `cost`, `final_mean` and `final_std`."""
+        return {
+            source: {key: getattr(self, f"{key}_error_by_source")[index] for key in _ESTIMATED}
+            for index, source in enumerate(self.error_source or ())
+        }
 
     def marginal(self, saved: int, kind: int, weights: Sequence[int]) -> tuple[list[Floats], Floats]:
         """A type's cloud at `time[saved]`, as finely as it is stored: even nodes along `weights`, and their masses."""
@@ -288,7 +320,52 @@ class GridEquilibrium(Equilibrium):
             "scheme": self.scheme or "monotone",
             "windows": self.window_density is not None,
         }
-        return {**super().summary(), "grid": grid}
+        summary = {**super().summary(), "grid": grid}
+        if self.stable is not None:
+            summary["stability"] = {"eigenvalue": self.eigenvalue, "stable": self.stable}
+        if sources := self.error_sources:
+            summary["error_sources"] = {
+                source: {key: error.tolist() for key, error in errors.items()} for source, errors in sources.items()
+            }
+        if found := self._found():
+            summary["equilibria"] = found
+        return summary
+
+    def _found(self) -> list[dict[str, Any]]:
+        if self.found_cost is None or self.found_final_mean is None or self.found_eigenvalue is None:
+            return []
+        columns = self.found_cost.tolist(), self.found_final_mean.tolist(), self.found_eigenvalue.tolist()
+        return [
+            {"cost": cost, "final_mean": final_mean, "stable": eigenvalue < 1, "eigenvalue": eigenvalue}
+            for cost, final_mean, eigenvalue in zip(*columns, strict=True)
+        ]
+
+    def report(self) -> str:
+        lines = [super().report()]
+        if sources := self.error_sources:
+            largest = {source: max(map(np.max, errors.values())) for source, errors in sources.items()}
+            parts = ", ".join(f"{source} {error:.0e}" for source, error in largest.items() if error)
+            lines.append(f"Its largest parts by source: {parts}.")
+        if self.stable is not None:
+            verdict = "stable" if self.stable else "UNSTABLE"
+            lines.append(f"The solution is {verdict}: its leading eigenvalue is {_eigenvalue_text(self.eigenvalue)}.")
+        if found := self._found():
+            lines += ["", f"The search found {len(found)} equilibri{'um' if len(found) == 1 else 'a'}.", ""]
+            lines.append(self._found_table(found))
+        return "\n".join(lines)
+
+    def _found_table(self, found: list[dict[str, Any]]) -> str:
+        assert self.found_server is not None
+        rows = [
+            [
+                "stable" if own["stable"] else "unstable",
+                _eigenvalue_text(own["eigenvalue"]),
+                numbers(self.share @ own["cost"]),
+                numbers(server[-1]),
+            ]
+            for own, server in zip(found, self.found_server, strict=True)
+        ]
+        return text_table(["equilibrium", "eigenvalue", "mean cost", "final server"], rows)
 
     def _method_line(self) -> str:
         points = " × ".join(str(axis.size) for axis in self.axes)
@@ -343,3 +420,9 @@ class ScheduleEquilibrium(Equilibrium):
             f"{self.objective.capitalize()} schedules by the schedule engine: {self.shape} rates for {pieces} and "
             f"{len(self.parameters)} weight{'s' * (len(self.parameters) > 1)}, from {method}."
         )
+
+
+def _eigenvalue_text(eigenvalue: Any) -> str:
+    """With the digits that tell it from 1."""
+    digits = 1 - np.floor(np.log10(np.clip(abs(1 - eigenvalue), 1e-8, 0.5)))
+    return f"{eigenvalue:z.{digits:.0f}f}"

@@ -4,6 +4,7 @@ import dataclasses
 import time
 
 from mfgfl.engines.choice import ENGINES, engine_name, engine_warnings
+from mfgfl.engines.grid.engine import search_on_grid
 from mfgfl.errors import InputError, NotConverged
 from mfgfl.game.game import Game
 from mfgfl.game.losses import Loss
@@ -33,11 +34,47 @@ def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool 
         result = _run_engine(types, guess, estimate_error, progress)
         if game.solver.objective == "social" and result.converged:
             result = _beside_nash(result, types, progress)
-    warnings = (*setting_warnings(types), *engine_warnings(types), *_gradient_warnings(game, result), *result.warnings)
-    result = dataclasses.replace(result, seconds=time.perf_counter() - started, warnings=distinct(warnings))
+    return _checked(_completed(result, types, started))
+
+
+def equilibria(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool = False) -> list[Equilibrium]:
+    """Search for all of a game's equilibria on a grid. The stable ones come first, and among them the least costly.
+
+    The search starts from `guess` and from guesses all over the box, leaves each unstable equilibrium both ways, and
+    looks between the stable ones. It is no proof that there are no others. Each result is as `solve` would return it.
+    Raises NotConverged if the first one misses `solver.tolerance` or `grid.accuracy`. The others only warn.
+
+    >>> import mfgfl
+    >>> [found.stable for found in mfgfl.equilibria(mfgfl.load_game("smooth"))]
+    [True]
+    """
+    with showing_progress("Reading the game") as progress:
+        types = client_types(game)
+        _require_solvable(types, guess)
+        if engine_name(types) != "grid":
+            raise InputError(
+                "The search for equilibria needs the grid engine, which takes up to three weights. Among schedules, "
+                "pass `solve` other guesses."
+            )
+        started = time.perf_counter()
+        found: list[Equilibrium] = [*search_on_grid(types, guess, estimate_error, progress)]
+        if game.solver.objective == "social" and found[0].converged:
+            found[0] = _beside_nash(found[0], types, progress)
+    best, *others = (_completed(result, types, started) for result in found)
+    return [_checked(best), *others]
+
+
+def _completed(result: Equilibrium, types: ClientTypes, started: float) -> Equilibrium:
+    warnings = (*setting_warnings(types), *engine_warnings(types), *_gradient_warnings(types.game, result))
+    return dataclasses.replace(
+        result, seconds=time.perf_counter() - started, warnings=distinct((*warnings, *result.warnings))
+    )
+
+
+def _checked(result: Equilibrium) -> Equilibrium:
     log_warnings(result.warnings)
     if not result.converged:
-        raise NotConverged(_failure(result, game), result)
+        raise NotConverged(_failure(result, result.game), result)
     if _first_of(Code.ACCURACY_NOT_MET, result):
         raise NotConverged("The estimated error is larger than grid.accuracy. The result is the best reached.", result)
     return result
@@ -103,13 +140,14 @@ def _gradient_warnings(game: Game, result: Equilibrium) -> list[str]:
 
 
 def _failure(result: Equilibrium, game: Game) -> str:
-    remedy = {
-        "anderson": "Raise solver.max_iterations or solver.tolerance, or smooth the rates with more cost.effort.",
-        "picard": 'Lower solver.damping, raise solver.max_iterations, or use solver.method = "anderson".',
-        "fictitious_play": 'Fictitious play is slow: raise solver.tolerance, or use solver.method = "anderson".',
-    }[game.solver.method]
+    method = game.solver.method
+    has_stronger_method = method in ("picard", "fictitious_play") or (method == "anderson" and result.engine == "grid")
     if game.control.plans_real_run:
         remedy = "Raise solver.max_iterations or solver.tolerance."
+    elif has_stronger_method:
+        remedy = 'Use solver.method = "auto", or raise solver.max_iterations.'
+    else:
+        remedy = "Raise solver.max_iterations or solver.tolerance, or smooth the rates with more cost.effort."
     return (
         f"Not converged: the residual is {result.residual:.2g} after {result.iterations} iterations, and "
         f"the tolerance is {result.tolerance:g}. {remedy}"

@@ -1,256 +1,150 @@
-"""A game on one lattice: its tables, its time steps, and its equilibrium there."""
+"""A game on one lattice: its tables, and its time steps."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeVar
+from functools import cached_property
 
 import numpy as np
 
-from mfgfl.engines.fixed_point import update_rule
-from mfgfl.engines.grid.crowded import crowded_equilibrium
-from mfgfl.engines.grid.general_noise import largest_noise, noise_table
+from mfgfl.engines.clock import step_edges
 from mfgfl.engines.grid.sizing.budget import kept_policy_bytes, require_affordable, saved_time_count
 from mfgfl.errors import InputError
-from mfgfl.game.settings import Solver
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
 from mfgfl.problem.interactions import density_costs
-from mfgfl.warnings import Code
-from mfgfl_solvers.fixed_point import FixedPoint, find_fixed_point
+from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
-from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.pde.lattice import Lattice
-from mfgfl_solvers.pde.passes import ForwardPass, Passes, Policy, Unstable
+from mfgfl_solvers.pde.noise_table import IrregularNoise, NoiseTable, tabulate_noise
+from mfgfl_solvers.pde.passes import Passes
 from mfgfl_solvers.pde.planner import PlannerPasses
 from mfgfl_solvers.pde.problem import GridProblem
-from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme
-from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.pde.schemes import HIGH_ORDER, Scheme
+from mfgfl_solvers.runtime.arrays import Floats
 
-Outcome = TypeVar("Outcome")
-
+NO_KNOTS = np.zeros(0)
 # Stability alone would allow a few long steps where little happens, and Euler's error would then dominate.
 _LEAST_STEPS_A_POINT = 2
-# So that 101 saved times and ten compared ones are evenly spaced.
-_STEP_MULTIPLE = 100
-# An iteration seldom cuts the residual by more.
-_LAST_FALL = 100
-
-
-@dataclass(frozen=True)
-class GridSolution:
-    passes: Passes
-    fixed_point: FixedPoint
-    policy: Policy
-    """The best response to the fixed point's field."""
-    flow: ForwardPass | None = None
-    """That policy's, if saved steps were asked for."""
-    crowding: Crowding | None = None
-    """The costs of the density that the policy answers, if there are any."""
 
 
 class Discretisation:
-    def __init__(self, types: ClientTypes, losses: TypeLosses, lattice: Lattice, scheme: Scheme = MONOTONE) -> None:
+    def __init__(
+        self, types: ClientTypes, losses: TypeLosses, lattice: Lattice, scheme: Scheme, floor: float = 0.0,
+        added_variance: Floats | float = 0.0,
+    ) -> None:  # fmt: skip
+        """`floor` is that of the density's costs, and `added_variance` joins every type's σ²."""
         require_affordable(types, losses, lattice, 1, scheme)
-        self.types, self.losses, self.lattice, self.scheme = types, losses, lattice, scheme
+        self.types = types
+        self.losses = losses
+        self.lattice = lattice
+        self.scheme = scheme
+        self._density_costs = density_costs(types.game, floor)
+        self._added_variance = added_variance
         weights = len(lattice.shape)
         self.tables = np.empty((len(losses.losses), 2 * weights + 1, lattice.size))
         for table, loss in zip(self.tables, losses.losses, strict=True):
             own = loss.tabulate(lattice.positions)
-            table[:weights], table[weights:-1], table[-1] = own.gradient, own.variance, own.value
+            table[:] = np.vstack([own.gradient, own.variance, own.value])
         self.tables[:, -1] = losses.running_loss(lattice.positions, self.tables[:, -1])
-        self.noise = noise_table(types, lattice)
-        self.largest_noise = largest_noise(types, self.noise)
-        self.start_mass = lattice.normal_mass(
-            types.population.start_mean, types.population.start_std, scheme is HIGH_ORDER
-        )
+        self.noise = _noise_table(types, lattice)
+        population = types.population
+        self.start_mass = lattice.normal_mass(population.start_mean, population.start_std, scheme is HIGH_ORDER)
 
-    def problem(self, steps: int) -> GridProblem:
-        types = self.types
-        motion = types.motion(steps * self.scheme.stages)
-        table_of, stage_lengths = self.losses.table_of(motion), None
-        if self.scheme is HIGH_ORDER and self.losses.switches:
-            table_of, stage_lengths = self._cut_at_faults(steps)
+    @cached_property
+    def largest_variance(self) -> Floats:
+        """By weight: the largest variance rate of any type, at any rate, anywhere in the box."""
+        types, weights = self.types, len(self.lattice.shape)
+        general = self.noise.peaks[:, :weights].max(axis=(0, 2)) if self.noise else 0.0
+        fastest = np.maximum(np.abs(types.lowest_rate), np.abs(types.highest_rate)).max(axis=0)
+        of_gradients = fastest**2 * self.tables[:, weights:-1].max(axis=(0, 2))
+        return np.maximum(types.noise.max(axis=0) ** 2, general) + of_gradients
+
+    def problem(self, steps: int, knots: Floats = NO_KNOTS) -> GridProblem:
+        """With even time steps, cut to land on the faults. `knots` are shares of the horizon.
+
+        The high-order scheme's steps land on the knots too. The monotone scheme's are many, and the nearest will do.
+        """
+        types, stages = self.types, self.scheme.stages
+        landings = self.losses.fault_times / types.game.duration
+        edges = step_edges(steps, np.append(landings, knots) if self.scheme is HIGH_ORDER else landings)
+        motion = types.motion(steps * stages)
+        motion = motion._replace(noise_variance=motion.noise_variance + self._added_variance)
+        is_cut = edges.size > steps + 1
+        if is_cut:
+            rows = (edges.size - 1) * stages
+            motion = motion._replace(steps=rows, round_steps=rows)
+        row_starts = np.append(np.repeat(edges[:-1], stages), 1.0)
+        knot_steps = np.unique(np.interp(knots, edges, np.arange(edges.size)).round().astype(np.int64))
         return GridProblem(
-            self.lattice,
-            motion,
-            types.costs,
-            self.tables,
-            table_of,
-            types.lowest_rate,
-            types.highest_rate,
-            types.population.reference_rate,
-            self.start_mass,
-            types.shares,
-            self.scheme,
-            stage_lengths,
-            density_costs(types.game),
-            self.noise,
+            lattice=self.lattice,
+            motion=motion,
+            costs=types.costs,
+            tables=self.tables,
+            table_of=self.losses.in_force(types.game.duration * row_starts),
+            lowest_rate=types.lowest_rate,
+            highest_rate=types.highest_rate,
+            reference_rate=types.population.reference_rate,
+            start_mass=self.start_mass,
+            shares=types.shares,
+            scheme=self.scheme,
+            step_lengths=steps * np.diff(edges) if is_cut else None,
+            density_costs=self._density_costs,
+            knot_steps=knot_steps if knots.size else None,
+            noise=self.noise,
         )
 
-    def _cut_at_faults(self, steps: int) -> tuple[Integers, Floats]:
-        """Where a fault comes within a time step, two stages stretch over the time before it and two over the rest."""
-        table_of = np.tile(np.arange(len(self.types.names)), (4 * steps + 1, 1))
-        lengths = np.ones(table_of.shape)
-        for index, (kind, time) in enumerate(self.losses.switches, len(self.types.names)):
-            step, share = divmod(round(time / self.types.game.duration * steps, 9), 1)
-            if step < steps:
-                row = 4 * int(step)
-                table_of[row + 2 * (share > 0) :, kind] = index
-                lengths[row : row + 4, kind] = np.repeat([2 * share, 2 - 2 * share], 2) if share else 1.0
-        return table_of, lengths
-
-    def passes(self, steps: int, keeps_policy: bool = False) -> Passes:
-        problem = self.problem(steps)
+    def passes(self, steps: int, knots: Floats = NO_KNOTS) -> Passes:
+        require_affordable(self.types, self.losses, self.lattice, steps, self.scheme)
+        problem = self.problem(steps, knots)
         is_planned = self.types.game.solver.objective == "social" and problem.has_choice
-        room = kept_policy_bytes(self.types, self.losses, self.lattice, steps, self.scheme) if keeps_policy else 0.0
+        room = kept_policy_bytes(self.types, self.losses, self.lattice, steps, self.scheme)
         return (PlannerPasses if is_planned else Passes)(problem, room)
 
-    def step_growth(self) -> float:
-        """The power of the points at which the steps grow: 1 if the drift limits them, and 2 if the noise does."""
-        for_noise = self.types.game.duration * np.max((self.largest_noise / self.lattice.spacing) ** 2)
-        return 1.0 + min(
-            for_noise / self.automatic_steps() + bool(self.tables[:, len(self.lattice.shape) : -1].any()) / 2, 1.0
-        )
+    def with_opening_knots(self, knots: Floats) -> Floats:
+        """With the first interval halved until it is as short as the time in which the noise opens the start."""
+        width = np.maximum(self.types.population.start_std, self.lattice.spacing)
+        speed = np.max(self.largest_variance / width**2) * self.types.game.duration
+        while knots.size and knots[1] * speed > 1:
+            knots = np.insert(knots, 1, knots[1] / 2)
+        return knots
 
-    def stable_steps(self, field: Floats | None = None) -> float:
-        """The fewest steps that are stable in this mean field, and from the start's m down to 0."""
-        weights, count = len(self.lattice.shape), len(self.types.names)
-        start_gradient = self.types.influence @ (self.tables[:count, :weights] @ self.start_mass)
-        start = np.array([[share * start_gradient, self.types.population.start_mean] for share in (0, 1)])
-        field = start if field is None else np.concatenate([start, field[:, :2]])
-        problem = self.problem(self._step_multiple())
-        pushes = problem.motion.consensus * field[:, SERVER] - problem.motion.coupling * field[:, MEAN_GRADIENT]
-        slack = 0.05 * np.ptp(pushes, axis=0)
+    def stable_steps(self, mean_field: MeanField | None = None) -> float:
+        """The fewest steps that are stable in this mean field, as far as it is finite, and from the start's m to 0."""
+        types, problem = self.types, self._any_problem
+        start_gradient = types.influence @ (
+            self.tables[: len(types.names), : len(self.lattice.shape)] @ self.start_mass
+        )
+        paths = np.array([[share * start_gradient, types.population.start_mean] for share in (0, 1)])
+        if mean_field:
+            paths = np.concatenate([paths, mean_field.paths[:, :2]])
+        pushes = problem.motion.consensus * paths[:, SERVER] - problem.motion.coupling * paths[:, MEAN_GRADIENT]
+        least, greatest = np.nanmin(pushes, axis=0), np.nanmax(pushes, axis=0)
+        slack = 0.05 * (greatest - least)
         with np.errstate(over="ignore"):
-            longest = problem.largest_stable_step(pushes.min(axis=0) - slack, pushes.max(axis=0) + slack)
-        return self.types.game.duration / max(longest, 1e-200)
+            longest = problem.largest_stable_step(least - slack, greatest + slack)
+        return types.game.duration / max(longest, 1e-200)
 
-    def automatic_steps(self, field: Floats | None = None) -> int:
-        least = _LEAST_STEPS_A_POINT * max(self.lattice.shape) / self.scheme.stages
-        return self.whole_steps(max(self.stable_steps(field), least))
+    def automatic_steps(self, mean_field: MeanField | None = None) -> float:
+        return max(self.stable_steps(mean_field), _LEAST_STEPS_A_POINT * max(self.lattice.shape) / self.scheme.stages)
 
-    def given_or_automatic_steps(self, field: Floats | None) -> tuple[int, list[str]]:
-        """With a note if the given number had to change."""
-        game = self.types.game
-        if game.grid.steps is None or not game.grid.is_given:
-            # A guess's own steps are kept where they will do, so that a solution is recognised as one.
-            steps, guessed = self.automatic_steps(field), 0 if field is None else (len(field) - 1) // self.scheme.stages
-            return guessed if steps <= guessed == self.whole_steps(guessed) <= 1.3 * steps else steps, []
-        if game.dynamics.aggregation == "continuous" or game.grid.steps % game.sgd_steps == 0:
-            return game.grid.steps, []
-        steps = self.whole_steps(game.grid.steps)
-        return steps, [
-            Code.ROUNDED_SETTING(
-                f"grid.steps was raised to {steps}, a multiple of the {game.sgd_steps} steps of training."
-            )
-        ]
-
-    def whole_steps(self, steps: float) -> int:
-        return self._step_multiple() * math.ceil(steps / self._step_multiple())
-
-    def _step_multiple(self) -> int:
-        game = self.types.game
+    def whole_steps(self, steps: float, is_saved: bool = True) -> int:
+        """Rounded up to land on SGD's steps, or else to space a result's saved and compared times evenly."""
+        game, multiple = self.types.game, 100 if is_saved else 1
         if game.dynamics.aggregation == "rounds":
-            return game.sgd_steps
-        if self.scheme is MONOTONE:
-            return _STEP_MULTIPLE
-        return min(math.lcm(saved_time_count(self.types, self.lattice) - 1, 10), _STEP_MULTIPLE)
+            multiple = game.sgd_steps
+        elif self.scheme is HIGH_ORDER:
+            multiple = min(math.lcm(saved_time_count(self.types, self.lattice) - 1, 10), multiple)
+        return multiple * math.ceil(steps / multiple)
 
-    def run(
-        self, work: Callable[[Passes], Outcome], steps: int, may_add_steps: bool = True, keeps_policy: bool = False
-    ) -> Outcome:
-        """Stability depends on a mean field that is not known in advance, so `work` may have to start again."""
-        while True:
-            require_affordable(self.types, self.losses, self.lattice, steps, self.scheme)
-            try:
-                return work(self.passes(steps, keeps_policy))
-            except Unstable as unstable:
-                needed = self.whole_steps(max(self.stable_steps(unstable.field), 1.2 * steps))
-            if not may_add_steps:
-                usual_field = self.run(lambda passes: passes.mean_field(passes.reference_policy()), needed)
-                needed = max(needed, self.whole_steps(1.05 * self.stable_steps(usual_field)))
-                raise InputError(
-                    f"grid.steps: {steps} steps are unstable on this grid. Use {needed} or more, or fewer points, "
-                    "or remove the key to have it chosen."
-                )
-            steps = needed
-
-    def equilibrium(
-        self,
-        passes: Passes,
-        solver: Solver,
-        guess: Floats | None,
-        watch: Callable[[list[float]], None],
-        saved_steps: Integers | None = None,
-        crowding: Crowding | None = None,
-    ) -> GridSolution:
-        """`guess` and `crowding` may come from another grid. The last iteration makes the flow, if it is foreseen."""
-        problem, flow, may_be_last = passes.problem, None, False
-
-        def solution(fixed_point: FixedPoint, policy: Policy, crowding: Crowding | None = None) -> GridSolution:
-            own = None if saved_steps is None else flow or passes.flow(policy, saved_steps)
-            return GridSolution(passes, fixed_point, policy, own, crowding)
-
-        def outcome_of(policy: Policy) -> Floats:
-            nonlocal flow
-            flow = None  # Its memory goes before the next is made.
-            if saved_steps is None or not may_be_last:
-                return passes.mean_field(policy)
-            flow = passes.flow(policy, saved_steps)
-            return flow.field
-
-        if problem.density_costs:
-            if guess is not None:
-                guess = guess[:, :2] if len(guess) == problem.motion.steps + 1 else _resampled(guess[:, :2], problem)
-            found, crowding, policy = crowded_equilibrium(
-                passes, solver, guess, crowding, self._field_unit()[:2], watch
-            )
-            return solution(found, policy, crowding)
-        is_planned = isinstance(passes, PlannerPasses)
-        if not (is_planned or problem.policy_depends_on_field):
-            policy = passes.best_response(np.zeros((problem.motion.steps + 1, 2, len(self.lattice.shape))))
-            may_be_last = True
-            return solution(FixedPoint(outcome_of(policy), np.zeros(1), converged=True), policy)
-        policies: list[Policy] = []
-
-        def outcome_of_best_response(field: Floats) -> Floats:
-            policies.clear()  # Its checkpoints go before the next are made.
-            policies.append(passes.best_response(field))
-            return passes.priced_field(policies[0]) if isinstance(passes, PlannerPasses) else outcome_of(policies[0])
-
-        def note(residuals: list[float]) -> None:
-            nonlocal may_be_last
-            may_be_last = residuals[-1] < _LAST_FALL * solver.tolerance
-            watch(residuals)
-
-        if guess is None:
-            guess = passes.mean_field(passes.reference_policy())
-        unit = self._field_unit()[: 4 if is_planned else 2]
-        guess = np.pad(guess, [(0, 0), (0, 2), (0, 0)])[:, : len(unit)].copy()
-        fixed_point = find_fixed_point(
-            outcome_of_best_response,
-            guess if len(guess) == problem.motion.steps + 1 else _resampled(guess, problem),
-            unit,
-            update_rule(solver),
-            solver.tolerance,
-            solver.max_iterations,
-            note,
-        )
-        return solution(fixed_point, policies[0])
-
-    def _field_unit(self) -> Floats:
-        """Each channel's mean size over the box, so that a residual does not depend on the game's units."""
-        weights, count = len(self.lattice.shape), len(self.types.names)
-        gradient = self.types.influence @ np.abs(self.tables[:count, :weights]).mean(axis=2)
-        length, costs = (self.lattice.high - self.lattice.low) / 4, self.types.costs
-        running = costs.running * self.tables[:, -1].std() / length + costs.spread * length
-        total = running * self.types.game.duration + costs.terminal * self.tables[:, -1].std() / length
-        sizes = np.array([gradient, length, total, running])
-        return np.where(sizes > 0, sizes, 1.0)
+    @cached_property
+    def _any_problem(self) -> GridProblem:
+        return self.problem(self.whole_steps(1, is_saved=False))
 
 
-def _resampled(field: Floats, problem: GridProblem) -> Floats:
-    """From a field at even times."""
-    old, new = np.linspace(0, 1, len(field)), problem.scheme.row_times(problem.time_steps)
-    paths = [np.interp(new, old, path) for path in field.reshape(len(field), -1).T]
-    return np.stack(paths, axis=1).reshape(-1, *field.shape[1:])
+def _noise_table(types: ClientTypes, lattice: Lattice) -> NoiseTable | None:
+    try:
+        return tabulate_noise(types.general_noise, lattice, types.game.duration) if types.general_noise else None
+    except IrregularNoise:
+        keys = " or ".join(key for key in types.game.user_functions() if key.endswith(".noise"))
+        raise InputError(
+            f"{keys}: the callable's shape over the weights changes too abruptly in time for a grid to tabulate. "
+            'Smooth it, take any randomness out of it, or set solver.engine = "schedule".'
+        ) from None

@@ -1,32 +1,26 @@
-"""Solving a game on a grid."""
+"""Solving a game on a grid: from the game and a guess to results."""
 
-import math
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mfgfl.engines.description import described_types
-from mfgfl.engines.grid.crowded import crowding_fields
-from mfgfl.engines.grid.discretisation import Discretisation
-from mfgfl.engines.grid.estimate import estimate_error
-from mfgfl.engines.grid.observing import in_a_wide_enough_box
-from mfgfl.engines.grid.refining import Refinement, TooSharp
-from mfgfl.engines.grid.sizing.automatic import choose_box, choose_lattice
-from mfgfl.engines.grid.sizing.budget import require_affordable
-from mfgfl.engines.grid.sizing.ladder import RATIOS, Ladder, choose_ladder, finer
-from mfgfl.engines.grid.solving import Answer, Solved, figures_of
-from mfgfl.engines.grid.windowing import WindowSize
+from mfgfl.engines.grid import warnings as checks
+from mfgfl.engines.grid.equilibria import all_equilibria, equilibria_from
+from mfgfl.engines.grid.error_sources import Source
+from mfgfl.engines.grid.refining import RefinedSolution
+from mfgfl.engines.grid.solved_policy import mean_field_of
+from mfgfl.engines.grid.solving import Study
+from mfgfl.engines.grid.statistics import Estimates
 from mfgfl.errors import InputError
-from mfgfl.problem.client_types import ClientTypes, TypeLosses, type_losses
+from mfgfl.problem.client_types import ClientTypes, type_losses
 from mfgfl.problem.interactions import require_grid_takes_interactions
 from mfgfl.progress import Progress
-from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
-from mfgfl.warnings import Code
+from mfgfl.results.equilibrium import ERROR_SOURCES, Equilibrium, GridEquilibrium
 from mfgfl_solvers.motion import MEAN_GRADIENT, PUSH_PRICE, SERVER
+from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.pde.planner import PlannerPasses
-from mfgfl_solvers.pde.schemes import scheme_named
-from mfgfl_solvers.runtime.arrays import Floats
 
 MOST_WEIGHTS = 3
 
@@ -35,28 +29,20 @@ def solve_on_grid(
     types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress
 ) -> GridEquilibrium:
     """A grid that mfgfl chooses always has an estimate of its error."""
-    losses, settings, field = grid_losses(types), types.game.grid, field_of(guess) if guess else None
-    progress.label = "Choosing the grid"
-    if settings.is_given:
-        lattice, field = choose_lattice(types, losses, field)
-        solve_in = partial(_on_given_grid, guess=field, wants_estimate=estimate_error, progress=progress)
-        return _result(in_a_wide_enough_box(types, losses, lattice, scheme_named(settings.scheme), solve_in))
-    pilot, box = choose_box(types, losses, field)
-
-    def climb(ladder: Ladder) -> Answer:
-        def refine(third: Discretisation, may_widen: bool) -> Answer:
-            return Refinement(third, ladder, may_widen, progress).answer(pilot.field if field is None else field)
-
-        try:
-            return in_a_wide_enough_box(types, losses, ladder.third, ladder.scheme, refine)
-        except TooSharp:
-            assert ladder.fallback
-        return climb(ladder.fallback)
-
-    return _result(climb(choose_ladder(pilot, box)))
+    found = equilibria_from(grid_study(types, progress), guess and mean_field_of(guess), estimate_error)
+    return _result(found[0], found)
 
 
-def grid_losses(types: ClientTypes) -> TypeLosses:
+def search_on_grid(
+    types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress
+) -> list[GridEquilibrium]:
+    """Each result also lists all that were found."""
+    found = all_equilibria(grid_study(types, progress), guess and mean_field_of(guess), estimate_error)
+    results = [_result(refined, [refined]) for refined in found]
+    return [_with_list(result, results) for result in results]
+
+
+def grid_study(types: ClientTypes, progress: Progress) -> Study:
     game, weights = types.game, len(types.parameters)
     if weights > MOST_WEIGHTS:
         raise InputError(
@@ -75,86 +61,79 @@ def grid_losses(types: ClientTypes) -> TypeLosses:
             'Set solver.engine = "schedule".'
         )
     require_grid_takes_interactions(game)
-    return type_losses(types)
+    progress.label = "Choosing the grid"
+    return Study(types, type_losses(types).on_clock_of(game), game.solver, progress)
 
 
-def field_of(result: Equilibrium) -> Floats:
-    """The mean field that a result's policy answers."""
-    field = np.stack([result.field_gradient, result.field_server], axis=1)
-    prices = result.field_prices if isinstance(result, GridEquilibrium) else None
-    return field if prices is None else np.concatenate([field, prices], axis=1)
-
-
-def _on_given_grid(
-    grid: Discretisation, may_widen: bool, guess: Floats | None, wants_estimate: bool, progress: Progress
-) -> Answer:
-    types, losses, scheme, game = grid.types, grid.losses, grid.scheme, grid.types.game
-    steps, notes = grid.given_or_automatic_steps(guess)
-    ratio = RATIOS[scheme][len(grid.lattice.shape)]
-    if wants_estimate:
-        require_affordable(types, losses, finer(grid.lattice, scheme, 1), math.ceil(steps * ratio**2), scheme)
-    solved = Solved.on(
-        grid, game.solver, steps, guess, progress, may_add_steps=game.grid.steps is None, may_be_observed=True
-    )
-    seen = solved.observed(may_widen, WindowSize(), progress)
-    warnings, figures = (*notes, *seen.warnings), {0: figures_of(seen)}
-    if not (wants_estimate and solved.fixed_point.converged):
-        return Answer(solved, seen, warnings)
-    for rungs in (1, -1):
-        other = Discretisation(types, losses, finer(grid.lattice, scheme, rungs), scheme)
-        steps = other.whole_steps(max(solved.steps * ratio ** (2 * rungs), other.stable_steps(solved.guess)))
-        if rungs < 0 and steps * ratio**2 > 1.1 * solved.steps + 2 and seen.history.window_density is None:
-            # The drift keeps this grid's time step too short to show the order, so the design's 2 stands in for it.
-            figures[-1] = figures[0].plus(figures[0].plus(figures[1].times(-1)).times(ratio**2))
-            break
-        beside = Solved.on(other, game.solver, steps, solved.guess, progress, crowding=solved.crowding)
-        if rungs > 0 and not beside.fixed_point.converged:
-            text = "There is no estimate of the discretisation error, because the finer solve did not converge."
-            return Answer(solved, seen, (*warnings, Code.NO_ERROR_ESTIMATE(text)))
-        if seen.history.window_density is None:
-            figures[rungs] = beside.figures
-        else:
-            figures[rungs] = beside.figures_in(seen.windows._replace(refinement=ratio**rungs), progress)
-    error = estimate_error([figures[-1], figures[0], figures[1]], ratio, scheme.name, solved.scale).error
-    return Answer(solved, seen, warnings, error.plus(figures[0].gap(figures[1])))
-
-
-def _result(answer: Answer) -> GridEquilibrium:
-    solved, seen, grid = answer.solved, answer.seen, answer.solved.grid
-    types, losses, lattice, game = grid.types, grid.losses, grid.lattice, grid.types.game
-    passes, fixed_point, steps = solved.solution.passes, solved.fixed_point, solved.steps
-    errors: dict[str, Any] = (
-        {f"{name}_error": error for name, error in answer.error._asdict().items()} if answer.error else {}
-    )
-    clock, history, values, prices = seen.clock, seen.history, seen.least_values, None
+def _result(refined: RefinedSolution, met: list[RefinedSolution]) -> GridEquilibrium:
+    trial, seen = refined.trial, refined.seen
+    types, lattice, clock = trial.study.types, trial.mesh.lattice, trial.clock
+    passes, answered = trial.solution.passes, trial.solution.mean_field
+    values, prices = seen.least_values, None
     if isinstance(passes, PlannerPasses):
-        values = passes.least_values(fixed_point.point, clock.steps(clock.saved, passes.problem.motion.steps))
-        prices = fixed_point.point[:, PUSH_PRICE:]
+        values = passes.least_values(answered.paths, clock.grid_rows(clock.saved, passes.problem))
+        prices = answered.paths[:, PUSH_PRICE:]
     axes: dict[str, Any] = {f"w{position}": axis for position, axis in enumerate(lattice.axes, 1)}
     by_node = (clock.saved.size, len(types.names))
+    others = [other.seen.history for other in met if other is not refined]
     return GridEquilibrium(
         **described_types(types),
-        **history.by_name(),
+        **seen.history.by_name(),
         **axes,
-        **errors,
-        warnings=answer.warnings,
+        **_error_fields(refined),
+        **_crowding_fields(answered.crowding, types.game.duration),
+        warnings=(*checks.stability_warnings(types, refined.stability, others), *refined.warnings),
         engine="grid",
-        converged=fixed_point.converged,
-        tolerance=solved.solver.tolerance,
+        converged=trial.converged,
+        tolerance=trial.mesh.tolerance,
+        eigenvalue=refined.stability.eigenvalue.real if refined.stability else np.nan,
         exploitability=float(types.shares @ seen.regret),
         seconds=0.0,
-        steps=steps,
-        scheme=grid.scheme.name,
-        refinement=answer.refinement,
+        steps=trial.steps,
+        scheme=trial.mesh.scheme.name,
+        refinement=seen.windows.runner.size.refinement if seen.windows else 1.0,
         time=clock.times(clock.saved),
         compared_time=clock.times(clock.compared),
-        risk=losses.risk(history.server.T),
-        residuals=fixed_point.residuals,
-        step_time=game.duration * grid.scheme.row_times(steps),
-        field_gradient=fixed_point.point[:, MEAN_GRADIENT],
-        field_server=fixed_point.point[:, SERVER],
+        risk=trial.study.losses.risk(seen.history.server.T),
+        residuals=trial.solution.residuals,
+        step_time=types.game.duration * answered.times,
+        field_gradient=answered.paths[:, MEAN_GRADIENT],
+        field_server=answered.paths[:, SERVER],
         field_prices=prices,
-        **crowding_fields(solved.crowding, game.duration),
+        density_floor=trial.mesh.floor if answered.crowding else None,
         value=values.reshape(*by_node, *lattice.shape),
         policy=seen.policy.reshape(*by_node, -1, *lattice.shape),
+    )
+
+
+def _error_fields(refined: RefinedSolution) -> dict[str, Any]:
+    if not refined.errors:
+        return {}
+    errors: dict[str, Estimates] = dict.fromkeys([*ERROR_SOURCES, *Source], refined.trial.scale * 0)
+    errors.update(refined.errors)
+    errors["time"] = errors[Source.STEPS] + errors[Source.KNOTS]
+    errors["walls"] = errors[Source.WALLS] + errors[Source.FLOOR]
+    fields: dict[str, Any] = {"error_source": ERROR_SOURCES}
+    for name in vars(refined.trial.scale):
+        by_source = np.array([getattr(errors[source], name) for source in ERROR_SOURCES])
+        fields |= {f"{name}_error": by_source.sum(axis=0), f"{name}_error_by_source": by_source}
+    return fields
+
+
+def _crowding_fields(crowding: Crowding | None, duration: float) -> dict[str, Any]:
+    if crowding is None:
+        return {}
+    table = crowding.table.reshape(-1, *crowding.lattice.shape)
+    running = {"interaction_time": duration * crowding.times, "interaction": table[:-1]} if len(table) > 1 else {}
+    return running | {"terminal_interaction": table[-1]}
+
+
+def _with_list(result: GridEquilibrium, found: list[GridEquilibrium]) -> GridEquilibrium:
+    servers = [[np.interp(result.time, other.time, path) for path in other.server.T] for other in found]
+    return replace(
+        result,
+        found_cost=np.array([other.cost for other in found]),
+        found_final_mean=np.array([other.final_mean for other in found]),
+        found_eigenvalue=np.array([other.eigenvalue for other in found]),
+        found_server=np.swapaxes(servers, 1, 2),
     )

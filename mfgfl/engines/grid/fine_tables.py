@@ -4,7 +4,6 @@ import numpy as np
 
 from mfgfl.engines.grid.sizing.budget import tabulation_seconds
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
-from mfgfl_solvers.motion import Motion
 from mfgfl_solvers.pde.cloud import GRADIENT, LOSS, FineLossTables, entry_count
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.arrays import Floats
@@ -18,9 +17,12 @@ FOR_WIDE_CLOUDS = 1 / 3
 
 
 def tabulate_finely(
-    types: ClientTypes, losses: TypeLosses, grid: Lattice, motion: Motion, refinement: float = 1.0
+    types: ClientTypes, losses: TypeLosses, grid: Lattice, times: Floats, refinement: float = 1.0
 ) -> FineLossTables:
-    """On the grid's box, as finely as is cheap, with the spacing then divided by `refinement`."""
+    """On the grid's box, as finely as is cheap, with the spacing then divided by `refinement`.
+
+    `times` are those at which the steps start, and the horizon.
+    """
     weights, count = len(grid.shape), len(losses.losses)
     noise, below_diagonal = GRADIENT + weights, np.tril_indices(weights, -1)
     channels = noise + entry_count(weights)
@@ -39,7 +41,7 @@ def tabulate_finely(
         has_noise |= bool(table.variance.any())
     tables[:, 0, :, LOSS] = unbiased(losses.running_loss(lattice.positions, values), lattice)
     return FineLossTables(
-        lattice, tables, channels if has_noise else noise, losses.table_of(motion), types.general_noise
+        lattice, tables, channels if has_noise else noise, losses.in_force(times), types.general_noise
     )
 
 

@@ -47,11 +47,11 @@ def admissible_policy(rates_at: RatesAt, types: ClientTypes, problem: GridProble
 
     def policy(first: int, last: int) -> Floats:
         rates = np.empty((last - first, *problem.lowest_rate.shape, problem.lattice.size))
-        for step, now in enumerate(rates, first):
-            now[:] = rates_at(step * problem.motion.dt, problem.lattice)
+        for time, now in zip(problem.stage_starts[first:last].tolist(), rates, strict=True):
+            now[:] = rates_at(time, problem.lattice)
             if clip:
                 np.clip(now, types.lowest_rate[..., None], types.highest_rate[..., None], out=now)
-            require_admissible(now, types, step * problem.motion.dt)
+            require_admissible(now, types, time)
         return packed(rates)
 
     return policy

@@ -46,18 +46,10 @@ class History:
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
 
-@dataclass(frozen=True)
-class WindowQuality:
-    unresolved_mass: float
-    """The most negative mass in a marginal of some width at a compared time: a sign of detail finer than a cell."""
-    outside_mass: Floats
-    """(weight, 2): the most that any type ever has below and above the grid's box."""
-
-
 def fixed_grid_history(problem: GridProblem, flow: ForwardPass, clock: Clock) -> History:
     """`flow` has the clock's kept times."""
     lattice, kept = problem.lattice, clock.kept
-    saved, steps = np.searchsorted(kept, clock.saved), clock.steps(clock.saved, problem.motion.steps)
+    saved, steps = np.searchsorted(kept, clock.saved), clock.grid_rows(clock.saved, problem)
     masses, marginals = flow.masses[saved], _stacked(marginal_masses(flow.masses, lattice))
     mean, std = mean_and_std(marginals[saved], _stacked(list(lattice.axes)))
     # In batches of about a megabyte, so that large grids need no second copy of the policy.
@@ -85,9 +77,11 @@ def fixed_grid_history(problem: GridProblem, flow: ForwardPass, clock: Clock) ->
 
 def window_history(
     windows: Windows, feedback: FeedbackPolicy, clock: Clock, progress: Progress
-) -> tuple[History, WindowQuality]:
+) -> tuple[History, float]:
+    """With the most negative mass in a marginal of some width at a compared time."""
     motion, weights = windows.motion, np.eye(len(feedback.lattice.shape))
-    saved_steps, compared_steps = (set(clock.steps(ticks, motion.steps)) for ticks in (clock.saved, clock.compared))
+    edges = windows.times / clock.duration
+    saved_steps, compared_steps = (set(clock.steps_among(ticks, edges)) for ticks in (clock.saved, clock.compared))
     saved, compared, rates, widths = [], [], [], []
     for step in follow(windows, feedback):
         progress.advance_to(step / motion.steps)
@@ -124,7 +118,7 @@ def window_history(
         window_density=masses / np.expand_dims(spacing.prod(axis=2), tuple(range(2, masses.ndim))),
     )
     has_width = np.array(widths) > negligible_width(mean, std, feedback.lattice)
-    return history, WindowQuality(mended[..., 0].max(where=has_width, initial=0.0), windows.outside.max(axis=0))
+    return history, mended[..., 0].max(where=has_width, initial=0.0)
 
 
 def _by_field(records: list[Any]) -> list[Floats]:

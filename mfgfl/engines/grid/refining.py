@@ -1,227 +1,240 @@
-"""Solving on ever finer grids, each from the last one's mean field, until the estimated error is small enough."""
+"""The grid's one loop: solve, measure each source of error, and refine the one that dominates.
+
+What the user gave stays as it is. So on a given grid the loop only moves automatic walls out of the clients' way.
+"""
 
 import math
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from mfgfl.engines.grid import warnings as checks
-from mfgfl.engines.grid.discretisation import Discretisation
-from mfgfl.engines.grid.estimate import Estimate, Figures, estimate_error
-from mfgfl.engines.grid.observing import Observation, require_clear_of_walls
-from mfgfl.engines.grid.sizing.automatic import with_node_at
-from mfgfl.engines.grid.sizing.budget import iteration_seconds, require_affordable, solve_seconds, window_seconds
-from mfgfl.engines.grid.sizing.ladder import RATIOS, Ladder, finer
-from mfgfl.engines.grid.solving import Answer, Solved, figures_of
-from mfgfl.engines.grid.windowing import WindowSize
-from mfgfl.errors import InputError
-from mfgfl.game.settings import Solver
-from mfgfl.limits import time_limit_seconds
-from mfgfl.progress import Progress
+from mfgfl.engines.grid.error_sources import CELL_ORDER, ROUNDING, TIME_ORDER, WINDOW_ORDER, ErrorMeter, Errors, Source
+from mfgfl.engines.grid.mesh import Mesh
+from mfgfl.engines.grid.observing import Observation, needs_windows, observe
+from mfgfl.engines.grid.sizing.patience import obstacle_to
+from mfgfl.engines.grid.solving import Study, Trial
+from mfgfl.engines.grid.statistics import Estimates, allowed_error
 from mfgfl.warnings import Code
-from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.mfg.response import MeanField
+from mfgfl_solvers.mfg.stability import Stability, stability_of
+from mfgfl_solvers.pde.crowding import fitted_knots
 from mfgfl_solvers.pde.schemes import HIGH_ORDER
 from mfgfl_solvers.runtime.arrays import Floats
 
-# What is aimed at when no accuracy is asked for, as shares of `Solved.scale`, and how many times that is warned of.
-_USUAL_COST_ERROR, _USUAL_LENGTH_ERROR, _WORTH_A_WARNING = 5e-4, 8e-4, 10
-_USUAL_REGRET = 2e-6
-_CHEAP_WINDOW_SECONDS = 0.5
-# Of the error allowed: what the fixed point's residual may take, and what the mass at the walls.
-_RESIDUAL_SHARE, _WALL_SHARE = 0.03, 0.3
-_ROUNDING = 1e-13
-_MOST_POINTS_TO_TRY = 700
-_MOST_COARSE_ITERATIONS = 30
-# A request that the limits will not let it meet is pursued only while a grid takes less than this.
-_PATIENT_SECONDS = 30.0
+_MOST_WIDENINGS = 12
+_MOST_HIGH_ORDER_POINTS = 700
+# Past this an eigenvalue decides something, so it is found on the result's own lattice.
+_DOUBTFUL_EIGENVALUE = 0.5
 
 
-class TooSharp(Exception):
-    """The high-order scheme's grids do not resolve the clouds."""
+@dataclass(frozen=True)
+class RefinedSolution:
+    """All that a result is made from."""
+
+    trial: Trial
+    seen: Observation
+    stability: Stability | None
+    errors: Errors
+    """Empty if there is no estimate."""
+    warnings: tuple[str, ...]
+
+    @property
+    def is_stable(self) -> bool:
+        return bool(self.stability and self.stability.is_stable)
+
+    @property
+    def error(self) -> Estimates | None:
+        return reduce(add, self.errors.values()) if self.errors else None
 
 
 class Refinement:
-    """`third` is the first grid that gets an estimate."""
+    """Each `_for_…` method returns the mesh that its check calls for, or None if the check is passed or cannot be."""
 
-    def __init__(self, third: Discretisation, ladder: Ladder, may_widen: bool, progress: Progress) -> None:
-        self._third, self._ladder, self._may_widen, self._progress = third, ladder, may_widen, progress
-        self._game, self._scheme = third.types.game, third.scheme
-        self._accuracy, self._ratio = self._game.grid.accuracy, RATIOS[third.scheme][len(third.lattice.shape)]
-        self._rungs: list[Solved] = []
-        self._in_windows: dict[int, Figures] = {}
-        self._usual_windows: int | None = None
-        """The rung whose windows have their usual size: the first that was observed."""
-        self._extra_cells: float | None = None
+    def __init__(self, study: Study, wants_estimate: bool, fallback: Mesh | None = None) -> None:
+        """`fallback` is a monotone mesh, for clouds that prove too sharp for the high-order scheme."""
+        self._study = study
+        self._settings = study.types.game.grid
+        self._is_chosen = not (self._settings.is_given or study.given_policy)
+        self._wants_estimate = wants_estimate or self._is_chosen
+        self._fallback = fallback
+        self._widenings_left = 0 if self._settings.bounds else _MOST_WIDENINGS
+        self._may_retry = self._is_chosen
+        self._obstacle = ""
+        self._stability: Stability | None = None
+        self._meter: ErrorMeter | None = None
 
-    def answer(self, guess: Floats | None) -> Answer:
-        """Raises TooSharp if the ladder has a fallback, and needs it."""
-        is_in_rounds = self._game.dynamics.aggregation == "rounds"
-        for _ in range(2):
-            guess = self._climb(guess).guess
+    def run(self, mesh: Mesh, guess: MeanField | None) -> RefinedSolution:
+        may_add_steps = not (self._settings.is_given and self._settings.steps)
         while True:
-            rung = self._climb(guess)
-            guess = rung.guess
-            if self._scheme is HIGH_ORDER and not is_in_rounds and not self._in_windows:
-                estimate = self._estimate([own.figures for own in self._rungs])
-                is_coarse, obstacle = checks.is_too_coarse(rung.resolution), self._obstacle(estimate)
-                if self._ladder.fallback and is_coarse and (obstacle or rung.grid.lattice.size > _MOST_POINTS_TO_TRY):
-                    raise TooSharp
-                if (is_coarse or self._excess(estimate) > 1) and not obstacle:
-                    continue
-            seen, estimate = self._observe()
-            if self._is_exploitable(seen) and not self._obstacle(estimate):
-                continue
-            if self._excess(estimate) <= 1 and rung.fixed_point.converged:
-                return self._concluded(
-                    seen, estimate, "rounding, the box's walls or the residual leave no more to gain."
-                )
-            if obstacle := self._obstacle(estimate):
-                return self._concluded(seen, estimate, obstacle)
+            if not may_add_steps:
+                mesh = replace(mesh, steps=self._given_steps())
+            self._trial = self._study.solve(mesh, guess, is_saved=True, may_add_steps=may_add_steps)
+            self._seen: Observation | None = None
+            self._errors: Errors = {}
+            finer = self._for_walls_reached() or self._for_convergence() or self._for_sharp_clouds()
+            finer = finer or self._for_errors() or self._for_walls_passed()
+            if finer is None:
+                return self._concluded()
+            mesh = finer
+            guess = self._trial.solution.mean_field
+            del self._trial, self._seen  # Their memory goes before the next is made.
 
-    def _is_exploitable(self, seen: Observation) -> bool:
-        """A rate that jumps is smoothed over a cell, which on a high-order grid is wide enough to cost something."""
-        is_nash = self._game.solver.objective == "nash"
-        if not is_nash or self._accuracy or self._scheme is not HIGH_ORDER or self._in_windows:
-            return False
-        return bool(self._third.types.shares @ seen.regret > _USUAL_REGRET * self._rungs[-1].scale.cost)
+    def _given_steps(self) -> int:
+        game, steps = self._study.types.game, self._settings.steps or 1
+        multiple = game.sgd_steps if game.dynamics.aggregation == "rounds" else 1
+        return multiple * math.ceil(steps / multiple)
 
-    def _climb(self, guess: Floats | None) -> Solved:
-        lattice, steps = self._lattice(len(self._rungs)), 0.0
-        if self._rungs:
-            self._rungs[-1].free_memory()
-            # The error in time must fall too, or the estimate would miss it.
-            steps = self._ratio * self._rungs[-2].steps if len(self._rungs) > 1 else 0.0
-        grid = Discretisation(self._third.types, self._third.losses, lattice, self._scheme)
-        steps = max(grid.automatic_steps(guess), grid.whole_steps(steps))
-        crowding = self._rungs[-1].crowding if self._rungs else None
-        rung = Solved.on(
-            grid, self._solver(), steps, guess, self._progress, crowding=crowding, may_be_observed=len(self._rungs) >= 2
-        )
-        self._rungs.append(rung)
-        return rung
+    def _observation(self) -> Observation:
+        self._seen = self._seen or observe(self._trial)
+        return self._seen
 
-    def _lattice(self, rung: int) -> Lattice:
-        lattice = finer(self._third.lattice, self._scheme, rung - 2)
-        return lattice if self._game.grid.bounds else with_node_at(self._third.types.population.start_mean, lattice)
+    @property
+    def _mesh(self) -> Mesh:
+        """The trial's, with the windows that it proved to need."""
+        windows = self._seen and self._seen.windows
+        return replace(self._trial.mesh, windows=windows.runner.size) if windows else self._trial.mesh
 
-    def _solver(self) -> Solver:
-        solver, changes = self._game.solver, dict[str, float]()
-        if len(self._rungs) < 2:
-            changes["max_iterations"] = min(solver.max_iterations, _MOST_COARSE_ITERATIONS)
-        if self._accuracy and self._rungs:
-            changes["tolerance"] = min(solver.tolerance, max(_RESIDUAL_SHARE * self._relative_accuracy(), _ROUNDING))
-        return solver.model_copy(update=changes)
+    def _restarted(self, mesh: Mesh) -> Mesh:
+        """For a change that the coarser lattices' results do not share."""
+        self._meter = self._stability = None
+        return mesh
 
-    def _allowed(self) -> Figures:
-        if self._accuracy:
-            return Figures(*np.full(3, self._accuracy))
-        scale = self._rungs[-1].scale
-        return scale.times(_USUAL_LENGTH_ERROR)._replace(cost=_USUAL_COST_ERROR * scale.cost)
+    def _widened(self, mesh: Mesh, shares: Floats) -> Mesh | None:
+        if not (self._widenings_left and shares.any()):
+            return None
+        self._widenings_left -= 1
+        return self._restarted(mesh.widened(shares, keeps_points=not self._is_chosen))
 
-    def _relative_accuracy(self) -> float:
-        return 1 / self._rungs[0].scale.share_of(self._allowed())
+    def _for_walls_reached(self) -> Mesh | None:
+        """The high-order scheme's box is tight, and seldom far short."""
+        share = 0.25 if self._mesh.scheme is HIGH_ORDER else 0.75
+        return self._widened(self._mesh, share * (self._trial.resolution.edge_mass > checks.EDGE_MASS))
 
-    def _unrefinable(self) -> Figures:
-        """What a finer grid would not change, and so no difference between grids shows."""
-        rung = self._rungs[-1]
-        return rung.scale.times(rung.resolution.edge_mass.max() + rung.fixed_point.residuals[-1] + _ROUNDING)
+    def _for_walls_passed(self) -> Mesh | None:
+        """SGD's steps can overshoot the fixed grid's density."""
+        windows = self._observation().windows
+        return windows and self._widened(self._mesh, 0.5 * (windows.outside_mass > checks.EDGE_MASS))
 
-    def _estimate(self, by_grid: list[Figures]) -> Estimate:
-        is_continuous = self._game.dynamics.aggregation == "continuous"
-        # Windows take Euler's steps, whose error can cancel that of their cells for a while.
-        method = "euler" if is_continuous and self._in_windows else self._scheme.name
-        error, order = estimate_error(by_grid, self._ratio, method, self._allowed())
-        if is_continuous and (self._in_windows or self._scheme is not HIGH_ORDER):
-            # A fault waits for the next step, and three grids may all keep it waiting as long.
-            rung = self._rungs[-1]
-            waits = [-round(fault.time / self._game.duration * rung.steps, 9) % 1 for fault in self._game.fault]
-            error = error.plus(rung.scale.times(sum(waits) / rung.steps))
-        return Estimate(error, order)
+    def _for_convergence(self) -> Mesh | None:
+        """On a coarse lattice a jumping rate or ripples above the floor can keep the iteration from settling."""
+        if self._trial.converged or not self._may_retry:
+            return None
+        self._may_retry = False
+        finer = replace(self._mesh.finer(1), floor=10 * self._mesh.floor)
+        return None if obstacle_to(finer, self._trial, bool(finer.knots.size)) else self._restarted(finer)
 
-    def _excess(self, estimate: Estimate) -> float:
-        """By what factor a finer grid should still cut the error."""
-        fixed = self._unrefinable().share_of(self._allowed())
-        return estimate.error.share_of(self._allowed()) / (1 - fixed if fixed < 0.9 else fixed)
+    def _for_sharp_clouds(self) -> Mesh | None:
+        """Under `rounds` the windows resolve the clouds, and the grid has only the smooth value to hold."""
+        trial = self._trial
+        is_continuous = self._study.types.game.dynamics.aggregation == "continuous"
+        may_resolve = self._is_chosen and is_continuous and trial.mesh.scheme is HIGH_ORDER and not trial.mesh.windows
+        if not (may_resolve and trial.converged and checks.is_too_coarse(trial.resolution)):
+            return None
+        finer = trial.mesh.finer(1)
+        obstacle = obstacle_to(finer, trial, is_asked=bool(self._settings.accuracy))
+        if self._fallback and (obstacle or trial.mesh.lattice.size > _MOST_HIGH_ORDER_POINTS):
+            return self._restarted(self._fallback)
+        return None if obstacle else self._restarted(finer)
 
-    def _observe(self) -> tuple[Observation, Estimate]:
-        last, rung = len(self._rungs) - 1, self._rungs[-1]
-        if self._accuracy:
-            allowed = max(_WALL_SHARE * self._relative_accuracy(), _ROUNDING)
-            require_clear_of_walls(rung.resolution.edge_mass, self._may_widen, allowed)
-        self._usual_windows = self._usual_windows or last
-        seen = rung.observed(self._may_widen, WindowSize(self._refinement(last), self._extra_cells), self._progress)
-        if seen.history.window_density is None:
-            return seen, self._estimate([*(own.figures for own in self._rungs[-3:-1]), figures_of(seen)])
-        self._in_windows[last], self._extra_cells = figures_of(seen), seen.windows.extra_cells
-        for index in {last - 2, last - 1} - self._in_windows.keys():
-            windows = seen.windows._replace(refinement=self._refinement(index))
-            self._in_windows[index] = self._rungs[index].figures_in(windows, self._progress)
-            self._rungs[index].free_memory()
-        error, order = self._estimate([self._in_windows[index] for index in range(last - 2, last + 1)])
-        if gap := seen.window_gap:
-            error = Figures(*map(np.maximum, error, (gap.cost, gap.moments, gap.moments)))
-        return seen, Estimate(error, order)
+    def _for_errors(self) -> Mesh | None:
+        trial = self._trial
+        if not trial.converged or self._study.given_policy:
+            return None
+        if self._stability is None:
+            self._stability = _stability(trial)
+        if not self._wants_estimate:
+            return None
+        if self._meter and (trial.mesh.windows or not needs_windows(trial)):
+            self._meter.climb_to(trial)
+        else:
+            if needs_windows(trial) and (wider := self._for_walls_passed()):
+                return wider
+            windows = self._seen and self._seen.windows
+            self._meter = ErrorMeter(trial, windows and windows.runner, self._stability.amplification)
+        if self._meter.is_converging(trial) and (finer := self._for_dominant(self._meter.known_errors(trial))):
+            return finer
+        self._errors = self._meter.all_errors(trial, self._observation())
+        return self._for_dominant(self._errors)
 
-    def _refinement(self, rung: int) -> float:
-        return float(self._ratio ** (rung - (self._usual_windows or rung)))
-
-    def _cost_of(self, more_rungs: int) -> tuple[Lattice, int, float]:
-        """The lattice, the steps and the windows' seconds, so many rungs above the last."""
-        rung, types, index = self._rungs[-1], self._third.types, len(self._rungs) - 1 + more_rungs
-        steps = math.ceil(rung.steps * self._ratio ** (more_rungs * rung.grid.step_growth()))
-        window_steps = self._game.sgd_steps if self._game.dynamics.aggregation == "rounds" else steps
-        cells = self._refinement(index) * (self._extra_cells or 1)
-        in_windows = window_seconds(types, window_steps, cells) if self._in_windows else 0.0
-        return self._lattice(index), steps, in_windows
-
-    def _obstacle(self, estimate: Estimate) -> str | None:
-        """Why the next grid should not be tried."""
-        types, losses, last = self._third.types, self._third.losses, self._rungs[-1]
-        lattice, steps, window_time = self._cost_of(1)
-        is_cheap = (
-            iteration_seconds(types, lattice, steps, self._scheme) <= self._ladder.iteration_seconds
-            and window_time <= _CHEAP_WINDOW_SECONDS
-        )
-        # On a coarse grid a jumping rate can keep the iteration from settling, so one more gets its chance.
-        if not last.fixed_point.converged and not (is_cheap and self._rungs[-2].fixed_point.converged):
-            return "the mean field did not converge."
-        if not self._accuracy:
-            return None if is_cheap else "a finer grid would be slow."
-
-        def seconds(more_rungs: int) -> float:
-            lattice, steps, window_time = self._cost_of(more_rungs)
-            return solve_seconds(types, losses, lattice, steps, self._scheme) + window_time
-
-        try:
-            require_affordable(types, losses, lattice, steps, self._scheme, window_time, remedy="")
-        except InputError as refusal:
-            return f"it would take more. {refusal}".strip()
-        hopeful = math.log(max(self._excess(estimate), 1), self._ratio) / (estimate.order + 1)
-        if seconds(1) > _PATIENT_SECONDS and seconds(min(math.ceil(hopeful), 30)) > time_limit_seconds():
-            return "at the observed order, the grid that it needs would take longer than MFGFL_MAX_HOURS allows."
+    def _for_dominant(self, errors: Errors) -> Mesh | None:
+        """A source that cannot be refined is passed over, while the others are large enough beside it to matter."""
+        allowed = allowed_error(self._settings.accuracy, self._trial.scale)
+        if not self._is_chosen or reduce(add, errors.values()).share_of(allowed) <= 1:
+            return None
+        shares = {source: error.share_of(allowed) for source, error in errors.items()}
+        stuck = 0.0
+        for source in sorted(shares, key=lambda source: -shares[source]):
+            room = 1 - stuck if stuck < 0.9 else stuck
+            if sum(shares.values()) - stuck <= room:
+                break
+            if finer := self._refined(source, shares[source] / room):
+                return finer
+            stuck += shares[source]
         return None
 
-    def _concluded(self, seen: Observation, estimate: Estimate, obstacle: str) -> Answer:
-        rung, error = self._rungs[-1], estimate.error.plus(self._unrefinable())
-        excess = error.share_of(self._allowed())
-        # The estimate says more than this warning, whose advice is for a grid of the user's own.
-        warnings = [warning for warning in seen.warnings if getattr(warning, "code", None) is not Code.COARSE_GRID]
-        reached = f"{error.cost.max():.1e} in cost and {max(error.final_mean.max(), error.final_std.max()):.1e} in the "
-        if self._accuracy and not excess <= 1:
-            warnings.append(
-                Code.ACCURACY_NOT_MET(
-                    f"grid.accuracy = {self._accuracy:g} was not reached: the estimated error is {reached}final "
-                    f"moments, and {obstacle}"
-                )
-            )
-        elif not excess <= _WORTH_A_WARNING:
-            warnings.append(
-                Code.COARSE_GRID(
-                    f"The grid is coarse: the estimated error is {reached}final moments. Set grid.accuracy to spend "
-                    "more time on it."
-                )
-            )
-        asked = self._game.solver
-        if "tolerance" in asked.model_fields_set and rung.solver.tolerance < asked.tolerance:
-            text = f"solver.tolerance was lowered to {rung.solver.tolerance:.1e}, which grid.accuracy needs."
-            warnings.append(Code.ROUNDED_SETTING(text))
-        return Answer(rung, seen, tuple(warnings), error, self._refinement(len(self._rungs) - 1))
+    def _refined(self, source: Source, excess: float) -> Mesh | None:
+        """`excess` is the source's error over all that is allowed. The cheaper sources are cut to well below that."""
+        trial, mesh = self._trial, self._mesh
+        solution = trial.solution
+
+        def factor(order: float) -> float:
+            return float(np.clip((4 * excess) ** (1 / order), 1.3, 4.0))
+
+        finer: Mesh | None = None
+        rungs_needed = 1.0
+        match source:
+            case Source.CELLS:
+                finer = mesh.finer(1)
+                rungs_needed = math.log(excess, mesh.ratio) / (CELL_ORDER[mesh.scheme] + 1)
+            case Source.STEPS:
+                finer = replace(mesh, least_steps=trial.steps * factor(TIME_ORDER[mesh.scheme]))
+            case Source.KNOTS if crowd := solution.flow.crowd:
+                count = math.ceil(mesh.knots.size * min(factor(4), 2))
+                finer = replace(mesh, knots=fitted_knots(crowd.crowding, crowd.densities, count))
+                finer = replace(finer, least_steps=max(mesh.least_steps, 2 * count))
+            case Source.WALLS:
+                edge_mass = trial.resolution.edge_mass
+                finer = self._widened(mesh, 0.12 * (edge_mass >= 0.03 * edge_mass.max()))
+            case Source.FLOOR if mesh.floor > ROUNDING:
+                finer = replace(mesh, floor=mesh.floor / max(5 * excess, 2))
+            case Source.WINDOWS if mesh.windows:
+                finer = replace(mesh, windows=mesh.windows.finer(min(factor(WINDOW_ORDER), mesh.ratio**2)))
+            case Source.ITERATION if mesh.tolerance > ROUNDING and self._may_lower_tolerance:
+                finer = replace(mesh, tolerance=max(mesh.tolerance / max(30 * excess, 10), ROUNDING))
+        obstacle = checks.UNREFINABLE.get(source, "")
+        if finer:
+            obstacle = obstacle_to(finer, trial, bool(self._settings.accuracy), rungs_needed)
+        if finer is None or obstacle:
+            self._obstacle = self._obstacle or obstacle
+            return None
+        self._obstacle = ""
+        return finer if source is Source.CELLS else self._restarted(finer)
+
+    @property
+    def _may_lower_tolerance(self) -> bool:
+        return bool(self._settings.accuracy) or "tolerance" not in self._study.types.game.solver.model_fields_set
+
+    def _concluded(self) -> RefinedSolution:
+        trial, seen = self._trial, self._observation()
+        refined = RefinedSolution(trial, seen, self._stability if trial.converged else None, self._errors, ())
+        warnings = list(seen.warnings)
+        if self._is_chosen and refined.error:
+            # The estimate says more than this warning, whose advice is for a grid of the user's own.
+            warnings = [warning for warning in warnings if getattr(warning, "code", None) is not Code.COARSE_GRID]
+            warnings += checks.accuracy_warnings(trial, refined.error, self._obstacle)
+        return replace(refined, warnings=(*checks.setting_warnings(trial), *warnings))
+
+
+def _stability(trial: Trial) -> Stability:
+    study, mean_field = trial.study, trial.solution.mean_field
+    study.progress.label = "Testing the equilibrium's stability"
+    if trial.solution.passes.answers_mean_field:
+        coarse = study.grid(trial.mesh.finer(-2))
+        steps = coarse.whole_steps(coarse.automatic_steps(mean_field), is_saved=False)
+        stability = stability_of(coarse.passes(steps, trial.mesh.knots), mean_field)
+        if stability.eigenvalue.real < _DOUBTFUL_EIGENVALUE:
+            return stability
+    return stability_of(trial.solution.passes, mean_field)

@@ -1,25 +1,27 @@
 """The cost and exploitability of a given policy, on a grid."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mfgfl.engines.clock import clock_of
 from mfgfl.engines.given_rates import Scored, Strategy, require_same_players
-from mfgfl.engines.grid.discretisation import Discretisation
-from mfgfl.engines.grid.engine import grid_losses, solve_on_grid
+from mfgfl.engines.grid.discretisation import NO_KNOTS
+from mfgfl.engines.grid.engine import grid_study, solve_on_grid
 from mfgfl.engines.grid.given_policy import RatesAt, admissible_policy, rates_of, tabulated_rates
-from mfgfl.engines.grid.observing import Observation, in_a_wide_enough_box, observe
-from mfgfl.engines.grid.sizing.automatic import choose_lattice
-from mfgfl.engines.grid.solved_policy import lattice_of, solved_feedback
-from mfgfl.engines.grid.windowing import WindowSize
+from mfgfl.engines.grid.mesh import Mesh
+from mfgfl.engines.grid.refining import Refinement
+from mfgfl.engines.grid.sizing.first_mesh import one_mesh
+from mfgfl.engines.grid.solved_policy import lattice_of, mean_field_of, solved_feedback
+from mfgfl.engines.grid.solving import Study
 from mfgfl.engines.solved_game import solved_types
 from mfgfl.errors import InputError
-from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import GridEquilibrium, ScheduleEquilibrium
 from mfgfl.results.evaluation import Evaluation
 from mfgfl.warnings import Code
+from mfgfl_solvers.pde.crowding import usual_floor
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import Passes
@@ -30,69 +32,62 @@ def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Sco
     if isinstance(policy, ScheduleEquilibrium):
         require_same_players(policy, types)
         policy = policy.schedule
-    losses, game = grid_losses(types), types.game
-    rates_at, lattice = _rates_and_lattice(types, losses, policy, progress)
-    is_own = isinstance(policy, GridEquilibrium) and policy.game == game
+    study = grid_study(types, progress)
+    rates_at = _rates(study, policy)
 
-    def evaluate_in(grid: Discretisation, may_widen: bool) -> Scored:
-        steps, notes = grid.given_or_automatic_steps(None)
-        if isinstance(policy, GridEquilibrium) and not (game.grid.steps and game.grid.is_given) and policy.game == game:
-            steps = policy.steps
-
-        def look(passes: Passes) -> tuple[Observation, int]:
-            rates = admissible_policy(rates_at, types, passes.problem)
-            windows = WindowSize((is_own and policy.refinement) or 1.0)
-            clock = clock_of(game, passes.problem.time_steps, 11)
-            flow = passes.flow(rates, clock.steps(clock.kept, passes.problem.motion.steps))
-            return observe(grid, passes, rates, clock, flow, may_widen, progress, windows), passes.problem.time_steps
-
-        seen, stable_steps = grid.run(look, steps, game.grid.steps is None or not game.grid.is_given)
-        server = seen.history.server[-1]
-        if game.grid.accuracy and not is_own:
-            notes.append(Code.IGNORED_SETTING("`evaluate` does not refine its grid to grid.accuracy. Set grid.points."))
-        evaluation = Evaluation(
-            types=types.names,
-            cost=seen.history.cost,
-            best_response_cost=seen.history.cost - seen.regret,
-            exploitability=float(types.shares @ seen.regret),
-            final_server=server,
-            final_risk=float(losses.risk(server[:, None])[0]),
-            warnings=(*notes, *seen.warnings),
+    def playing(clip: bool) -> Study:
+        return replace(
+            study, given_policy=lambda passes: admissible_policy(rates_at, types, passes.problem, clip), saved_times=11
         )
 
-        def strategies() -> tuple[Strategy, Strategy]:
-            passes = Passes(grid.problem(stable_steps))
-            given = admissible_policy(rates_at, types, passes.problem)
-            return FeedbackPolicy(passes, given), FeedbackPolicy(passes, passes.best_response(passes.mean_field(given)))
+    is_own = isinstance(policy, GridEquilibrium) and policy.game == types.game
+    mesh = _own_mesh(policy) if is_own else one_mesh(study, None, also_holding=playing(clip=True)).mesh
+    refined = Refinement(playing(clip=False), wants_estimate=False).run(mesh, None)
+    trial, seen, warnings = refined.trial, refined.seen, refined.warnings
+    if types.game.grid.accuracy and not is_own:
+        text = "`evaluate` does not refine its grid to grid.accuracy. Set grid.points."
+        warnings = (Code.IGNORED_SETTING(text), *warnings)
+    server = seen.history.server[-1]
+    evaluation = Evaluation(
+        types=types.names,
+        cost=seen.history.cost,
+        best_response_cost=seen.history.cost - seen.regret,
+        exploitability=float(types.shares @ seen.regret),
+        final_server=server,
+        final_risk=float(study.losses.risk(server[:, None])[0]),
+        warnings=warnings,
+    )
 
-        return Scored(evaluation, strategies)
+    def strategies() -> tuple[Strategy, Strategy]:
+        passes, produced = Passes(trial.solution.passes.problem), trial.solution.mean_field
+        return trial.feedback(), FeedbackPolicy(passes, passes.best_response(produced.paths, produced.crowding))
 
-    scheme = scheme_named(policy.scheme if is_own else game.grid.scheme)
-    return in_a_wide_enough_box(types, losses, lattice, scheme, evaluate_in)
+    return Scored(evaluation, strategies)
 
 
-def _rates_and_lattice(
-    types: ClientTypes, losses: TypeLosses, policy: Any, progress: Progress
-) -> tuple[RatesAt, Lattice]:
-    game = types.game
+def _own_mesh(result: GridEquilibrium) -> Mesh:
+    crowding = mean_field_of(result).crowding
+    return Mesh(
+        lattice_of(result),
+        scheme_named(result.scheme),
+        tolerance=np.inf,
+        knots=crowding.times if crowding else NO_KNOTS,
+        floor=result.density_floor or usual_floor(lattice_of(result)),
+        steps=result.steps,
+        window_refinement=result.refinement or 1.0,
+    )
+
+
+def _rates(study: Study, policy: Any) -> RatesAt:
+    types = study.types
     if isinstance(policy, GridEquilibrium):
         require_same_players(policy, types)
-        rates_at = tabulated_rates(solved_feedback(policy, solved_types(policy, game)).at, lattice_of(policy))
-        if policy.game == game:
-            return rates_at, lattice_of(policy)
-    elif isinstance(policy, np.ndarray) and policy.ndim > 3:
-        own = (
-            choose_lattice(types, losses, None)[0]
-            if game.grid.is_given
-            else lattice_of(solve_on_grid(types, None, False, progress))
-        )
-        rates_at = _saved_rates(policy, types, own)
-    else:
-        rates_at = rates_of(policy, types)
-    lattice, _ = choose_lattice(
-        types, losses, None, lambda passes: admissible_policy(rates_at, types, passes.problem, clip=True)
-    )
-    return rates_at, lattice
+        return tabulated_rates(solved_feedback(policy, solved_types(policy, types.game)).at, lattice_of(policy))
+    if not (isinstance(policy, np.ndarray) and policy.ndim > 3):
+        return rates_of(policy, types)
+    if types.game.grid.is_given:
+        return _saved_rates(policy, types, one_mesh(study, None).mesh.lattice)
+    return _saved_rates(policy, types, lattice_of(solve_on_grid(types, None, False, study.progress)))
 
 
 def _saved_rates(policy: Any, types: ClientTypes, lattice: Lattice) -> RatesAt:

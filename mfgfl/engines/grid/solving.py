@@ -1,134 +1,153 @@
-"""The equilibrium on one grid, and what can be read from it."""
+"""Solving a game on one mesh, with as many time steps as prove stable."""
 
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from mfgfl.engines.clock import Clock, clock_of
-from mfgfl.engines.grid.discretisation import Discretisation, GridSolution
-from mfgfl.engines.grid.estimate import Figures
-from mfgfl.engines.grid.observing import Observation, observe
+from mfgfl.engines.fixed_point import grid_update_rule
+from mfgfl.engines.grid.discretisation import Discretisation
+from mfgfl.engines.grid.mesh import Mesh
 from mfgfl.engines.grid.sizing.budget import saved_time_count
-from mfgfl.engines.grid.statistics import Resolution, measure_resolution, policy_cost
-from mfgfl.engines.grid.windowing import WindowSize, follow_in_windows
+from mfgfl.engines.grid.statistics import Estimates, Resolution, estimates_of, measure_resolution, scale_of
+from mfgfl.errors import InputError
 from mfgfl.game.settings import Solver
+from mfgfl.problem.client_types import ClientTypes, TypeLosses
 from mfgfl.progress import Progress
-from mfgfl_solvers.fixed_point import FixedPoint
-from mfgfl_solvers.motion import SERVER
-from mfgfl_solvers.pde import tally
-from mfgfl_solvers.pde.crowding import Crowding
+from mfgfl_solvers.mfg.equilibrium import GridSolution, Iteration, Status, find_equilibrium, follow_policy
+from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
-from mfgfl_solvers.pde.passes import ForwardPass, Passes
-from mfgfl_solvers.pde.problem import GridProblem
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.pde.passes import Passes, Policy
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
-
-@dataclass
-class Solved:
-    grid: Discretisation
-    solver: Solver
-    steps: int
-    fixed_point: FixedPoint
-    crowding: Crowding | None
-    figures: Figures
-    """On the fixed grid, whether or not it resolves the density."""
-    scale: Figures
-    """The size of the costs, and a quarter of the box: what an error is large or small beside, in any units."""
-    resolution: Resolution
-    _crowd_cost: Floats | float
-    _solution: GridSolution | None
-
-    @classmethod
-    def on(
-        cls, grid: Discretisation, solver: Solver, steps: int, guess: Floats | None, progress: Progress,
-        may_add_steps: bool = True, crowding: Crowding | None = None, may_be_observed: bool = False,
-    ) -> "Solved":  # fmt: skip
-        progress.label = "Solving"
-        watch = partial(progress.follow_residuals, tolerance=solver.tolerance)
-
-        def work(passes: Passes) -> GridSolution:
-            saved = np.zeros(0, np.int64)
-            if may_be_observed:
-                clock = _full_clock(grid, passes.problem.time_steps)
-                saved = clock.steps(clock.kept, passes.problem.motion.steps)
-            return grid.equilibrium(passes, solver, guess, watch, saved, crowding)
-
-        solution = grid.run(work, steps, may_add_steps, keeps_policy=True)
-        problem, flow = solution.passes.problem, solution.flow
-        assert flow
-        figures = _figures_on_grid(problem, flow)
-        return cls(
-            grid,
-            solver,
-            problem.time_steps,
-            solution.fixed_point,
-            solution.crowding,
-            figures,
-            _scale(grid, flow, figures.cost),
-            measure_resolution(problem, flow, grid.types.population.start_std),
-            flow.crowd.paid if flow.crowd else 0.0,
-            solution,
-        )
-
-    @property
-    def solution(self) -> GridSolution:
-        if self._solution is None:
-            passes = self.grid.passes(self.steps)
-            policy = passes.best_response(self.fixed_point.point, self.crowding)
-            self._solution = GridSolution(passes, self.fixed_point, policy, crowding=self.crowding)
-        return self._solution
-
-    def free_memory(self) -> None:
-        """The policy is recomputed if it is needed again."""
-        self._solution = None
-
-    @property
-    def guess(self) -> Floats:
-        """The mean field at even times, to start another grid from."""
-        return self.fixed_point.point[:: self.grid.scheme.stages]
-
-    def observed(self, may_widen: bool, windows: WindowSize, progress: Progress) -> Observation:
-        """Only after `may_be_observed`, and before `free_memory`."""
-        own, clock = self.solution, _full_clock(self.grid, self.steps)
-        assert own.flow
-        return observe(self.grid, own.passes, own.policy, clock, own.flow, may_widen, progress, windows)
-
-    def figures_in(self, windows: WindowSize, progress: Progress) -> Figures:
-        feedback = FeedbackPolicy(self.solution.passes, self.solution.policy)
-        clock = clock_of(self.grid.types.game, self.steps, 2)
-        history = follow_in_windows(self.grid, feedback, clock, windows, progress).history
-        return Figures(history.cost + self._crowd_cost, history.mean[-1], history.std[-1])
-
-
-def _full_clock(grid: Discretisation, steps: int) -> Clock:
-    return clock_of(grid.types.game, steps, saved_time_count(grid.types, grid.lattice))
-
-
-def _figures_on_grid(problem: GridProblem, flow: ForwardPass) -> Figures:
-    final = flow.tallies[-1]
-    offset = final[..., tally.OFFSET]
-    std = np.sqrt(np.maximum(final[..., tally.OFFSET_SQUARED] - offset**2, 0))
-    return Figures(policy_cost(problem, flow), flow.field[-1, SERVER] + offset, std)
-
-
-def _scale(grid: Discretisation, flow: ForwardPass, cost: Floats) -> Figures:
-    costs, swing = grid.types.costs, np.ptp(flow.tallies[:, :, -1, tally.LOSS])
-    stake = (costs.running * grid.types.game.duration + costs.terminal) * swing
-    length = (grid.lattice.high - grid.lattice.low) / 4
-    return Figures(np.array(max(np.abs(cost).max(), stake, 1e-100)), length, length)
-
-
-def figures_of(seen: Observation) -> Figures:
-    return Figures(seen.history.cost, seen.history.mean[-1], seen.history.std[-1])
+ROUGH_TOLERANCE = 3e-3
+"""For a solve that only leads to another."""
+_ITERATIONS_WITHOUT_NOISE = 20
+_MOST_NOISE_STAGES = 5
 
 
 @dataclass(frozen=True)
-class Answer:
-    """All that a result is made from."""
+class Trial:
+    """A solve on one mesh."""
 
-    solved: Solved
-    seen: Observation
-    warnings: tuple[str, ...]
-    error: Figures | None = None
-    refinement: float = 1.0
+    study: "Study"
+    mesh: Mesh
+    grid: Discretisation
+    steps: int
+    clock: Clock
+    solution: GridSolution
+    """Its flow has the clock's kept times, if they were saved."""
+
+    @property
+    def converged(self) -> bool:
+        return self.solution.status is Status.CONVERGED
+
+    @property
+    def was_repelled(self) -> bool:
+        """Whether the first iteration raised the residual, as it does beside an unstable equilibrium."""
+        return bool(np.diff(self.solution.residuals[:2]).sum() > 0)
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        """On the fixed grid, whether or not it resolves the density."""
+        return estimates_of(self.solution.passes.problem, self.solution.flow)
+
+    @cached_property
+    def scale(self) -> Estimates:
+        return scale_of(self.solution.passes.problem, self.solution.flow)
+
+    @cached_property
+    def resolution(self) -> Resolution:
+        problem = self.solution.passes.problem
+        return measure_resolution(problem, self.solution.flow, self.study.types.population.start_std)
+
+    def feedback(self) -> FeedbackPolicy:
+        passes, answered = self.solution.passes, self.solution.mean_field
+        if self.study.given_policy:
+            return FeedbackPolicy(passes, self.study.given_policy(passes))
+        return FeedbackPolicy(passes, passes.best_response(answered.paths, answered.crowding))
+
+
+@dataclass(frozen=True)
+class Study:
+    """A game, and how it is played on any mesh: in equilibrium, or under a given policy."""
+
+    types: ClientTypes
+    losses: TypeLosses
+    solver: Solver
+    progress: Progress
+    given_policy: Callable[[Passes], Policy] | None = None
+    saved_times: int | None = None
+    """In place of the game's own number."""
+
+    def with_solver(self, **settings: object) -> "Study":
+        return replace(self, solver=self.solver.model_copy(update=settings))
+
+    def grid(self, mesh: Mesh, added_variance: Floats | float = 0.0) -> Discretisation:
+        return Discretisation(self.types, self.losses, mesh.lattice, mesh.scheme, mesh.floor, added_variance)
+
+    def solve(self, mesh: Mesh, guess: MeanField | None, is_saved: bool = False, may_add_steps: bool = True) -> Trial:
+        grid = self.grid(mesh)
+        may_be_stiff = mesh.knots.size and self.solver.method in ("auto", "newton")
+        if may_be_stiff and self.solver.max_iterations > _ITERATIONS_WITHOUT_NOISE:
+            hasty = self.with_solver(max_iterations=_ITERATIONS_WITHOUT_NOISE)
+            trial = hasty._solve(grid, mesh, guess, is_saved, may_add_steps)
+            if trial.converged:
+                return replace(trial, study=self)
+            is_near = trial.solution.residuals[-1] < ROUGH_TOLERANCE
+            guess = trial.solution.mean_field if is_near else self._guess_from_more_noise(trial)
+        return self._solve(grid, mesh, guess, is_saved, may_add_steps)
+
+    def _guess_from_more_noise(self, failed: Trial) -> MeanField | None:
+        """With little noise, a slight change in a running cost of the density moves the density far.
+
+        So begin with as much noise as would double the time steps, and take it away in stages.
+        """
+        rough = replace(failed.mesh, tolerance=ROUGH_TOLERANCE, steps=None)
+        variance = failed.steps * rough.lattice.spacing**2 / self.types.game.duration
+        guess = None
+        for _ in range(_MOST_NOISE_STAGES):
+            guess = (
+                self.with_solver(method="newton")._solve(self.grid(rough, variance), rough, guess).solution.mean_field
+            )
+            variance = variance / 4
+            if np.all(variance < self.types.noise.min(axis=0) ** 2):
+                break
+        return guess
+
+    def _solve(
+        self, grid: Discretisation, mesh: Mesh, guess: MeanField | None, is_saved: bool = False,
+        may_add_steps: bool = True,
+    ) -> Trial:  # fmt: skip
+        """Stability depends on a mean field that is not known in advance, so a solve may have to start again."""
+        steps = mesh.steps or grid.whole_steps(max(grid.automatic_steps(guess), mesh.least_steps), is_saved)
+        while True:
+            passes = grid.passes(steps, grid.with_opening_knots(mesh.knots))
+            clock = clock_of(self.types.game, steps, self.saved_times or saved_time_count(self.types, mesh.lattice))
+            saved_steps = clock.grid_rows(clock.kept[: None if is_saved else 0], passes.problem)
+            solution = self._play(passes, guess, mesh.tolerance, saved_steps)
+            if solution.status is not Status.NEEDS_MORE_STEPS:
+                return Trial(self, mesh, grid, steps, clock, solution)
+            arisen = MeanField(passes.problem.row_times, solution.flow.field)
+            needed = grid.whole_steps(max(grid.stable_steps(arisen), 1.2 * steps), is_saved)
+            if not may_add_steps:
+                raise self._too_few_steps(mesh, needed)
+            steps = needed
+
+    def _play(self, passes: Passes, guess: MeanField | None, tolerance: float, saved_steps: Integers) -> GridSolution:
+        if self.given_policy:
+            return follow_policy(passes, self.given_policy(passes), saved_steps)
+        self.progress.label = "Solving"
+        watch = partial(self.progress.follow_residuals, tolerance=tolerance)
+        iteration = Iteration(partial(grid_update_rule, self.solver), tolerance, self.solver.max_iterations, watch)
+        return find_equilibrium(passes, guess, iteration, saved_steps)
+
+    def _too_few_steps(self, mesh: Mesh, needed: int) -> InputError:
+        usual = replace(self, given_policy=Passes.reference_policy).solve(replace(mesh, steps=needed), None)
+        needed = usual.grid.whole_steps(max(needed, 1.05 * usual.grid.stable_steps(usual.solution.mean_field)))
+        return InputError(
+            f"grid.steps: {mesh.steps} steps are unstable on this grid. Use {needed} or more, or fewer points, "
+            "or remove the key to have it chosen."
+        )

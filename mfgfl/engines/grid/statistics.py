@@ -1,6 +1,7 @@
 """Costs, moments and measures of accuracy, read from a forward pass."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +13,74 @@ from mfgfl_solvers.pde.passes import ForwardPass
 from mfgfl_solvers.pde.problem import GridProblem
 from mfgfl_solvers.pde.tally import follow_grid_variance
 from mfgfl_solvers.runtime.arrays import Floats
+
+# What is aimed at when no accuracy is asked for, as shares of the scale.
+_USUAL_COST_ERROR, _USUAL_LENGTH_ERROR = 5e-4, 8e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """The figures whose error is estimated, or their errors, or the errors allowed."""
+
+    cost: Floats
+    """(type,)"""
+    final_mean: Floats
+    final_std: Floats
+    """Both (type, weight)."""
+
+    def __iter__(self) -> Iterator[Floats]:
+        return iter((self.cost, self.final_mean, self.final_std))
+
+    def __add__(self, other: "Estimates") -> "Estimates":
+        return Estimates(*map(np.add, self, other))
+
+    def __sub__(self, other: "Estimates") -> "Estimates":
+        return Estimates(*map(np.subtract, self, other))
+
+    def __mul__(self, factor: float) -> "Estimates":
+        return Estimates(*(factor * own for own in self))
+
+    def __abs__(self) -> "Estimates":
+        return Estimates(*map(np.abs, self))
+
+    def at_least(self, other: "Estimates") -> "Estimates":
+        return Estimates(*map(np.maximum, self, other))
+
+    def share_of(self, allowed: "Estimates") -> float:
+        """The largest ratio of an error to its tolerance."""
+        return float(np.max([(own / limit).max() for own, limit in zip(self, allowed, strict=True)]))
+
+
+def estimates_of(problem: GridProblem, flow: ForwardPass) -> Estimates:
+    final = flow.tallies[-1]
+    offset = final[..., tally.OFFSET]
+    std = np.sqrt(np.maximum(final[..., tally.OFFSET_SQUARED] - offset**2, 0))
+    return Estimates(policy_cost(problem, flow), flow.field[-1, SERVER] + offset, std)
+
+
+def scale_of(problem: GridProblem, flow: ForwardPass) -> Estimates:
+    """What an error is large or small beside, in any units: the size of the cost's parts, and a quarter of the box.
+
+    The parts count by their sizes and swings, since their sum may be near 0 by chance.
+    """
+    loss = flow.tallies[:, :, -1, tally.LOSS]
+    loss_weight = problem.costs.running * problem.duration + problem.costs.terminal
+    start_swing = np.abs(problem.tables[0, -1] - loss[0, 0]) @ np.abs(problem.start_mass)
+    for_density = flow.crowd.paid if flow.crowd else 0.0
+    parts = np.abs(policy_cost(problem, flow) - for_density) + np.abs(for_density)
+    cost = max(parts.max(), loss_weight * (np.ptp(loss) + start_swing), 1e-100)
+    if flow.crowd:
+        masses = flow.crowd.densities * problem.lattice.spacing.prod()
+        swings = mean_and_std(masses, flow.crowd.crowding.table)[1]
+        cost = max(cost, problem.duration * swings[:-1].max(initial=0.0) + swings[-1])
+    length = np.broadcast_to((problem.lattice.high - problem.lattice.low) / 4, problem.lowest_rate.shape)
+    return Estimates(np.full(len(length), cost), length, length)
+
+
+def allowed_error(accuracy: float | None, scale: Estimates) -> Estimates:
+    if accuracy:
+        return Estimates(*np.full(3, accuracy))
+    return replace(scale * _USUAL_LENGTH_ERROR, cost=_USUAL_COST_ERROR * scale.cost)
 
 
 def policy_cost(problem: GridProblem, flow: ForwardPass) -> Floats:
@@ -67,7 +136,7 @@ class Resolution:
     negative_mass: float
     """The most that any type ever has: the high-order scheme's ripples around what it cannot resolve."""
     edge_mass: Floats
-    """(weight, 2): the most that any type ever has beside the low and the high wall."""
+    """(weight, 2): the most that any type ever has beside the low and the high wall, unless ripples may make it up."""
     reach: Floats
     """(weight, 2): the range of the types' means, widened by a standard deviation."""
 
@@ -81,14 +150,16 @@ def measure_resolution(problem: GridProblem, flow: ForwardPass, start_std: Float
     follow_grid_variance(tallies, variance, motion.round_steps, artificial)
     judged = slice(motion.round_steps - 1, None, motion.round_steps)
     if motion.round_steps == motion.steps:
-        judged = slice(motion.steps // 10, None)
+        judged = slice(np.searchsorted(problem.stage_starts, 0.0999 * problem.duration), None)
     mean, width = offset + flow.field[:, None, SERVER], np.sqrt(variance) * spacing
     added, true = (tallies[:-1, ..., part].sum(axis=0) for part in (tally.GRID_VARIANCE, tally.TRUE_VARIANCE))
+    negative_mass = float(tallies[judged, ..., tally.NEGATIVE_MASS].max())
+    edge_mass = tallies[..., [tally.AT_LOW_EDGE, tally.AT_HIGH_EDGE]].max(axis=(0, 1))
     return Resolution(
         noise_share=added / np.maximum(added + true, 1e-12),
         grid_share=(artificial[judged] / np.maximum(variance[judged], 1e-12)).max(axis=0),
         narrowest=np.sqrt(variance[judged].min(axis=0)),
-        negative_mass=float(tallies[judged, ..., tally.NEGATIVE_MASS].max()),
-        edge_mass=tallies[..., [tally.AT_LOW_EDGE, tally.AT_HIGH_EDGE]].max(axis=(0, 1)),
+        negative_mass=negative_mass,
+        edge_mass=np.where(edge_mass > negative_mass, edge_mass, 0.0),
         reach=np.stack([(mean - width).min(axis=(0, 1)), (mean + width).max(axis=(0, 1))], axis=1),
     )

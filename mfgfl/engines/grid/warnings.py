@@ -5,10 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from mfgfl.engines.grid.history import History
-from mfgfl.engines.grid.statistics import Resolution
+from mfgfl.engines.grid.solving import Trial
+from mfgfl.engines.grid.statistics import Estimates, Resolution, allowed_error
 from mfgfl.engines.grid.windowing import TOLERATED_GAP, WindowRun
 from mfgfl.problem.client_types import ClientTypes
+from mfgfl.results.tables import names_and_numbers
 from mfgfl.warnings import Code
+from mfgfl_solvers.mfg.stability import Stability
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -18,6 +21,13 @@ _GRID_SHARE = 0.05
 _LEAST_CELLS_A_STD = 1.5
 _NEGATIVE_MASS = 0.02
 _STEP_GAP = 0.03
+# So many times the error that is aimed at, when no accuracy is asked for.
+_WORTH_A_WARNING = 10
+UNREFINABLE = {
+    "walls": "the walls are too near. Set wider grid.bounds.",
+    "floor": "rounding leaves no more to gain.",
+    "iteration": "rounding leaves no more to gain.",
+}
 # Beside the loss that is at stake, an effort this small leaves the rates at the ends of their box.
 _NEGLIGIBLE_EFFORT = 1e-3
 _PILING_UP = Code.PILING_UP(
@@ -31,6 +41,53 @@ def is_too_coarse(resolution: Resolution) -> bool:
     share = max(resolution.grid_share.max(), resolution.noise_share.max())
     is_rippled = resolution.negative_mass > _NEGATIVE_MASS
     return bool(share > _GRID_SHARE or resolution.narrowest.min() < _LEAST_CELLS_A_STD or is_rippled)
+
+
+def setting_warnings(trial: Trial) -> Iterator[str]:
+    game = trial.study.types.game
+    if game.grid.is_given and game.grid.steps not in (None, trial.steps):
+        yield Code.ROUNDED_SETTING(
+            f"grid.steps was raised to {trial.steps}, a multiple of the {game.sgd_steps} steps of training."
+        )
+    if "tolerance" in game.solver.model_fields_set and trial.mesh.tolerance < game.solver.tolerance:
+        yield Code.ROUNDED_SETTING(
+            f"solver.tolerance was lowered to {trial.mesh.tolerance:.1e}, which grid.accuracy needs."
+        )
+
+
+def accuracy_warnings(trial: Trial, error: Estimates, obstacle: str) -> Iterator[str]:
+    accuracy = trial.study.types.game.grid.accuracy
+    excess = error.share_of(allowed_error(accuracy, trial.scale))
+    in_moments = max(error.final_mean.max(), error.final_std.max())
+    reached = f"the estimated error is {error.cost.max():.1e} in cost and {in_moments:.1e} in the final moments"
+    if accuracy and not excess <= 1:
+        yield Code.ACCURACY_NOT_MET(f"grid.accuracy = {accuracy:g} was not reached: {reached}, and {obstacle}")
+    elif not excess <= _WORTH_A_WARNING:
+        yield Code.COARSE_GRID(f"The grid is coarse: {reached}. Set grid.accuracy to spend more time on it.")
+
+
+def stability_warnings(types: ClientTypes, stability: Stability | None, others: list[History]) -> Iterator[str]:
+    """`others` are the equilibria that were met on the way."""
+    if stability and stability.eigenvalue.real >= 1:
+        is_auto = types.game.solver.method == "auto"
+        yield Code.UNSTABLE_EQUILIBRIUM(
+            f"This equilibrium is unstable: its leading eigenvalue is {stability.eigenvalue.real:.4g}, which is not "
+            "below 1, so clients who learn would leave it. "
+            + (
+                "`solve --all-equilibria` lists the others."
+                if is_auto
+                else 'solver.method = "auto" seeks a stable one.'
+            )
+        )
+    if others:
+        ends = "; ".join(
+            f"{names_and_numbers(types.parameters, other.server[-1])} at a mean cost of {types.shares @ other.cost:.5g}"
+            for other in others
+        )
+        yield Code.SEVERAL_EQUILIBRIA(
+            f"The game has several equilibria. In the others that were met, the server ends at: {ends}. This is the "
+            "least costly of those that are stable, if any is. `solve --all-equilibria` searches for more."
+        )
 
 
 def edge_warnings(types: ClientTypes, lattice: Lattice, edge_mass: Floats) -> Iterator[str]:

@@ -39,7 +39,7 @@ class AddedTerms(NamedTuple):
 def add_to_values(terms: AddedTerms, values: Floats, margin: int, step: int, kind: int, begin: int, end: int) -> None:
     """After the scheme has taken a tile's value from step + 1 to `step`."""
     crowding, stages = terms.crowding, terms.spans.size
-    span = terms.spans[~step & (stages - 1)] * terms.stage_lengths[step, kind]
+    span = terms.spans[~step & (stages - 1)] * terms.stage_lengths[step]
     value = row_from(values[step & (len(values) - 1), kind], margin)
     if len(crowding.table):
         costs, length = row_from(crowding.table[crowding.first_knot[step]], 0), crowding.table.shape[1]
@@ -60,7 +60,7 @@ def record_masses(terms: AddedTerms, masses: Floats, step: int, kind: int, begin
         for index in range(begin, end, PACK_SIZE):
             store(kept, index, load(mass, index))
     if len(crowding.exposure) and step + 1 < crowding.slots.size:
-        length = terms.weights[step & (terms.spans.size - 1)] * terms.stage_lengths[step, kind]
+        length = terms.weights[step & (terms.spans.size - 1)] * terms.stage_lengths[step]
         for knot in range(crowding.knot_weights.shape[1]):
             total = row_from(crowding.exposure[crowding.first_knot[step] + knot, kind], 0)
             weight = length * crowding.knot_weights[step, knot]

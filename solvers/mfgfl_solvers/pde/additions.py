@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mfgfl_solvers.pde.added_terms import AddedTerms, CrowdingArrays
-from mfgfl_solvers.pde.crowding import Crowding, crowding_of, cubic_weights, knot_steps
+from mfgfl_solvers.pde.crowding import Crowding, crowding_of, cubic_weights, floored_densities
 from mfgfl_solvers.pde.high_order import RISE
 from mfgfl_solvers.pde.problem import GridProblem
 from mfgfl_solvers.pde.schemes import HIGH_ORDER
@@ -17,8 +17,8 @@ class Crowd(NamedTuple):
     """What a policy's own density makes of the costs."""
 
     crowding: Crowding
-    masses: Floats
-    """(knot + 1, node): all types' mixed, as the table's rows."""
+    densities: Floats
+    """(knot + 1, node): all types' mixed, as the costs received them."""
     paid: Floats
     """By type, if the pass was tallied."""
 
@@ -28,7 +28,6 @@ class Additions:
 
     def __init__(self, problem: GridProblem) -> None:
         self._problem, self._shape = problem, (len(problem.shares), problem.lattice.size)
-        self.knot_times = np.zeros(0)
         self.unrecorded: AddedTerms | None = None
         """For a forward pass that keeps no density."""
         if problem.density_costs or problem.has_cross_terms:
@@ -42,13 +41,13 @@ class Additions:
         assert (crowding is None) == (self._problem.density_costs is None)
         if crowding is None:
             return self.unrecorded
-        assert crowding.table.shape == (self.knot_times.size + 1, self._shape[1])
+        assert crowding.table.shape == (self._problem.knot_times.size + 1, self._shape[1])
         return self._with(table=packed(crowding.table[:-1]))
 
     def forward(self, is_tallied: bool) -> AddedTerms | None:
         if self._problem.density_costs is None:
             return self.unrecorded
-        knots = self.knot_times.size
+        knots = self._problem.knot_times.size
         masses, exposure = (packed_zeros(rows, *self._shape) for rows in (max(knots, 1), knots * is_tallied))
         return self._with(masses=masses, exposure=exposure)
 
@@ -57,19 +56,19 @@ class Additions:
         if problem.density_costs is None or recorded is None:
             return None
         masses, exposure = recorded.crowding.masses[..., :nodes], recorded.crowding.exposure[..., :nodes]
-        mixed = (problem.shares @ masses)[[*range(self.knot_times.size), -1]]
-        crowding = crowding_of(problem.density_costs, problem.lattice, self.knot_times, mixed)
+        mixed = (problem.shares @ masses)[[*range(problem.knot_times.size), -1]]
+        densities = floored_densities(mixed, problem.lattice, problem.density_costs.floor)
+        crowding = crowding_of(problem.density_costs, problem.lattice, problem.knot_times, densities)
         paid = masses[-1] @ crowding.table[-1] + np.einsum("jkn,jn->k", exposure, crowding.table[: len(exposure)])
-        return Crowd(crowding, mixed, paid)
+        return Crowd(crowding, densities, paid)
 
     def _crowding_arrays(self) -> CrowdingArrays:
         problem, nothing = self._problem, packed_zeros(0, *self._shape)
         first, weights, slots = np.zeros(0, np.int64), np.zeros((0, 4)), np.full(problem.motion.steps + 1, -1)
         slots[-1] = 0
-        if problem.density_costs and problem.density_costs.running:
-            knots = knot_steps(problem.lattice, problem.time_steps)
-            self.knot_times, slots[knots * problem.scheme.stages] = knots / problem.time_steps, np.arange(knots.size)
-            first, weights = cubic_weights(self.knot_times, problem.scheme.row_times(problem.time_steps))
+        if problem.knot_steps is not None:
+            slots[problem.knot_steps * problem.scheme.stages] = np.arange(problem.knot_steps.size)
+            first, weights = cubic_weights(problem.knot_times, problem.row_times)
         return CrowdingArrays(first, weights * problem.motion.dt, np.zeros((0, 0)), slots, nothing, nothing)
 
     def _with(self, **arrays: Any) -> AddedTerms:

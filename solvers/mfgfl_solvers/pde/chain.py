@@ -37,7 +37,7 @@ class Chain(NamedTuple):
     table_of: Integers
     """(step, type): the loss in force."""
     stage_lengths: Floats
-    """(step, type): 1, except where the high-order scheme meets a fault."""
+    """(step,): 1, except in the time steps that are cut short to land on a given time."""
     positions: Floats
     """(weight, node), in the weights' own units."""
     neighbours: Any

@@ -49,6 +49,8 @@ class FineLossTables:
 
 class Cloud(Protocol):
     motion: Motion
+    times: Floats
+    """At which the steps start, and the horizon."""
 
     def field(self) -> Floats:
         """(channel, weight): m and w̄ now."""
@@ -67,7 +69,8 @@ def follow(cloud: Cloud, feedback: FeedbackPolicy) -> Iterator[int]:
         if motion.averages_before(step):
             anchor = cloud.field()[SERVER]
             cloud.gather_at(step, anchor)
-        cloud.advance(step, np.vstack([cloud.field(), anchor]), feedback.lattice.frame, feedback.at(step * motion.dt))
+        rates = feedback.at(cloud.times[step])
+        cloud.advance(step, np.vstack([cloud.field(), anchor]), feedback.lattice.frame, rates)
     yield motion.steps
 
 

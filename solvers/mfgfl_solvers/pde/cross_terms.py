@@ -37,7 +37,7 @@ def add_cross_to_values(
         slots, weights, slope = len(values) - 1, chain.strides.size, terms.slope
         later = row_from(values[(step + 1) & slots, kind], chain.margin)
         value = row_from(values[step & slots, kind], chain.margin)
-        span = terms.spans[~step & (terms.spans.size - 1)] * terms.stage_lengths[step, kind]
+        span = terms.spans[~step & (terms.spans.size - 1)] * terms.stage_lengths[step]
         for pair in range(noise.tables.shape[1] - weights if slope.size else 0):
             long, short = _strides_of_pair(chain, pair)
             # Nodes before the first whole stencil, and after the last, have no correlation.
@@ -59,7 +59,7 @@ def add_cross_to_masses(
     if noise is not None:
         slots, weights, slope = len(masses) - 1, chain.strides.size, terms.slope
         mass, moved = row_from(masses[step & slots, kind], 0), row_from(masses[(step + 1) & slots, kind], 0)
-        span = terms.spans[step & (terms.spans.size - 1)] * terms.stage_lengths[step, kind]
+        span = terms.spans[step & (terms.spans.size - 1)] * terms.stage_lengths[step]
         begin, end, nodes = chain.tile_edges[tile], chain.tile_edges[tile + 1], chain.tile_edges[-1]
         for pair in range(noise.tables.shape[1] - weights if slope.size else 0):
             long, short = _strides_of_pair(chain, pair)

@@ -13,20 +13,16 @@ import numpy as np
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
-DensityCost = Callable[[Floats, Floats, Floats], Floats]
-"""From times, points (point, weight) and the densities (time, point) there, to costs (time, point)."""
-
-# Both errors fall as the cube of the spacing, so that an estimate from several grids sees them.
-_KNOTS_A_CELL, _KNOT_POWER = 0.8, 0.75
-_FLOOR_POWER, _LEAST_FLOOR = -3.0, 1e-12
-# Knots are closer at first, where a narrow start opens.
-_GRADING = 1.5
+DensityCost = Callable[[Floats, Lattice, Floats], Floats]
+"""From times, a lattice and the densities (time, node) on it, to costs (time, node)."""
 
 
 class DensityCosts(NamedTuple):
     running: DensityCost | None
     terminal: DensityCost | None
     duration: float
+    floor: float
+    """The mass that is spread over the box to give the far tails a density."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,29 +48,52 @@ class Crowding:
         return Crowding(lattice, times, table.reshape(len(table), -1))
 
 
-def knot_count(lattice: Lattice) -> int:
-    return max(round(_KNOTS_A_CELL * max(lattice.shape) ** _KNOT_POWER), 4)
+def usual_floor(lattice: Lattice) -> float:
+    """About the size of the ripples on a lattice that resolves the density."""
+    return max(max(lattice.shape) ** -3.0, 1e-12)
 
 
-def knot_steps(lattice: Lattice, steps: int) -> Integers:
-    """From 0 to `steps`."""
-    shares = np.linspace(0, 1, knot_count(lattice)) ** _GRADING
-    return np.unique(np.rint(shares * steps).astype(np.int64))
+def floored_densities(masses: Floats, lattice: Lattice, floor: float) -> Floats:
+    """From masses (time, node). The far tails are ripples and zeros, which have no logarithm.
 
-
-def crowding_of(costs: DensityCosts, lattice: Lattice, times: Floats, masses: Floats) -> Crowding:
-    """From the mixed masses (knot + 1, node), whose last row is the final time's.
-
-    The far tails are ripples and zeros, which have no logarithm. So the density has a smooth floor.
+    So a density is a smooth, rising function of its mass, which tends to the floor below and to the mass above.
     """
-    floor = max(max(lattice.shape) ** _FLOOR_POWER, _LEAST_FLOOR) / lattice.size
-    densities = np.sqrt(masses * masses + floor**2) / lattice.spacing.prod()
-    table, points = np.zeros_like(masses), lattice.positions.T
+    least = floor / lattice.size
+    positive = (masses + np.sqrt(masses**2 + least**2)) / 2
+    floored = np.sqrt(positive**2 + least**2)
+    return floored / (floored.sum(axis=-1, keepdims=True) * lattice.spacing.prod())
+
+
+def crowding_of(costs: DensityCosts, lattice: Lattice, times: Floats, densities: Floats) -> Crowding:
+    """From the mixed densities (knot + 1, node), whose last row is the final time's."""
+    table = np.zeros_like(densities)
     if costs.running:
-        table[:-1] = costs.running(costs.duration * times, points, densities[:-1])
+        table[:-1] = costs.running(costs.duration * times, lattice, densities[:-1])
     if costs.terminal:
-        table[-1:] = costs.terminal(np.array([costs.duration]), points, densities[-1:])
+        table[-1:] = costs.terminal(np.array([costs.duration]), lattice, densities[-1:])
     return Crowding(lattice, times, table)
+
+
+def first_knots(count: int) -> Floats:
+    """Closer at both ends, where a start opens and where clients stop caring about the future."""
+    return np.sin(np.linspace(0, np.pi / 2, count)) ** 2
+
+
+def fitted_knots(crowding: Crowding, densities: Floats, count: int) -> Floats:
+    """Knots whose intervals would all have the same error, which goes as length⁵ × the cost's fourth derivative."""
+    times = crowding.times
+    if times.size < 5:
+        return first_knots(count)
+    derivative = crowding.table[:-1]
+    for order in range(1, 5):
+        derivative = np.diff(derivative, axis=0) / (times[order:] - times[:-order])[:, None]
+    felt = np.vecdot(np.abs(derivative), densities[2:-3])
+    # An interval takes the worst of the derivatives that span it.
+    by_interval = np.lib.stride_tricks.sliding_window_view(np.pad(felt, 3, "edge"), 4).max(axis=1)
+    shares = by_interval**0.2 * np.diff(times)
+    # A quarter stay where they are, which also serves a cost that is constant in time.
+    shares = 3 * shares / (shares.sum() or 1.0) + 1 / shares.size
+    return np.interp(np.linspace(0, shares.sum(), count), np.append(0, np.cumsum(shares)), times)
 
 
 def cubic_weights(knots: Floats, places: Floats) -> tuple[Integers, Floats]:

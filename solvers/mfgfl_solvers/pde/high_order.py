@@ -111,7 +111,7 @@ def step_values(
         _finish_stage(
             3 - (step & 3), row_from(values[0, kind], margin), row_from(values[3, kind], margin),
             row_from(values[2, kind], margin), row_from(values[1, kind], margin), change,
-            chain.stage_lengths[step, kind], low, high,
+            chain.stage_lengths[step], low, high,
         )  # fmt: skip
 
 
@@ -189,5 +189,5 @@ def step_masses(
             _receive(flows, stride, change, low, high)
     _finish_stage(
         step & 3, row_from(masses[0, kind], 0), row_from(masses[1, kind], 0), row_from(masses[2, kind], 0),
-        row_from(masses[3, kind], 0), change, chain.stage_lengths[step, kind], begin, end,
+        row_from(masses[3, kind], 0), change, chain.stage_lengths[step], begin, end,
     )  # fmt: skip

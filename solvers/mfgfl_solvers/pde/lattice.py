@@ -23,6 +23,11 @@ class Lattice:
     high: Floats
     shape: tuple[int, ...]
 
+    @classmethod
+    def on(cls, box: Floats, shape: tuple[int, ...]) -> "Lattice":
+        """`box` is (weight, low or high)."""
+        return cls(box[:, 0].copy(), box[:, 1].copy(), shape)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

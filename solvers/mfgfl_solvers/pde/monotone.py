@@ -5,7 +5,8 @@ Along one axis, a node moves one cell up or down with probabilities (spread ± s
     shift = drift · dt / h,    spread = max(variance rate · dt / h² + shift², |shift|).
 
 A step then has the mean and variance of an Euler step, unless the `max` has to add diffusion to keep both
-probabilities positive. Axes take turns, and a move into a wall stays where it is.
+probabilities positive. Axes take turns, and a move into a wall stays where it is. A step that is cut short to a share
+of dt is taken with that probability.
 """
 
 from mfgfl_solvers.pde.chain import (
@@ -41,6 +42,14 @@ def _differences(move: AxisMove, later: Row, stride: int, index: int) -> tuple[P
 
 
 @kernel(inline=True)
+def _cut_short(before: Row, after: Row, share: float, begin: int, end: int) -> None:
+    if share != 1.0:
+        for index in range(begin, end, PACK_SIZE):
+            start = load(before, index)
+            store(after, index, start + share * (load(after, index) - start))
+
+
+@kernel(inline=True)
 def step_values(
     chain: Chain, work: BackwardArrays, slot: int, step: int, kind: int, tile: int, scratch: Floats
 ) -> None:
@@ -70,6 +79,7 @@ def step_values(
                 if keeps_policy:
                     store(policy, index, rate)
         later = earlier
+    _cut_short(row_from(work.values[(step + 1) & 1, kind], margin), later, chain.stage_lengths[step], begin, end)
 
 
 @kernel(inline=True)
@@ -113,3 +123,4 @@ def step_masses(
             _settle(move, mass, up, down, chain.strides[axis], moved, settled, ready)
             settled = ready
         mass = moved
+    _cut_short(row_from(masses[step & 1, kind], 0), mass, chain.stage_lengths[step], begin, end)

@@ -11,6 +11,7 @@ import numpy as np
 from mfgfl_solvers.noise import GeneralNoise, NoiseSource, covariance_entries
 from mfgfl_solvers.pde.chain import NoiseArrays
 from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.pde.schemes import Scheme
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.simd.packs import packed
 
@@ -49,13 +50,25 @@ class NoiseTable:
             variance[second] += cross_share * peak * spacing[second] / spacing[first]
         return variance
 
-    def for_kernels(self, times: Floats, dt: float, has_room: Floats) -> NoiseArrays:
-        """`times` are shares of the horizon. Only nodes with room (weight, node) for a stencil keep a correlation."""
+    def for_kernels(self, scheme: Scheme, step_edges: Floats, dt: float, has_room: Floats) -> NoiseArrays:
+        """Only nodes with room (weight, node) for a stencil keep a correlation."""
         spacing, (first, second) = self.lattice.spacing[:, None], np.tril_indices(len(self.lattice.shape), -1)
         scale = has_room[first] * has_room[second] * dt / (spacing[first] * spacing[second])
         scale = np.vstack([np.broadcast_to(dt / spacing**2, has_room.shape), scale])
-        coefficients = np.column_stack([np.interp(times, _TIMES, own) for own in self.coefficients])
+        coefficients = np.column_stack([_by_stage(own, scheme, step_edges) for own in self.coefficients])
         return NoiseArrays(packed(self.tables * scale), coefficients, self.terms)
+
+
+def _by_stage(coefficient: Floats, scheme: Scheme, step_edges: Floats) -> Floats:
+    """Its values at the stages, shifted so that each step has its whole integral, with any pulse between them."""
+    values = np.interp(scheme.row_times(step_edges), _TIMES, coefficient)
+    times = np.union1d(_TIMES, step_edges)
+    heights = np.interp(times, _TIMES, coefficient)
+    areas = np.diff(times) * (heights[1:] + heights[:-1]) / 2
+    means = np.add.reduceat(areas, np.searchsorted(times, step_edges[:-1])) / np.diff(step_edges)
+    by_step = values[:-1].reshape(-1, scheme.stages)
+    by_step += (means - np.average(by_step, axis=1, weights=scheme.stage_weights))[:, None]
+    return values
 
 
 def tabulate_noise(noise: GeneralNoise, lattice: Lattice, duration: float) -> NoiseTable:

@@ -38,13 +38,6 @@ _NO_STEPS = np.zeros(0, np.int64)
 _NODES_A_THREAD, _MOVES_TO_WAKE_THREADS = 6000, 200_000
 
 
-class Unstable(Exception):
-    """The time step is too long for the mean field that arose. `field` is that field so far."""
-
-    def __init__(self, field: Floats) -> None:
-        self.field = field
-
-
 @dataclass(frozen=True)
 class ForwardPass:
     """A forward pass in full."""
@@ -58,6 +51,11 @@ class ForwardPass:
     """(saved step, type, weight, node). The final time repeats the last step's."""
     crowd: Crowd | None = None
     """If costs depend on the density."""
+
+
+def stayed_stable(field: Floats) -> bool:
+    """A forward pass stops where the time step is too long for the mean field that arises, and leaves the rest NaN."""
+    return bool(np.isfinite(field[-1]).all())
 
 
 def segment_length(steps: int, values_a_step: int, weights: int, room: float = 0.0) -> int:
@@ -89,6 +87,11 @@ class Passes:
         room = np.diff(self._chain.tile_edges).max() + 4 * self._margin + 2 * PACK_SIZE
         self._scratch = packed_zeros(self._team.size, 3, max(room, 2 * RADIUS * FLOW_ROW + PACK_SIZE))
         self.additions = Additions(problem)
+
+    @property
+    def answers_mean_field(self) -> bool:
+        """Whether the best response depends on it."""
+        return self.problem.policy_depends_on_field
 
     def best_response(self, field: Floats, crowding: Crowding | None = None) -> Policy:
         """The best policy against a mean field. What it returns is overwritten by this passes's next call."""
@@ -137,12 +140,11 @@ class Passes:
             pass
         return outputs.field
 
-    def field_and_crowd(self, policy: Policy) -> tuple[Floats, Crowd]:
-        """For a game whose costs depend on the density."""
+    def field_and_crowd(self, policy: Policy) -> tuple[Floats, Crowd | None]:
+        """With what the policy's density makes of the costs, if they depend on it."""
         added = self.additions.forward(is_tallied=False)
-        field, crowd = self._field_of(policy, added), self.additions.crowd(added)
-        assert crowd
-        return field, crowd
+        field = self._field_of(policy, added)
+        return field, self.additions.crowd(added) if stayed_stable(field) else None
 
     def flow(self, policy: Policy, saved_steps: Integers = _NO_STEPS) -> ForwardPass:
         outputs = self._outputs(self._steps + 1, self._slots(saved_steps), saved_steps.size)
@@ -153,9 +155,11 @@ class Passes:
             inside = (first <= acting) & (acting < last)
             saved_policy[inside] = rates[(acting[inside] - first) % len(rates)]
         tallies = outputs.tallies.sum(axis=2)
+        if not stayed_stable(outputs.field):
+            return ForwardPass(outputs.field, tallies, outputs.saved[:0], saved_policy[:0])
         if self.problem.scheme is HIGH_ORDER:
             tallies[..., GRID_VARIANCE] = 0.0
-        if self.problem.scheme is HIGH_ORDER or self.problem.has_cross_terms:
+        if saved_steps.size and (self.problem.scheme is HIGH_ORDER or self.problem.has_cross_terms):
             make_positive(outputs.saved.reshape(-1, outputs.saved.shape[-1])[:, : self._nodes], self.problem.lattice)
         masses, saved_policy = outputs.saved[..., : self._nodes], saved_policy[..., : self._nodes]
         return ForwardPass(outputs.field, tallies, masses, saved_policy, self.additions.crowd(added))
@@ -173,7 +177,8 @@ class Passes:
                 own, team = rates[(begin - first) % len(rates) : end - first], self._team_for(end - begin)
                 until = end + (end == self._steps and len(outputs.tallies) > 0)
                 if not forward_steps(self._chain, begin, until, masses, own, outputs, self._scratch, team, added):
-                    raise Unstable(outputs.field[np.isfinite(outputs.field).all(axis=(1, 2))])
+                    outputs.field[-1] = np.nan
+                    return
             yield first, last, rates
 
     def _backward(

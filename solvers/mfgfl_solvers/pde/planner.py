@@ -18,6 +18,10 @@ class PlannerPasses(Passes):
         super().__init__(problem, policy_bytes)
         self._segment_values = packed_zeros(len(self._rates), self._types, self._nodes)
 
+    @property
+    def answers_mean_field(self) -> bool:
+        return True
+
     def priced_field(self, policy: Policy) -> Floats:
         """The mean field and prices that this passes's latest best response produces.
 

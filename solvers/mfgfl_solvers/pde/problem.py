@@ -42,21 +42,45 @@ class GridProblem:
     shares: Floats
     """(type,): the weights of the types' costs in a planner's."""
     scheme: Scheme = MONOTONE
-    stage_lengths: Floats | None = None
-    """(step, type): high-order stages' lengths in units of dt, unless all are 1."""
+    step_lengths: Floats | None = None
+    """Each time step's, as a share of a whole one, unless all are whole. `motion` counts their stages."""
     density_costs: DensityCosts | None = None
+    knot_steps: Integers | None = None
+    """The time steps at whose starts a running cost of the density is tabulated."""
     noise: NoiseTable | None = None
 
-    def integral(self, rows: Floats) -> Floats:
-        """From (step, type, ...), without the final time, to (type, ...) in units of dt."""
-        if self.stage_lengths is not None:
-            rows = (rows.T * self.stage_lengths[:-1].T).T
-        return self.scheme.integral(rows)
+    @cached_property
+    def stage_lengths(self) -> Floats:
+        """In units of dt, with a row for the final time too."""
+        if self.step_lengths is None:
+            return np.ones(self.motion.steps + 1)
+        return np.append(np.repeat(self.step_lengths, self.scheme.stages), 1.0)
+
+    @cached_property
+    def stage_starts(self) -> Floats:
+        """The times at which the stages would start if each took its share of its time step, and the horizon."""
+        return self.motion.dt * np.append(0.0, np.cumsum(self.stage_lengths[:-1]))
 
     @property
-    def time_steps(self) -> int:
-        """`motion` counts stages."""
-        return self.motion.steps // self.scheme.stages
+    def duration(self) -> float:
+        return float(self.stage_starts[-1])
+
+    @cached_property
+    def step_edges(self) -> Floats:
+        """As shares of the horizon, like the next two."""
+        return self.stage_starts[:: self.scheme.stages] / self.duration
+
+    @cached_property
+    def row_times(self) -> Floats:
+        return self.scheme.row_times(self.step_edges)
+
+    @property
+    def knot_times(self) -> Floats:
+        return np.zeros(0) if self.knot_steps is None else self.step_edges[self.knot_steps]
+
+    def integral(self, rows: Floats) -> Floats:
+        """From (step, ...), without the final time, to (...) in units of dt."""
+        return self.scheme.integral((rows.T * self.stage_lengths[:-1]).T)
 
     @property
     def leverage(self) -> Floats:
@@ -83,7 +107,7 @@ class GridProblem:
         return Chain(
             tables,
             self.table_of,
-            np.ones(self.table_of.shape) if self.stage_lengths is None else self.stage_lengths,
+            self.stage_lengths,
             packed(lattice.positions),
             _bits(np.stack(_have_neighbours(lattice, 1), axis=1)),
             None if is_wide else reach,
@@ -102,7 +126,7 @@ class GridProblem:
 
     def _noise_arrays(self, noise: NoiseTable) -> NoiseArrays:
         has_room = np.logical_and(*_have_neighbours(self.lattice, RADIUS if self.scheme is HIGH_ORDER else 1))
-        return noise.for_kernels(self.scheme.row_times(self.time_steps), self.motion.dt, has_room)
+        return noise.for_kernels(self.scheme, self.step_edges, self.motion.dt, has_room)
 
     @property
     def has_cross_terms(self) -> bool:
@@ -115,7 +139,8 @@ class GridProblem:
     @property
     def policy_depends_on_field(self) -> bool:
         motion, spreads = self.motion, (self.costs.spread, self.costs.terminal_spread)
-        return self.has_choice and any((motion.coupling, motion.consensus, motion.proximal, *spreads))
+        links = motion.coupling, motion.consensus, motion.proximal, *spreads, self.density_costs
+        return self.has_choice and any(links)
 
     def largest_stable_step(self, least_push: Floats, greatest_push: Floats) -> float:
         """The longest time step that is stable for every rate, and every κ w̄ − β m in this range."""

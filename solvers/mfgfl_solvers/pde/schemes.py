@@ -23,9 +23,10 @@ class Scheme(NamedTuple):
     def stages(self) -> int:
         return len(self.stage_times)
 
-    def row_times(self, steps: int) -> Floats:
-        """The time of each row of a mean field, as a share of the horizon."""
-        return np.append(np.add.outer(np.arange(steps), self.stage_times), steps) / steps
+    def row_times(self, step_edges: Floats) -> Floats:
+        """The time of each row of a mean field."""
+        shares = np.array(self.stage_times)
+        return np.append(np.outer(step_edges[:-1], 1 - shares) + np.outer(step_edges[1:], shares), step_edges[-1])
 
     def integral(self, rows: Floats) -> Floats:
         """Over the first axis, which holds whole time steps, in units of a stage's length."""

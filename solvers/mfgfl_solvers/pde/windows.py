@@ -107,9 +107,12 @@ class Windows:
     """The masses may be negative beside a peak that is narrower than a cell. `deposit.py` says why."""
 
     def __init__(
-        self, motion: Motion, fine_tables: FineLossTables, costs: Costs, reference_rate: Floats, start_mean: Floats,
-        start_std: Floats, refinement: float = 1.0,
+        self, motion: Motion, times: Floats, fine_tables: FineLossTables, costs: Costs, reference_rate: Floats,
+        start_mean: Floats, start_std: Floats, refinement: float = 1.0,
     ) -> None:  # fmt: skip
+        """The steps go from each of `times` to the next, whatever `motion.dt` is."""
+        self.times = times
+        self._running_cost = np.zeros(len(motion.influence))
         types, weights = motion.noise_variance.shape
         points, box = window_points(weights, refinement), fine_tables.lattice
         self.motion, self._costs, self._shape = motion, Costs(*map(float, costs)), (points,) * weights
@@ -156,24 +159,27 @@ class Windows:
 
     def advance(self, step: int, field: Floats, policy_frame: Floats, policy: Floats) -> None:
         state = self._state
+        motion = self.motion._replace(dt=float(self.times[step + 1] - self.times[step]))
         for kind, occupied in enumerate(state.occupied if state.general_noise.size else ()):
             positions = state.positions[kind, :, :occupied]
-            self._fine_tables.read_noise(kind, step * self.motion.dt, positions, state.general_noise)
+            self._fine_tables.read_noise(kind, self.times[step], positions, state.general_noise)
 
         def work(first: int, last: int) -> None:
             scratch = self._scratch()
             for kind in range(first, last):
-                _aim(self.motion, self._costs, state, kind, field, policy_frame, policy, scratch)
+                _aim(motion, self._costs, state, kind, field, policy_frame, policy, scratch)
                 _move(state, kind, scratch)
                 _read_losses(state, kind, step + 1, scratch.cells, scratch.by_weight)
 
         self._team.run(work)
+        self._running_cost += motion.dt * state.running_cost
+        state.running_cost[:] = 0.0
 
     def cost(self) -> Floats:
         """J by type, if the game ended now."""
         mean, std = self.mean_and_std()
         spread = self._costs.terminal_spread / 2 * np.sum((mean - self.field()[SERVER]) ** 2 + std**2, axis=1)
-        return self.motion.dt * self._state.running_cost + self._costs.terminal * self.mean_loss + spread
+        return self._running_cost + self._costs.terminal * self.mean_loss + spread
 
     def clouds(self) -> list[TiltedMasses]:
         """A copy of each type's window."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfgfl_solvers.fixed_point import Update
+from mfgfl_solvers.fixed_point import Residual, Update
 from mfgfl_solvers.motion import SERVER
 from mfgfl_solvers.planning.exploitability import (
     HELD_OUT_DRAWS,
@@ -219,7 +219,9 @@ def _best_responses(
                 unit = np.abs(np.concatenate([answered, outcomes])).max(axis=(0, 1)) + 1e-100
             point, outcome = np.array(answered) / unit, np.array(outcomes) / unit
             trial = (
-                update(point.ravel(), np.nan_to_num(outcome - point, posinf=0, neginf=0).ravel()).reshape(point.shape)
+                update(point.ravel(), Residual(np.nan_to_num(outcome - point, posinf=0, neginf=0).ravel())).reshape(
+                    point.shape
+                )
                 * unit
             )
 

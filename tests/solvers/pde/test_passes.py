@@ -8,7 +8,7 @@ from mfgfl_solvers.motion import Costs, Motion
 from mfgfl_solvers.pde import passes
 from mfgfl_solvers.pde.high_order import STABLE_MOVES
 from mfgfl_solvers.pde.lattice import Lattice
-from mfgfl_solvers.pde.passes import Passes, Unstable
+from mfgfl_solvers.pde.passes import Passes, stayed_stable
 from mfgfl_solvers.pde.positivity import make_positive
 from mfgfl_solvers.pde.problem import GridProblem
 from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE
@@ -197,8 +197,8 @@ def test_checkpoints_and_threads_change_no_bit(shape, scheme, monkeypatch):
 def test_too_long_a_step_is_noticed(scheme):
     problem = random_problem((23,), scheme=scheme)
     engine = Passes(dataclasses.replace(problem, motion=problem.motion._replace(dt=1.0)))
-    with pytest.raises(Unstable):
-        engine.mean_field(engine.reference_policy())
+    assert not stayed_stable(engine.mean_field(engine.reference_policy()))
+    assert stayed_stable(Passes(problem).mean_field(engine.reference_policy()))
 
 
 @pytest.mark.parametrize("std", [0.0, 0.03, 0.06, 0.079, 0.081, 0.3])

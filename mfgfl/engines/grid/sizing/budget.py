@@ -4,7 +4,7 @@ import math
 
 from mfgfl.limits import memory_limit_bytes, require_feasible
 from mfgfl.problem.client_types import ClientTypes, TypeLosses
-from mfgfl_solvers.fixed_point import ANDERSON_DEPTH
+from mfgfl_solvers.fixed_point import KRYLOV_VECTORS
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import segment_length
 from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme
@@ -53,7 +53,7 @@ def memory_bytes(types: ClientTypes, losses: TypeLosses, lattice: Lattice, steps
     count, weights, nodes, steps = len(types.names), len(lattice.shape), float(lattice.size), steps * scheme.stages
     length = segment_length(steps, count * lattice.size, weights)
     by_node = len(losses.losses) * (2 * weights + 1) + count * (2 * math.ceil(steps / length) + length * weights + 5)
-    by_step = count * (weights * TALLIES * 3 + 1) + 2 * weights * 7 * ANDERSON_DEPTH
+    by_step = count * (weights * TALLIES * 3 + 1) + 2 * weights * 2 * KRYLOV_VECTORS
     saved = min(saved_time_count(types, lattice), steps + 1) + 10
     return 8 * ((by_node + 30) * nodes + by_step * float(steps)) + 2 * saved * _snapshot_bytes(types, lattice)
 

@@ -1,8 +1,10 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
 import mfgfl
-from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl.engines.grid.sizing.pilot import run_pilots
 from mfgfl_solvers.pde.passes import Passes
 from support import case, quadratic, solved
 
@@ -161,10 +163,14 @@ def test_a_gradient_that_is_not_the_derivative_is_reported(engine):
     assert "not the derivative" in mfgfl.solve(game).warnings[0]
 
 
-def test_an_automatic_box_grows_if_the_clients_get_further_than_its_pilots(monkeypatch):
-    small = Lattice(np.array([-2.5]), np.array([-0.5]), (401,))
-    monkeypatch.setattr("mfgfl.engines.grid.engine.choose_lattice", lambda *_: (small, None))
-    result = mfgfl.solve(case("smooth", grid={}))
+@pytest.mark.parametrize("grid", [{}, {"points": 801}])
+def test_an_automatic_box_grows_if_the_clients_get_further_than_its_pilots(grid, monkeypatch):
+    def pilots_that_fall_short(*arguments):
+        small = np.array([[-2.5, -0.5]])
+        return dataclasses.replace(run_pilots(*arguments), box=small, tight_box=small)
+
+    monkeypatch.setattr("mfgfl.engines.grid.sizing.first_mesh.run_pilots", pilots_that_fall_short)
+    result = mfgfl.solve(case("smooth", grid=grid))
     assert result.warnings == ()
     np.testing.assert_allclose(result.cost, solved("smooth").cost, atol=5e-3)
 

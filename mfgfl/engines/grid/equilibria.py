@@ -1,0 +1,102 @@
+"""Choosing among a game's equilibria, and searching for more of them. It is a search, and no proof."""
+
+import itertools
+
+import numpy as np
+
+from mfgfl.engines.grid.refining import RefinedSolution, Refinement
+from mfgfl.engines.grid.sizing.first_mesh import first_mesh
+from mfgfl.engines.grid.sizing.pilot import run_pilots, widest_mesh
+from mfgfl.engines.grid.solving import Study, Trial
+from mfgfl.game.interactions import needs_density
+from mfgfl_solvers.mfg.response import MeanField, gathered_at, halfway
+from mfgfl_solvers.mfg.stability import departures
+from mfgfl_solvers.runtime.arrays import Floats
+
+_MOST_EQUILIBRIA = 12
+# As a share of the scale: solutions whose costs and final moments are closer than this are one.
+_SAME_EQUILIBRIUM = 0.01
+
+
+def equilibria_from(study: Study, guess: MeanField | None, wants_estimate: bool) -> list[RefinedSolution]:
+    """The one that the method finds, and any others that `auto` meets. The best comes first.
+
+    `auto` looks on both sides of an unstable equilibrium, and of a first guess that repels its iteration.
+    """
+    is_auto = study.solver.method == "auto"
+    search = _Search(study, wants_estimate, leaves_unstable=is_auto)
+    was_repelled = search.start_from(guess)
+    # A running cost of the density repels by its stiffness alone.
+    if is_auto and was_repelled and guess is None and not needs_density(study.types.game.cost.interaction):
+        axes = np.eye(len(study.types.parameters))
+        search.start_towards(0.3 * np.vstack([axes, -axes]))
+    return search.ranked()
+
+
+def all_equilibria(study: Study, guess: MeanField | None, wants_estimate: bool) -> list[RefinedSolution]:
+    """Also from guesses all over the box, and from between the stable ones. The best comes first."""
+    search = _Search(study, wants_estimate, leaves_unstable=True)
+    search.start_from(guess)
+    directions = [own for own in itertools.product((-1, 0, 1), repeat=len(study.types.parameters)) if any(own)]
+    for share in (0.1, 0.3, 0.8):
+        search.start_towards(share * np.array(directions))
+    stable = [found.trial.solution.mean_field for found in search.ranked() if found.is_stable]
+    for one, other in itertools.combinations(stable, 2):
+        search.start_from(halfway(one, other))
+    return search.ranked()
+
+
+class _Search:
+    def __init__(self, study: Study, wants_estimate: bool, leaves_unstable: bool) -> None:
+        self._study = study
+        # Newton-Krylov follows the clients' learning, and so stays in a guess's basin.
+        self._learning = study.with_solver(method="newton")
+        self._wants_estimate = wants_estimate
+        self._leaves_unstable = leaves_unstable
+        self._found: list[RefinedSolution] = []
+        self._pilots: list[Trial] = []
+
+    def start_from(self, guess: MeanField | None) -> bool:
+        """Returns whether the guess repelled the iteration."""
+        if len(self._found) >= _MOST_EQUILIBRIA:
+            return False
+        first = first_mesh(self._study, guess)
+        if first.pilot:
+            self._pilots.append(first.pilot.trial)
+            guess = guess or first.pilot.mean_field
+        refined = Refinement(self._study, self._wants_estimate, first.fallback).run(first.mesh, guess)
+        trial = refined.trial
+        if not self._found or (trial.converged and not any(_are_one(refined, known) for known in self._found)):
+            self._found.append(refined)
+            if self._leaves_unstable and refined.stability and refined.stability.eigenvalue.real >= 1:
+                for departure in departures(trial.solution, refined.stability):
+                    self.start_from(self._learning.solve(trial.mesh, departure).solution.mean_field)
+        return (first.pilot or trial).was_repelled
+
+    def start_towards(self, offsets: Floats) -> None:
+        """From guesses that everyone gathers at one place. `offsets` are shares of the way from the start to a wall."""
+        mesh = widest_mesh(self._study)
+        grid, start = self._study.grid(mesh), self._study.types.population.start_mean
+        passes = grid.passes(grid.whole_steps(1), mesh.knots)
+        for offset in offsets if passes.answers_mean_field else ():
+            place = start + offset * np.where(offset > 0, mesh.lattice.high - start, start - mesh.lattice.low)
+            pilot = run_pilots(self._learning, gathered_at(passes.problem, place)).trial
+            if not any(_are_alike(pilot, earlier) for earlier in self._pilots):
+                self.start_from(pilot.solution.mean_field)
+
+    def ranked(self) -> list[RefinedSolution]:
+        """The stable ones come first, and among them the least costly. A solve that failed stands only alone."""
+        shares = self._study.types.shares
+        converged = [found for found in self._found if found.trial.converged] or self._found
+        return sorted(converged, key=lambda found: (not found.is_stable, shares @ found.seen.history.cost))
+
+
+def _are_alike(one: Trial, other: Trial) -> bool:
+    return abs(one.estimates - other.estimates).share_of(one.scale) < _SAME_EQUILIBRIUM
+
+
+def _are_one(one: RefinedSolution, other: RefinedSolution) -> bool:
+    allowed = one.trial.scale * _SAME_EQUILIBRIUM
+    if one.error and other.error:
+        allowed += one.error + other.error
+    return one.is_stable == other.is_stable and abs(one.seen.estimates - other.seen.estimates).share_of(allowed) < 1

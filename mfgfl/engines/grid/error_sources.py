@@ -1,0 +1,169 @@
+"""How far a solve's costs and final moments may be off. Each source is measured by a solve that varies it alone.
+
+All but the cells are varied on the coarsest of three lattices, where that is cheap.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+
+import numpy as np
+
+from mfgfl.engines.grid.mesh import RATIOS, Mesh
+from mfgfl.engines.grid.observing import Observation
+from mfgfl.engines.grid.solving import Trial
+from mfgfl.engines.grid.statistics import Estimates
+from mfgfl.engines.grid.windowing import WindowRunner
+from mfgfl_solvers.mfg.response import MeanField
+from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE
+
+ROUNDING = 1e-13
+# Where a rate meets an end of its box the errors change sign from grid to grid, and can be small by luck. So no higher
+# order is believed than the scheme is sure to have there.
+_LEAST_ORDER = 0.7
+CELL_ORDER = {MONOTONE: 2.0, HIGH_ORDER: 3.5}
+TIME_ORDER = {MONOTONE: 1.0, HIGH_ORDER: 2.0}
+WINDOW_ORDER = 2.0
+_MARGIN = 1.5
+# As shares of the box. A user's functions may not be defined beyond `grid.bounds`, so those walls are drawn in.
+_PUSHED_OUT, _DRAWN_IN = 0.15, -0.03
+
+
+class Source(StrEnum):
+    CELLS = auto()
+    STEPS = auto()
+    KNOTS = auto()
+    WALLS = auto()
+    FLOOR = auto()
+    WINDOWS = auto()
+    ITERATION = auto()
+
+
+Errors = dict[Source, Estimates]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """What is kept of a trial."""
+
+    mesh: Mesh
+    steps: int
+    mean_field: MeanField
+    residual: float
+    estimates: Estimates
+
+
+class ErrorMeter:
+    """For the trials of one ladder, whose meshes differ only in their cells."""
+
+    def __init__(self, first: Trial, windows: WindowRunner | None, amplification: float) -> None:
+        """`amplification` turns a residual into a distance from the fixed point."""
+        self._study = first.study
+        self._amplification = amplification
+        weights = len(first.mesh.lattice.shape)
+        self._window_ratio = RATIOS[HIGH_ORDER][weights]
+        # Small windows show how one policy differs from another about as well as large ones, where they save time.
+        self._saves_on_windows = weights > 1 or self._study.types.game.dynamics.aggregation == "continuous"
+        self._windows = windows.finer(self._window_ratio**-2) if windows and self._saves_on_windows else windows
+        self._own = self._sample(first)
+        coarser = self._varied(self._own, first.mesh.finer(-1))
+        if self._study.types.game.grid.is_given:  # A user's grid may be too coarse to go two rungs down.
+            self._ladder = [coarser, self._own, self._varied(self._own, first.mesh.finer(1))]
+        else:
+            self._ladder = [self._varied(coarser, first.mesh.finer(-2)), coarser, self._own]
+
+    def climb_to(self, trial: Trial) -> None:
+        self._own = self._sample(trial)
+        self._ladder = [*self._ladder[1:], self._own]
+
+    def is_converging(self, trial: Trial) -> bool:
+        """If not, another source may be what the ladder shows."""
+        coarse, middle, fine = (sample.estimates for sample in self._ladder)
+        fall = abs(middle - coarse).share_of(trial.scale) / max(abs(fine - middle).share_of(trial.scale), 1e-300)
+        return fall > trial.mesh.ratio and self._amplification < 2
+
+    def known_errors(self, trial: Trial) -> Errors:
+        """Those that take no further solve. The cells' includes that of the time steps that shrank with them."""
+        return self._of_ladder(trial, [sample.estimates for sample in self._ladder], self._ladder)
+
+    def all_errors(self, trial: Trial, seen: Observation) -> Errors:
+        coarsest, order = self._ladder[0], TIME_ORDER[trial.mesh.scheme]
+        halved = self._varied(coarsest, replace(coarsest.mesh, steps=2 * coarsest.steps))
+        coarsest_step_error = (coarsest.estimates - halved.estimates) * (1 / (1 - 2**-order))
+
+        def step_error(sample: _Sample) -> Estimates:
+            return coarsest_step_error * (coarsest.steps / sample.steps) ** order
+
+        def exact_in_time(sample: _Sample) -> Estimates:
+            return sample.estimates - step_error(sample)
+
+        probes = {Source.WALLS: self._with_other_walls(coarsest)}
+        if coarsest.mesh.knots.size:
+            probes[Source.KNOTS] = self._with_twice_the_knots(coarsest)
+        if coarsest.mean_field.crowding:
+            # The error is in proportion to the floor, and a lower one would be harder to solve for.
+            doubled = replace(coarsest.mesh, floor=2 * coarsest.mesh.floor, steps=coarsest.steps)
+            probes[Source.FLOOR] = self._varied(coarsest, doubled)
+        samples = [*self._ladder, halved, *probes.values()]
+        errors = self._of_ladder(trial, [exact_in_time(sample) for sample in self._ladder], samples)
+        errors[Source.STEPS] = abs(step_error(self._own)) * 1.05
+        for source, probe in probes.items():
+            errors[source] = abs(exact_in_time(probe) - exact_in_time(coarsest)) * _MARGIN
+        if seen.windows:
+            errors[Source.WALLS] += trial.scale * seen.windows.outside_mass.max()
+            errors[Source.WINDOWS] = self._window_error(trial, seen)
+        return errors
+
+    def _of_ladder(self, trial: Trial, by_rung: list[Estimates], samples: list[_Sample]) -> Errors:
+        cells = _remaining_error(by_rung, trial.mesh.ratio, CELL_ORDER[trial.mesh.scheme], trial.scale)
+        if self._own is not self._ladder[-1]:
+            cells += abs(by_rung[1] - by_rung[2])
+        residuals = np.array([sample.residual for sample in samples])
+        has_converged = residuals <= trial.mesh.tolerance
+        # A coarse lattice on which the iteration does not settle is cured by finer cells, and not by a lower tolerance.
+        cells += trial.scale * residuals.max(where=~has_converged, initial=0.0)
+        distance = 2 * self._amplification * residuals.max(where=has_converged, initial=ROUNDING)
+        return {Source.CELLS: cells, Source.ITERATION: trial.scale * distance}
+
+    def _with_other_walls(self, sample: _Sample) -> _Sample:
+        share = _DRAWN_IN if self._study.types.game.grid.bounds else _PUSHED_OUT
+        mesh = sample.mesh.widened(np.full((len(sample.mesh.lattice.shape), 2), share))
+        floor = sample.mesh.floor * mesh.lattice.size / sample.mesh.lattice.size
+        return self._varied(sample, replace(mesh, least_steps=sample.steps, floor=floor))
+
+    def _with_twice_the_knots(self, sample: _Sample) -> _Sample:
+        knots = sample.mesh.knots
+        doubled = np.union1d(knots, (knots[1:] + knots[:-1]) / 2)
+        return self._varied(sample, replace(sample.mesh, knots=doubled, steps=sample.steps))
+
+    def _window_error(self, trial: Trial, seen: Observation) -> Estimates:
+        assert seen.windows
+        middling = seen.windows.runner.finer(1 / self._window_ratio)
+        small = (
+            self._own.estimates if self._saves_on_windows else middling.finer(1 / self._window_ratio).estimates(trial)
+        )
+        by_size = [small, middling.estimates(trial), seen.estimates]
+        error = _remaining_error(by_size, self._window_ratio, WINDOW_ORDER, trial.scale)
+        gap = seen.windows.gap
+        return error.at_least(Estimates(*np.array([gap.cost, gap.moments, gap.moments]))) if gap else error
+
+    def _varied(self, sample: _Sample, mesh: Mesh) -> _Sample:
+        return self._sample(self._study.solve(mesh, sample.mean_field))
+
+    def _sample(self, trial: Trial) -> _Sample:
+        solution = trial.solution
+        estimates = self._windows.estimates(trial) if self._windows else trial.estimates
+        return _Sample(trial.mesh, trial.steps, solution.mean_field, solution.residuals[-1], estimates)
+
+
+def _remaining_error(by_grid: list[Estimates], ratio: float, most_order: float, scale: Estimates) -> Estimates:
+    """On the last of three grids, whose spacings fall by `ratio`. `scale` makes costs and lengths comparable.
+
+    If errors fall as the spacing to some order, the changes still to come are a geometric series. Its first term is
+    taken from whichever of the two observed changes gives the larger.
+    """
+    coarse, middle, fine = by_grid
+    earlier, later = abs(middle - coarse), abs(fine - middle)
+    fall = max(earlier.share_of(scale), 1e-300) / max(later.share_of(scale), 1e-300)
+    order = min(max(math.log(fall, ratio), _LEAST_ORDER), most_order)
+    return later.at_least(earlier * ratio**-order) * (_MARGIN / (ratio**order - 1))

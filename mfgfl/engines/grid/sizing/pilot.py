@@ -1,0 +1,169 @@
+"""Finding the box that holds the clients, by coarse monotone solves."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from mfgfl.engines.grid.discretisation import Discretisation
+from mfgfl.engines.grid.mesh import Mesh, first_knots_for
+from mfgfl.engines.grid.sizing.reach import reachable_distance
+from mfgfl.engines.grid.solving import ROUGH_TOLERANCE, Study, Trial
+from mfgfl.engines.grid.statistics import marginal_masses
+from mfgfl.errors import InputError
+from mfgfl.problem.client_types import ClientTypes
+from mfgfl.problem.type_losses import NotFinite
+from mfgfl_solvers.mfg.response import MeanField
+from mfgfl_solvers.pde import tally
+from mfgfl_solvers.pde.crowding import usual_floor
+from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.pde.schemes import MONOTONE
+from mfgfl_solvers.runtime.arrays import Floats
+
+# Along each axis, by the number of weights.
+_POINTS = {1: 97, 2: 33, 3: 17}
+_TAIL_MASS = 1e-5
+_MOST_PILOTS = 25
+_CHEAP_STEPS = 3000
+_OUTWARD = np.array([-1, 1])
+
+
+@dataclass(frozen=True)
+class Pilot:
+    trial: Trial
+    box: Floats
+    """(weight, low or high): it holds all but the tails of every type at every time."""
+    tight_box: Floats
+    """The same, with each cloud shrunk by about what the pilot's own diffusion added to it."""
+    was_repelled: bool = False
+    """Whether the first iteration of any pilot raised the residual."""
+
+    @property
+    def mean_field(self) -> MeanField:
+        return self.trial.solution.mean_field
+
+    @cached_property
+    def stable_steps(self) -> float:
+        return self.trial.grid.stable_steps(self.mean_field)
+
+
+def run_pilots(study: Study, guess: MeanField | None) -> Pilot:
+    """In `grid.bounds`. Or else push out each wall that the clients reach, and draw in those far from them."""
+    types = study.types
+    study = replace(study, saved_times=26).with_solver(max_iterations=min(study.solver.max_iterations, 40))
+    mesh = widest_mesh(study)
+    has_grown = was_repelled = False
+    for _ in range(_MOST_PILOTS):
+        trial = study.solve(mesh, guess, is_saved=True)
+        guess = trial.solution.mean_field
+        was_repelled |= trial.was_repelled
+        box = np.stack([mesh.lattice.low, mesh.lattice.high], axis=1)
+        if types.game.grid.bounds:
+            return Pilot(trial, box, box, was_repelled)
+        width = np.ptp(box, axis=1, keepdims=True)
+        is_touched = trial.resolution.edge_mass > _tail_mass(trial)
+        if is_touched.any():
+            mesh = _mesh_on(types, box + 0.4 * width * _OUTWARD * is_touched)
+            has_grown = True
+            continue
+        pilot = replace(_fitted(trial, box), was_repelled=was_repelled)
+        if has_grown or np.all(np.ptp(pilot.box, axis=1, keepdims=True) > 0.6 * width):
+            return pilot
+        mesh = _mesh_on(types, pilot.box)
+        has_width = np.all(np.ptp(pilot.box, axis=1) >= 1e-6 * np.abs(pilot.box).max(axis=1))
+        if not (has_width and _is_cheap(study.grid(mesh), trial.grid)):
+            return replace(pilot, box=box)
+    if is_touched.any():
+        raise InputError(
+            "The clients run away: no box holds them until the horizon. Check that each loss has a minimum and "
+            "that control.min is not negative, or set grid.bounds."
+        )
+    return replace(pilot, box=box)
+
+
+def given_box(types: ClientTypes) -> Floats:
+    box = np.full((len(types.parameters), 2), types.game.grid.bounds, dtype=float)
+    for name, mean, (low, high) in zip(types.parameters, types.population.start_mean, box, strict=True):
+        if not low <= mean <= high:
+            raise InputError(f"start.mean: {mean:g} is outside grid.bounds, which are [{low:g}, {high:g}] for {name}.")
+    return box
+
+
+def widest_mesh(study: Study) -> Mesh:
+    """`grid.bounds`. Or else as far as a client could get, drawn in while the losses are steep out there."""
+    types = study.types
+    if types.game.grid.bounds:
+        return _mesh_on(types, given_box(types))
+
+    def mesh_within(distance: Floats) -> Mesh:
+        return _mesh_on(types, types.population.start_mean[:, None] + np.outer(distance, _OUTWARD))
+
+    def steps_within(distance: Floats) -> float:
+        try:
+            return study.grid(mesh_within(distance)).stable_steps()
+        except NotFinite:
+            return math.inf
+
+    # A negative rate may climb over a steep ridge into another basin.
+    most_steps = _CHEAP_STEPS * (10 if types.lowest_rate.min() < 0 else 1)
+    reach = reachable_distance(types, study.losses)
+    steps = steps_within(reach)
+    for _ in range(100):
+        if steps <= most_steps:
+            break
+        nearer = np.maximum(reach / 2, 5 * types.population.start_std)
+        fewer_steps = steps_within(nearer)
+        if math.inf > fewer_steps > 0.8 * steps:
+            break
+        reach = nearer
+        steps = fewer_steps
+    return mesh_within(reach)
+
+
+def _mesh_on(types: ClientTypes, box: Floats) -> Mesh:
+    lattice = Lattice.on(box, (_POINTS[len(box)],) * len(box))
+    knots = first_knots_for(types.game, lattice)
+    return Mesh(
+        lattice, MONOTONE, tolerance=ROUGH_TOLERANCE, knots=knots, floor=3e-3 if knots.size else usual_floor(lattice)
+    )
+
+
+def _tail_mass(trial: Trial) -> float:
+    """What a box may leave out."""
+    accuracy = trial.study.types.game.grid.accuracy or math.inf
+    width = np.max(trial.mesh.lattice.high - trial.mesh.lattice.low)
+    return float(np.clip(0.1 * accuracy / width, 1e-12, _TAIL_MASS))
+
+
+def _fitted(trial: Trial, outer: Floats) -> Pilot:
+    lattice, flow, tail = trial.mesh.lattice, trial.solution.flow, _tail_mass(trial)
+    rows = trial.clock.grid_rows(trial.clock.kept, trial.solution.passes.problem)
+    added, true = (flow.tallies[..., part].cumsum(axis=0)[rows] for part in (tally.GRID_VARIANCE, tally.TRUE_VARIANCE))
+    whole = added + true + (trial.study.types.population.start_std / lattice.spacing) ** 2
+    shrinking = np.sqrt(1 - added / np.maximum(whole, 1e-30))
+    occupied = trial.resolution.reach.copy()
+    truly_occupied = np.empty_like(occupied)
+    for weight, (axis, masses) in enumerate(zip(lattice.axes, marginal_masses(flow.masses, lattice), strict=True)):
+        below = np.cumsum(masses, axis=-1)
+        is_inner = (below > tail) & (below - masses < 1 - tail)
+        ends = np.array([axis[is_inner.argmax(axis=-1)], axis[::-1][is_inner[..., ::-1].argmax(axis=-1)]])
+        occupied[weight] = min(occupied[weight, 0], ends.min()), max(occupied[weight, 1], ends.max())
+        mean = masses @ axis
+        true_ends = mean + shrinking[..., weight] * (ends - mean)
+        truly_occupied[weight] = true_ends.min(), true_ends.max()
+
+    def with_margin(inner: Floats, cells: float) -> Floats:
+        margin = 0.05 * np.ptp(inner, axis=1) + cells * lattice.spacing
+        return np.clip(inner + np.outer(margin, _OUTWARD), outer[:, :1], outer[:, 1:])
+
+    return Pilot(trial, with_margin(occupied, 1.5), with_margin(truly_occupied, 1.0))
+
+
+def _is_cheap(tighter: Discretisation, wider: Discretisation) -> bool:
+    """Clients that could move fast but choose to stay would need ever more steps in an ever smaller box.
+
+    Steps that the noise takes do not count, since the noise needs the resolution.
+    """
+    noise_steps = tighter.types.game.duration * np.max(tighter.largest_variance / tighter.lattice.spacing**2)
+    return tighter.stable_steps() <= max(_CHEAP_STEPS, 2 * wider.stable_steps(), 4 * noise_steps)

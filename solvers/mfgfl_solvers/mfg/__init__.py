@@ -1,0 +1,1 @@
+"""The equilibrium of a game on one grid, and its stability."""

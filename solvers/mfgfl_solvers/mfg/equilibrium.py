@@ -1,0 +1,73 @@
+"""The equilibrium on one grid: the fixed point of the clients' best response."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from mfgfl_solvers.fixed_point import ResidualAt, Update, find_fixed_point
+from mfgfl_solvers.mfg.response import MeanField, Response
+from mfgfl_solvers.pde.passes import ForwardPass, Passes, Policy, stayed_stable
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+
+
+class Status(Enum):
+    CONVERGED = auto()
+    NOT_CONVERGED = auto()
+    NEEDS_MORE_STEPS = auto()
+    """The time step is too long for the mean field that arose, which is known only as far as it was stable."""
+
+
+@dataclass(frozen=True)
+class Iteration:
+    new_update: Callable[[ResidualAt], Update]
+    tolerance: float
+    max_iterations: int
+    watch: Callable[[list[float]], None]
+
+
+@dataclass(frozen=True)
+class GridSolution:
+    passes: Passes
+    mean_field: MeanField
+    """What the policy answers."""
+    flow: ForwardPass
+    """What the policy produces."""
+    residuals: Floats
+    evaluations: int
+    """How many pairs of passes it took."""
+    status: Status
+
+
+def find_equilibrium(
+    passes: Passes, guess: MeanField | None, iteration: Iteration, saved_steps: Integers
+) -> GridSolution:
+    problem = passes.problem
+    if not passes.answers_mean_field:
+        any_field = np.zeros((problem.row_times.size, 2, len(problem.lattice.shape)))
+        return follow_policy(passes, passes.best_response(any_field), saved_steps)
+    response = Response(passes)
+    start = response.first_point(guess)
+    if not np.isfinite(start).all():
+        return follow_policy(passes, passes.reference_policy(), saved_steps)
+    update = iteration.new_update(response.residual_at)
+    found = find_fixed_point(
+        response.residual_at, start, update, iteration.tolerance, iteration.max_iterations, iteration.watch
+    )
+    flow = passes.flow(response.policy, saved_steps)
+    status = _status(flow, found.converged)
+    return GridSolution(passes, response.mean_field(found.point), flow, found.residuals, response.evaluations, status)
+
+
+def follow_policy(passes: Passes, policy: Policy, saved_steps: Integers) -> GridSolution:
+    """For a policy that does not depend on the mean field."""
+    flow = passes.flow(policy, saved_steps)
+    mean_field = MeanField(passes.problem.row_times, flow.field, flow.crowd and flow.crowd.crowding)
+    return GridSolution(passes, mean_field, flow, np.zeros(1), 1, _status(flow, converged=True))
+
+
+def _status(flow: ForwardPass, converged: bool) -> Status:
+    if not stayed_stable(flow.field):
+        return Status.NEEDS_MORE_STEPS
+    return Status.CONVERGED if converged else Status.NOT_CONVERGED
