@@ -1,6 +1,5 @@
 """Where the refinement starts: the game's own grid where it gives one, and otherwise what a pilot suggests."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -52,7 +51,7 @@ def first_mesh(study: Study, guess: MeanField | None) -> FirstMesh:
         crowd = pilot.trial.solution.flow.crowd
         if not (crowd and mesh.knots.size):
             return mesh
-        knots = fitted_knots(crowd.crowding, crowd.densities, math.ceil(1.3 * mesh.knots.size))
+        knots = fitted_knots(crowd.crowding, crowd.densities, 2 * mesh.knots.size)
         # Ripples above the floor make a running cost's fixed point hard, so it is as high as the error allows.
         return replace(mesh, knots=knots, floor=min(0.25 * relative_error, 1e-3))
 
