@@ -16,6 +16,8 @@ from numba.core import event
 from numba.core.types.misc import unliteral
 from numba.extending import typeof_impl
 
+from mfgfl_solvers.runtime.errors import CompilerDisabled
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 REGISTER_BITS = 512 if binding.get_host_cpu_features().get("avx512f") else 256
@@ -35,6 +37,8 @@ def kernel(*, reorder: bool = False, inline: bool = False, paste: bool = False) 
     """
 
     def compile_lazily(function: Function) -> Function:
+        if numba.config.DISABLE_JIT:
+            return cast(Function, _refuse_to_run)
         # Numba's cache sees no change in another file, nor the registers' width. Its file name comes from the
         # function's name, so the name carries a fingerprint of both.
         function.__qualname__ += f"_{_fingerprint(Path(inspect.getfile(function)))}_{REGISTER_BITS}"
@@ -53,11 +57,27 @@ def kernel(*, reorder: bool = False, inline: bool = False, paste: bool = False) 
         compiled = _blind_to_constants(compile_with()(function))
         with contextlib.suppress(RuntimeError):  # No writable folder: compile in each process.
             compiled.enable_caching()
+            _tolerate_full_disk(compiled._cache)
         return cast(
             Function, _Helper(compiled, compile_with(no_cpython_wrapper=True)(function)) if inline else compiled
         )
 
     return compile_lazily
+
+
+def _refuse_to_run(*arguments: Any) -> None:
+    raise CompilerDisabled("mfgfl computes with compiled kernels, which NUMBA_DISABLE_JIT switches off. Unset it.")
+
+
+def _tolerate_full_disk(cache: Any) -> None:
+    """A kernel that cannot be saved still runs."""
+    save = cache.save_overload
+
+    def try_to_save(*arguments: Any) -> None:
+        with contextlib.suppress(OSError):
+            save(*arguments)
+
+    cache.save_overload = try_to_save
 
 
 def _blind_to_constants(compiled: Any) -> Any:

@@ -5,9 +5,10 @@ import os
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextvars import copy_context
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
 import numba
@@ -18,11 +19,28 @@ Value = TypeVar("Value")
 
 _NAP_SECONDS = 2e-5
 _WATCH_SECONDS = 0.1
+_most_threads = ContextVar("most_threads", default=sys.maxsize)
 
 
 def thread_count() -> int:
     """Follows `NUMBA_NUM_THREADS` and `numba.set_num_threads`."""
-    return int(numba.get_num_threads())
+    try:
+        numba.threading_layer()
+    except ValueError:
+        # Asking would start Numba's own threads, which resets PyTorch's and fixes how multiprocessing starts.
+        allowed = numba.config.NUMBA_NUM_THREADS
+    else:
+        allowed = numba.get_num_threads()
+    return min(int(allowed), _most_threads.get())
+
+
+@contextmanager
+def at_most_threads(count: int) -> Iterator[None]:
+    token = _most_threads.set(count)
+    try:
+        yield
+    finally:
+        _most_threads.reset(token)
 
 
 @functools.cache

@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 import sys
@@ -82,3 +83,16 @@ def test_constants_do_not_have_a_callee_compiled_again():
 
     assert total(4) == 14
     assert len(double.signatures) == 1
+
+
+def test_a_kernel_runs_when_the_disk_fills_under_its_cache(monkeypatch):
+    def fail(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("numba.core.caching.IndexDataCacheFile.save", fail)
+
+    @kernel()
+    def triple(value):
+        return 3 * value
+
+    assert triple(2) == 6

@@ -3,12 +3,13 @@ import os
 import sys
 import warnings
 
+import numba
 import numpy as np
 import pytest
 
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.stages import StageBoard, claim_task, finish_task, open_next_stage
-from mfgfl_solvers.runtime.threads import Team
+from mfgfl_solvers.runtime.threads import Team, at_most_threads
 
 
 @kernel()
@@ -55,3 +56,15 @@ def test_values_come_in_order_and_an_error_reaches_the_caller():
 def test_members_may_lead_teams_of_their_own():
     sums = Team(8).map(lambda outer: sum(Team(8).map(lambda inner: 8 * outer + inner)))
     assert sums == [64 * outer + 28 for outer in range(8)]
+
+
+def test_a_team_follows_numbas_setting_and_a_local_limit():
+    usual = numba.get_num_threads()
+    with at_most_threads(1):
+        assert Team(1000).size == 1
+    assert Team(1000).size == usual
+    numba.set_num_threads(1)
+    try:
+        assert Team(1000).size == 1
+    finally:
+        numba.set_num_threads(usual)
