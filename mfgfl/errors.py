@@ -4,6 +4,9 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
+# How the loader, the threads and C++ say it.
+_NO_MEMORY = ("failed to map segment", "cannot allocate memory", "can't start new thread", "bad_alloc")
+
 
 class InputError(ValueError):
     """A game, table, file or argument cannot be used. The message says which, and what to change."""
@@ -27,6 +30,14 @@ def suggest(word: str, choices: Iterable[str]) -> str:
         return f"Did you mean '{by_folded[nearest[0]]}'?"
     names = list(by_folded.values())
     return f"The choices are: {', '.join(names[:20])}{', …' if len(names) > 20 else ''}."
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Also where a library has wrapped it in an error of its own."""
+    if error is None:
+        return False
+    says_so = any(words in str(error).lower() for words in _NO_MEMORY)
+    return isinstance(error, MemoryError) or says_so or is_out_of_memory(error.__context__)
 
 
 def missing_extra(module: str, library: str, extra: str) -> ImportError:

@@ -1,29 +1,36 @@
 """Refusing work that cannot fit or cannot finish, before it starts."""
 
+import functools
 import math
 import os
+import sys
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 from mfgfl.errors import InputError
+from mfgfl.rounding import rounded_text
 
 _DEFAULT_HOURS = 2.0
 _USABLE_SHARE_OF_MEMORY = 0.75
 _MEMORY_BYTES = psutil.virtual_memory().total
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_GROUP_ROOT = Path("/sys/fs/cgroup")
 
 
 def require_feasible(work: str, *, memory: float, seconds: float, remedy: str) -> None:
     """Raise unless an estimate of bytes and seconds is within this computer's means."""
-    usable = memory_limit_bytes()
+    usable, source = _memory_limit()
     if not memory <= usable:
         raise InputError(
-            f"{work} needs about {memory / 1e9:.3g} GB of memory, and the limit is {usable / 1e9:.3g} GB "
-            f"(MFGFL_MAX_GB). {remedy}"
+            f"{work} needs about {rounded_text(memory / 1e9, 3)} GB of memory, and the limit is "
+            f"{rounded_text(usable / 1e9, 3)} GB ({source}). {remedy}"
         )
     hours = time_limit_seconds() / 3600
     if not seconds <= hours * 3600:
         raise InputError(
-            f"{work} would take about {seconds / 3600:.3g} hours, and the limit is {hours:g} "
+            f"{work} would take about {rounded_text(seconds / 3600, 3)} hours, and the limit is {hours:g} "
             f"(MFGFL_MAX_HOURS). {remedy}"
         )
 
@@ -33,11 +40,45 @@ def is_feasible(*, memory: float) -> bool:
 
 
 def memory_limit_bytes() -> float:
-    return _limit("MFGFL_MAX_GB", _USABLE_SHARE_OF_MEMORY * _MEMORY_BYTES / 1e9) * 1e9
+    return _memory_limit()[0]
 
 
 def time_limit_seconds() -> float:
     return _limit("MFGFL_MAX_HOURS", _DEFAULT_HOURS) * 3600
+
+
+def _memory_limit() -> tuple[float, str]:
+    """The least of the limits, and what sets it."""
+    return min(
+        (_limit("MFGFL_MAX_GB", _USABLE_SHARE_OF_MEMORY * _MEMORY_BYTES / 1e9) * 1e9, "MFGFL_MAX_GB"),
+        (_USABLE_SHARE_OF_MEMORY * _ulimit_bytes(), "what `ulimit` leaves this process"),
+        (_USABLE_SHARE_OF_MEMORY * _control_group_bytes(), "that of this container or job"),
+    )
+
+
+def _ulimit_bytes() -> float:
+    """`ulimit -v` and `ulimit -d` also count what libraries and threads reserve and never touch."""
+    if sys.platform != "linux":
+        return math.inf
+    process = psutil.Process()
+    used = process.memory_info()
+    limits = [(process.rlimit(psutil.RLIMIT_AS)[0], used.vms), (process.rlimit(psutil.RLIMIT_DATA)[0], used.data)]
+    left = [limit - max(reserved - used.rss, 0) for limit, reserved in limits if limit != psutil.RLIM_INFINITY]
+    return min(left, default=math.inf)
+
+
+@functools.cache
+def _control_group_bytes() -> float:
+    """The least limit of this process's control group and those above it, in either of Linux's two layouts."""
+    limits = [math.inf]
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controller, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controller else "memory.max"
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            with suppress(OSError, ValueError):  # Another controller's line, or "max".
+                limits.append(int((_GROUP_ROOT / controller / folder / name).read_text()))
+    return min(limits)
 
 
 def _limit(variable: str, default: float) -> float:

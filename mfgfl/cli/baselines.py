@@ -12,8 +12,7 @@ from mfgfl.cli.running import (
     ResultArgument,
     SetOption,
     check_outputs,
-    print_result,
-    write_outputs,
+    deliver,
 )
 
 
@@ -41,5 +40,6 @@ def baselines(
     check_outputs([path, Path(game) if game else None, *tables], output, plot)
     report = verb.baselines(result, changed, seeds)
     step = next_step("export the rates, if the verdict favours them", "export", path, "-o", "rates.json")
-    print_result(report, as_json, step if result.engine == "schedule" else next_step("draw them", "plot", path))
-    write_outputs(report, output, plot)
+    deliver(
+        report, output, plot, as_json, step if result.engine == "schedule" else next_step("draw them", "plot", path)
+    )

@@ -4,7 +4,9 @@ import json
 import math
 import os
 import sys
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -55,8 +57,7 @@ def run_on_game(
     except NotConverged as error:
         result, failure = error.result, error
     given = [source, *(f"--set={own}" for own in assignments or ()), *([f"--schedule={schedule}"] if schedule else [])]
-    print_result(result, as_json, None if failure else step_after(result, given, output))
-    write_outputs(result, output, plot)
+    deliver(result, output, plot, as_json, None if failure else step_after(result, given, output))
     if failure:
         print(f"Error: {failure}", file=sys.stderr)
         raise typer.Exit(NOT_CONVERGED)
@@ -88,15 +89,32 @@ def require_distinct(inputs: list[Path | None], outputs: list[Path | None]) -> N
         taken.add(path.resolve())
 
 
-def write_outputs(result: "Result", output: Path | None, plot: Path | None) -> None:
+def deliver(result: "Result", output: Path | None, plot: Path | None, as_json: bool, next_step: str | None) -> None:
+    """Save, print and draw. The file comes first, since the other two can be had from it."""
     if output:
-        result.save(output)
+        try:
+            result.save(output)
+        except InputError as error:
+            rescue = _rescue(result, output.name)
+            print_result(result, as_json, None)
+            raise InputError(f"{error}{rescue}") from None
+    print_result(result, as_json, next_step)
+    if output:
         print(f"Wrote {output}", file=sys.stderr)
     if plot:
         from mfgfl.figures.style import save_figure
 
         save_figure(result.plot(), plot)
         print(f"Wrote {plot}", file=sys.stderr)
+
+
+def _rescue(result: "Result", name: str) -> str:
+    """Save elsewhere what could not be saved in its place. Returns a sentence on where, if that worked."""
+    with suppress(InputError, OSError):
+        path = Path(tempfile.mkdtemp(prefix="mfgfl-"), name)
+        result.save(path)
+        return f" The result is kept in {path}."
+    return ""
 
 
 def print_result(result: "Result", as_json: bool, next_step: str | None) -> None:

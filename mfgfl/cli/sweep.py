@@ -13,8 +13,7 @@ from mfgfl.cli.running import (
     PlotOption,
     SetOption,
     check_outputs,
-    print_result,
-    write_outputs,
+    deliver,
 )
 from mfgfl.cli.solve import ParticlesOption, ReplicasOption
 from mfgfl.cli.train import ScheduleOption, loaded_schedule
@@ -80,9 +79,8 @@ def sweep(
         retune=not no_retune,
     )
     step = "To keep the runs and reuse them later, add -o sweep.h5."
-    print_result(result, as_json, next_step("draw it", "plot", output) if output else step)
+    deliver(result, None, plot, as_json, next_step("draw it", "plot", output) if output else step)
     if output:
         print(f"Wrote {output}", file=sys.stderr)
-    write_outputs(result, None, plot)
     if result.failures:
         raise typer.Exit(NOT_CONVERGED)

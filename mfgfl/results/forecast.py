@@ -11,6 +11,7 @@ from mfgfl.figures.choices import FigureChoices
 from mfgfl.results.record import Record, not_stored, stored
 from mfgfl.results.result import Origin, Result
 from mfgfl.results.tables import numbers, printable, text_table
+from mfgfl.rounding import rounded_text
 from mfgfl_solvers.runtime.arrays import Floats
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class ForecastCheck(Record):
         return (
             f"{outcome}. The final weights are at most {self.distance:.2g} standard deviations from it, where sampling "
             f"alone gives {self.sampling_floor:.2g}, and the mean final risk is {self.risk_gap:.2g} standard "
-            f"deviations from it. The runs took {self.seconds:.2g} s."
+            f"deviations from it. The runs took {rounded_text(self.seconds)} s."
         )
 
 
@@ -152,7 +153,8 @@ class Forecast(Result):
         excess = "" if self.excess_risk is None else f", which is {self.excess_risk:.3g} above the least possible"
         answer = (
             f"After {run}, the risk is {self.final_risk:.6g} on average{excess}. Nine runs in ten end between "
-            f"{self.risk_low[-1]:.6g} and {self.risk_high[-1]:.6g}. This comes from {source}, in {self.seconds:.2g} s."
+            f"{self.risk_low[-1]:.6g} and {self.risk_high[-1]:.6g}. This comes from {source}, in "
+            f"{rounded_text(self.seconds)} s."
         )
         columns = {"mean": self.final_server, "std": self.final_server_std}
         if self.check:

@@ -10,6 +10,7 @@ from mfgfl.figures.choices import FigureChoices
 from mfgfl.results.record import stored
 from mfgfl.results.result import Result
 from mfgfl.results.tables import numbers, text_table
+from mfgfl.rounding import rounded_text
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ class TrainingRun(Result):
         outcome = f"DIVERGED in round {rounds:,}" if self.diverged else f"risk {self.final_risk:.6g} after {done}"
         heading = (
             f"{self.algorithm} on {clients:,} client{'s' * (clients != 1)}: {outcome}, "
-            f"{self.steps:,} local steps in {self.seconds:.3g} s"
+            f"{self.steps:,} local steps in {rounded_text(self.seconds, 3)} s"
         )
         figures = [("risk", self.risk[0], self.risk[-1], self.risk_variance[-1], self.risk_worst_tenth[-1])]
         splits = self.splits or ()

@@ -36,7 +36,11 @@ class Tuned(NamedTuple):
 
 
 def tune(
-    ranges: dict[str, Range], risk: Callable[[Settings], float], trials: int, hints: Iterable[Settings] = ()
+    ranges: dict[str, Range],
+    risk: Callable[[Settings], float],
+    trials: int,
+    hints: Iterable[Settings] = (),
+    report: Callable[[float], None] = lambda share: None,
 ) -> Tuned:
     """`risk` may be infinite or NaN where training diverges. `hints` are settings worth a trial."""
     from scipy.optimize import minimize  # Slow to import, and every solve imports this file.
@@ -61,6 +65,7 @@ def tune(
         if (key := tuple(place)) not in tried:
             value = risk(settings_at(place))
             tried[key] = value if abs(value) < _DIVERGED else _DIVERGED
+            report(min(len(tried) / trials, 1.0))
         return tried[key]
 
     def best() -> Floats:

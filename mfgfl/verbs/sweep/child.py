@@ -10,12 +10,14 @@ import psutil
 
 _PARENT_CHECK_SECONDS = 0.2
 _packed_job = b""
+_shares: Any = None
 
 
-def start(parent: int, packed_job: bytes) -> None:
+def start(parent: int, packed_job: bytes, shares: Any) -> None:
     """All of a worker's state is set here, since loky replaces a process that has grown and calls only this."""
-    global _packed_job
+    global _packed_job, _shares
     _packed_job = packed_job
+    _shares = shares
     # Ctrl-C reaches every process of the terminal, and is the parent's to handle.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
@@ -24,7 +26,7 @@ def start(parent: int, packed_job: bytes) -> None:
 def run(position: tuple[int, ...], threads: int) -> Any:
     from mfgfl.verbs.sweep.worker import run_one
 
-    return run_one(_packed_job, position, threads)
+    return run_one(_packed_job, position, threads, _shares.send)
 
 
 def _end_with(parent: int) -> None:

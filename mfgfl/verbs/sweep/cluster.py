@@ -5,7 +5,7 @@ import functools
 import queue
 import time
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -25,9 +25,12 @@ _WORKERLESS_SECONDS = 60
 
 
 def run_on_cluster(
-    packed_job: bytes, positions: list[Position], address: str
+    packed_job: bytes, positions: list[Position], report: Callable[[float], None], address: str
 ) -> Generator[tuple[Position, Outcome | None], None, None]:
-    """Each run as it ends, with None for one that Dask gave up on because workers died under it."""
+    """Each run as it ends, with None for one that Dask gave up on because workers died under it.
+
+    A cluster tells nothing of a run before its end, so `report` is not called.
+    """
     with _connected(address) as client:
         versions = client.get_versions(packages=_SAME_EVERYWHERE)
         for name, theirs in {"scheduler": versions["scheduler"], **versions["workers"]}.items():

@@ -3,9 +3,10 @@
 import os
 import warnings
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
+from multiprocessing import Pipe
 
 import loky
 
@@ -16,12 +17,13 @@ from mfgfl_solvers.runtime.threads import thread_count
 
 # As on Dask's workers. A sum that BLAS splits between threads depends on their number.
 _SERIAL_BLAS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_REPORT_SECONDS = 0.2
 
 
 def run_locally(
-    packed_job: bytes, positions: list[Position], workers: int | None
+    packed_job: bytes, positions: list[Position], report: Callable[[float], None], workers: int | None
 ) -> Generator[tuple[Position, Outcome | None], None, None]:
-    """Each run as it ends, with None for one whose worker died."""
+    """Each run as it ends, with None for one whose worker died. `report` hears the sum of the running ones' shares."""
     cores = min(loky.cpu_count(), thread_count())
     count = min(workers or cores, len(positions))
     # A pool for each process, since a death breaks a whole pool and would not tell whose run it was.
@@ -42,7 +44,8 @@ def run_locally(
             cleanup.callback(process.stop)
             give_work(process)
         while running:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            report(sum(process.share_done() for process, _ in running.values()))
+            for future in wait(running, _REPORT_SECONDS, FIRST_COMPLETED).done:
                 process, position = running.pop(future)
                 try:
                     outcome = future.result()
@@ -59,8 +62,18 @@ class _Process:
     def __init__(self, packed_job: bytes, threads: int) -> None:
         self._packed_job, self._threads = packed_job, threads
         self._pool: loky.ProcessPoolExecutor | None = None
+        self._received_shares, self._sent_shares = Pipe(duplex=False)
+        self._share = 0.0
+
+    def share_done(self) -> float:
+        """Of its current run."""
+        while self._received_shares.poll():
+            self._share = self._received_shares.recv()
+        return self._share
 
     def submit(self, position: Position) -> Future[Outcome]:
+        self.share_done()  # Discards the last run's reports.
+        self._share = 0.0
         if self._pool:
             try:
                 return self._pool.submit(child.run, position, self._threads)
@@ -68,7 +81,7 @@ class _Process:
                 self.stop()
         environment = {**_SERIAL_BLAS, "NUMBA_NUM_THREADS": str(self._threads)}
         self._pool = loky.ProcessPoolExecutor(
-            1, initializer=child.start, initargs=(os.getpid(), self._packed_job), env=environment
+            1, initializer=child.start, initargs=(os.getpid(), self._packed_job, self._sent_shares), env=environment
         )
         return self._pool.submit(child.run, position, self._threads)
 

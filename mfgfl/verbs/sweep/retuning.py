@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
+from mfgfl.progress import part_of
 from mfgfl.results.forecast import Forecast
 from mfgfl.training.closure import NoClosure
 from mfgfl.training.round_cost import round_cost
@@ -30,9 +32,14 @@ _RETUNING = 8
 _TRIALS_FOR_A_FORECAST, _LEAST_RUNS = 10, 4
 
 
-def forecast_choice(game: Game, schedule: Any, options: dict[str, Any]) -> tuple[Forecast, dict[str, Any]]:
-    """The forecast, and what its summary gains in a sweep."""
-    trainer, rounds, warnings = Trainer(game), game.round_count, []
+def forecast_choice(
+    game: Game, schedule: Any, options: dict[str, Any], report: Callable[[float], None]
+) -> tuple[Forecast, dict[str, Any]]:
+    """The forecast, whose `seconds` include the retuning, and what its summary gains in a sweep."""
+    started = time.perf_counter()
+    trainer = Trainer(game)
+    rounds = game.round_count
+    warnings = []
     cost, unit, budget = round_cost(trainer), options["hold"], options["budget"]
     if unit:
         rounds = math.floor(budget / cost[unit] * (1 + 1e-9))
@@ -49,7 +56,7 @@ def forecast_choice(game: Game, schedule: Any, options: dict[str, Any]) -> tuple
         return with_clock(game, rounds, step, options.get("fault_horizon"))
 
     if options["retune"]:
-        found = _at_best_step(game.training.step, lambda step: Trainer(game_at(step), trainer.population))
+        found = _at_best_step(game.training.step, lambda step: Trainer(game_at(step), trainer.population), report)
     else:
         found = forecast(game_at(game.training.step) if unit else game, schedule)
     chosen = {
@@ -58,13 +65,18 @@ def forecast_choice(game: Game, schedule: Any, options: dict[str, Any]) -> tuple
         "gradients": rounds * cost["gradients"],
         "fault_times": [fault.time for fault in found.game.fault],
     }
-    return replace(found, warnings=(*found.warnings, *warnings)), chosen
+    return replace(found, warnings=(*found.warnings, *warnings), seconds=time.perf_counter() - started), chosen
 
 
-def _at_best_step(given: float, trainer_at: Callable[[float], Trainer]) -> Forecast:
+def _at_best_step(given: float, trainer_at: Callable[[float], Trainer], report: Callable[[float], None]) -> Forecast:
     low, high = given / _REACH, given * _REACH
     risk_at = functools.cache(lambda step: _cautious_risk(trainer_at(step)))
-    tuned = tune({"step": Range(low, high, low, high)}, lambda settings: risk_at(_rounded(settings["step"])), _TRIALS)
+    tuned = tune(
+        {"step": Range(low, high, low, high)},
+        lambda settings: risk_at(_rounded(settings["step"])),
+        _TRIALS,
+        report=part_of(report, 0, _TRIALS / (_TRIALS + _TRIALS_FOR_A_FORECAST)),
+    )
     step = _rounded(tuned.settings["step"])
     if math.isinf(risk_at(step)):
         raise InputError(f"Training diverges at every step that was tried, from {low:.2g} to {high:.2g}.")

@@ -4,8 +4,8 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
@@ -16,6 +16,7 @@ from mfgfl.game.game import Game, require_game
 from mfgfl.progress import showing_progress
 from mfgfl.results.result import Origin, log_warnings
 from mfgfl.results.sweep import Outcome, Sweep
+from mfgfl.signals import TERMINATION, stopping_on
 from mfgfl.verbs.compare.compare import require_valid_options
 from mfgfl.verbs.sweep.axes import checked_axes, described
 from mfgfl.verbs.sweep.budget import fair_options
@@ -27,7 +28,9 @@ from mfgfl.verbs.sweep.planning import plan_runs, schedule_digest
 _VERBS = ("solve", "compare", "train", "forecast")
 _CRASHED = "Its worker died, and again when it ran alone. It may have run out of memory, or crashed in a Python loss."
 
-Runner = Callable[[bytes, list[Position]], Generator[tuple[Position, Outcome | None], None, None]]
+Runner = Callable[
+    [bytes, list[Position], Callable[[float], None]], Generator[tuple[Position, Outcome | None], None, None]
+]
 
 
 def sweep(
@@ -80,14 +83,14 @@ def sweep(
     earlier = journal.earlier_outcomes() if journal else {}
     outcomes = {position: earlier[identity] for position, identity in plan.identities.items() if identity in earlier}
     reused = len(outcomes)
-    _compute_missing(job, plan.identities, outcomes, runner, journal)
-    outcomes |= {position: Outcome(error=message) for position, message in plan.refusals.items()}
-
-    tables = {outcome.data_sha256 for outcome in outcomes.values() if outcome.summary}
-    origin = Origin.of(game, tables.pop() if len(tables) == 1 else "")
-    result = Sweep.of(origin, verb, job.options, values, [outcomes[position] for position in sorted(outcomes)], reused)
-    if journal:
-        journal.close_with(result)
+    with _saying_what_is_kept(outcomes, len(plan.identities), journal):
+        _compute_missing(job, plan.identities, outcomes, runner, journal)
+        every = outcomes | {position: Outcome(error=message) for position, message in plan.refusals.items()}
+        tables = {outcome.data_sha256 for outcome in every.values() if outcome.summary}
+        origin = Origin.of(game, tables.pop() if len(tables) == 1 else "")
+        result = Sweep.of(origin, verb, job.options, values, [every[position] for position in sorted(every)], reused)
+        if journal:
+            journal.close_with(result)
     log_warnings(result.warnings)
     return result
 
@@ -135,28 +138,42 @@ def _compute_missing(
     if not missing:
         return
     packed_job = packed(job)
-    try:
-        with showing_progress(f"Starting {len(missing):,} run{'s' * (len(missing) > 1)}") as progress:
+    with showing_progress("Starting") as progress:
 
-            def compute(positions: list[Position]) -> list[Position]:
-                """Returns the runs whose workers died."""
-                with closing(runner(packed_job, positions)) as ended:
-                    for position, outcome in ended:
-                        if outcome:
-                            outcome = dataclasses.replace(outcome, identity=identities[position])
-                            if journal:
-                                journal.add(outcome)
-                            outcomes[position] = outcome
-                        done, count = len(outcomes), len(identities)
-                        progress.advance_to(done / count, f"Finished {done:,} of {count:,} runs")
-                return [position for position in positions if position not in outcomes]
+        def report(running: float) -> None:
+            """`running` sums the shares of the runs under way."""
+            label = f"Finished {len(outcomes):,} of {len(identities):,} runs:"
+            progress.advance_to((len(outcomes) + running) / len(identities), label)
 
-            # A worker can die through no fault of its run: by a kill, or for a neighbour's use of memory.
-            for position in compute(missing):
-                if compute([position]):
-                    outcomes[position] = Outcome(error=_CRASHED)
-    except (KeyboardInterrupt, InputError):
-        if outcomes:
-            fate = f"Run it again to go on with {journal.output}." if journal else "With no output file, none is kept."
-            logging.getLogger("mfgfl").warning("Stopped after %d of %d runs. %s", len(outcomes), len(identities), fate)
-        raise
+        def compute(positions: list[Position]) -> list[Position]:
+            """Returns the runs whose workers died."""
+            with closing(runner(packed_job, positions, report)) as ended:
+                for position, outcome in ended:
+                    if outcome:
+                        outcome = dataclasses.replace(outcome, identity=identities[position])
+                        if journal:
+                            journal.add(outcome)
+                        outcomes[position] = outcome
+                    report(0.0)
+            return [position for position in positions if position not in outcomes]
+
+        report(0.0)
+        # A worker can die through no fault of its run: by a kill, or for a neighbour's use of memory.
+        for position in compute(missing):
+            if compute([position]):
+                outcomes[position] = Outcome(error=_CRASHED)
+
+
+@contextmanager
+def _saying_what_is_kept(outcomes: dict[Position, Outcome], count: int, journal: Journal | None) -> Iterator[None]:
+    """However the sweep is stopped: by Ctrl-C, by a job's time limit, or by an error."""
+    with stopping_on(TERMINATION):
+        try:
+            yield
+        except BaseException:
+            if outcomes:
+                fate = (
+                    f"Run it again to go on with {journal.output}." if journal else "With no output file, none is kept."
+                )
+                logging.getLogger("mfgfl").warning("Stopped after %d of %d runs. %s", len(outcomes), count, fate)
+            raise

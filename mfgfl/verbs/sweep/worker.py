@@ -2,23 +2,22 @@
 
 import functools
 import logging
-import os
 import pickle
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import numba
 import psutil
 from filelock import FileLock
 from numba.core import event
 
 from mfgfl.errors import InputError, NotConverged
+from mfgfl.progress import hiding_progress
 from mfgfl.results.forecast import Forecast
 from mfgfl.results.result import Result
 from mfgfl.results.sweep import Outcome
@@ -29,17 +28,21 @@ from mfgfl.verbs.sweep.job import Job, Position
 from mfgfl.verbs.sweep.retuning import forecast_choice
 from mfgfl.verbs.train import train
 from mfgfl.warnings import Code
+from mfgfl_solvers.runtime.threads import at_most_threads
 
-# Warning filters belong to the whole process, and not all of Numba's thread pools take two callers.
+# Warning filters belong to the whole process.
 _ONE_RUN_AT_A_TIME = threading.Lock()
 
 
-def run_one(packed_job: bytes, position: Position, threads: int) -> Outcome:
-    with _ONE_RUN_AT_A_TIME, _quietly() as caught, event.install_listener("numba:compiler_lock", _CompileInTurn()):
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+def run_one(
+    packed_job: bytes, position: Position, threads: int, report: Callable[[float], None] = lambda share: None
+) -> Outcome:
+    """`report` hears the share of the run that is done, where the run can tell."""
+    compiling_in_turn = event.install_listener("numba:compiler_lock", _CompileInTurn())
+    with _ONE_RUN_AT_A_TIME, _quietly() as caught, compiling_in_turn, at_most_threads(threads):
         added: dict[str, Any] = {}
         try:
-            (result, added), failure = _result(_unpacked(packed_job), position), ""
+            (result, added), failure = _result(_unpacked(packed_job), position, report), ""
         except NotConverged as error:
             result, failure = error.result, str(error)
         except InputError as error:
@@ -58,11 +61,11 @@ def _unpacked(packed_job: bytes) -> Job:
     return pickle.loads(packed_job)
 
 
-def _result(job: Job, position: Position) -> tuple[Result, dict[str, Any]]:
+def _result(job: Job, position: Position, report: Callable[[float], None]) -> tuple[Result, dict[str, Any]]:
     """With the keys that its summary gains."""
     game = job.loaded(job.game_at(position))
     if job.verb == "forecast":
-        return forecast_choice(game, job.schedule, job.options)
+        return forecast_choice(game, job.schedule, job.options, report)
     if job.verb == "train":
         return train(game, job.schedule), {}
     if job.verb == "solve":
@@ -73,15 +76,16 @@ def _result(job: Job, position: Position) -> tuple[Result, dict[str, Any]]:
 @contextmanager
 def _quietly() -> Iterator[list[warnings.WarningMessage]]:
     """The caller shows one progress bar, and each warning once."""
-    logger, shown = logging.getLogger("mfgfl"), os.environ.get("MFGFL_PROGRESS", "1")
-    was_disabled, logger.disabled, os.environ["MFGFL_PROGRESS"] = logger.disabled, True, "0"
+    logger = logging.getLogger("mfgfl")
+    was_disabled = logger.disabled
+    logger.disabled = True
     try:
-        with warnings.catch_warnings(record=True, action="ignore") as caught:
+        with hiding_progress(), warnings.catch_warnings(record=True, action="ignore") as caught:
             for category in (RuntimeWarning, UserWarning):
                 warnings.simplefilter("default", category)
             yield caught
     finally:
-        logger.disabled, os.environ["MFGFL_PROGRESS"] = was_disabled, shown
+        logger.disabled = was_disabled
 
 
 class _CompileInTurn(event.Listener):

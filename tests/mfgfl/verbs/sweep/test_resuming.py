@@ -14,6 +14,7 @@ import mfgfl
 SCRIPT = """
 import os, pathlib, signal, time, mfgfl
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 def loss(center):
     def gradient(w):
@@ -43,7 +44,7 @@ def has_ended(process):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signals")
-@pytest.mark.parametrize("stop", ["kill", "ctrl-c"])
+@pytest.mark.parametrize("stop", ["SIGKILL", "SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_stopped_sweep_leaves_no_orphans_harms_no_file_and_goes_on(tmp_path, stop):
     (tmp_path / "script.py").write_text(SCRIPT)
     (tmp_path / "s.h5").write_text("something else")
@@ -52,12 +53,12 @@ def test_a_stopped_sweep_leaves_no_orphans_harms_no_file_and_goes_on(tmp_path, s
     with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, stderr=subprocess.PIPE, text=True) as first:
         wait_until(lambda: (tmp_path / "ran-3").exists() or first.poll() is not None)
         children = psutil.Process(first.pid).children(recursive=True)
-        if stop == "kill":
-            first.kill()
-        else:
-            os.killpg(first.pid, signal.SIGINT)
+        number = getattr(signal, stop)
+        (os.killpg if stop == "SIGINT" else os.kill)(first.pid, number)
         wait_until(lambda: all(map(has_ended, children)))
-        assert stop == "kill" or "Stopped after 2 of 4 runs" in first.stderr.read()
+        hint = "Stopped after 2 of 4 runs. Run it again to go on with s.h5."
+        assert stop == "SIGKILL" or hint in first.stderr.read()
+    assert first.returncode == -number
     assert children
     assert (tmp_path / "s.h5").read_text() == "something else"
 

@@ -1,0 +1,6 @@
+"""Rounded numbers as people write them."""
+
+
+def rounded_text(value: float, digits: int = 2) -> str:
+    """To so many significant digits, and with no exponent below a million: "100", and not "1e+02"."""
+    return f"{float(f'{value:.{digits}g}'):,g}"
