@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mfgfl.problem.population import first_step_from
+from mfgfl.progress import Progress, part_of
 from mfgfl.training.schedules import Schedule, rate_table
 from mfgfl.training.setup import algorithm_of
 from mfgfl.training.trainer import Trainer
@@ -68,18 +69,25 @@ def tune_families(
     trainer: Trainer,
     budget: TuningBudget,
     cost: Callable[[Schedule], float],
-    report: Callable[[str], None],
+    progress: Progress,
 ) -> dict[str, Tuned]:
-    """`cost` judges a schedule on the budget's seeds. `report` hears each family's name before it is tuned."""
+    """`cost` judges a schedule on the budget's seeds."""
     tuned: dict[str, Tuned] = {}
+    trials = sum(map(budget.trials, families.values()))
+    done = 0.0
+    progress.label = "Tuning the baselines"
     for name, family in families.items():
-        report(name)
+        progress.advance_to(done, f"Tuning the baselines, now '{name}':")
+        share = budget.trials(family) / trials
 
         def risk(settings: Settings, family: BaselineFamily = family) -> float:
             return cost(family.build(trainer, settings))
 
         hints = family.hints({earlier: own.settings for earlier, own in tuned.items()})
-        tuned[name] = tune(family.ranges, risk, budget.trials(family), hints)
+        tuned[name] = tune(
+            family.ranges, risk, budget.trials(family), hints, part_of(progress.advance_to, done, done + share)
+        )
+        done += share
     return tuned
 
 

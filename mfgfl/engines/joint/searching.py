@@ -36,11 +36,8 @@ def tuned_start(run: PlannedRun, progress: Progress) -> Plan:
     families, budget = {name: every[name] for name in names}, tuning_budget(trainer)
     _require_feasible(sum(map(budget.trials, families.values())) * budget.seconds_a_trial, run)
 
-    def report(name: str) -> None:
-        progress.label = f"Tuning the baseline '{name}'"
-
     tuned = tune_families(
-        families, trainer, budget, lambda own: float(run.objectives(run.plan_of(own), budget.seeds).mean()), report
+        families, trainer, budget, lambda own: float(run.objectives(run.plan_of(own), budget.seeds).mean()), progress
     )[names[-1]]
     if not np.isfinite(tuned.risk):
         raise InputError("Training diverges at every rate that was tried. Lower control.min or training.step.")

@@ -53,10 +53,14 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
         replay, rivals = replay_of(solved, trainer), tuned_baselines(solved, trainer, int(seeds), progress)
         settings = {"schedule": {}} | {name: own.settings for name, own in rivals.tuned.items()}
         schedules = [replay, *(family.build(trainer, settings[name]) for name, family in rivals.families.items())]
-        progress.label, progress.fraction = "Running fresh seeds", None
+        progress.label = "Running fresh seeds"
         fresh = trainer.seeds(_SCORING, int(seeds))
         limit = risk_limit(trainer, trainer.start(fresh[0]))
-        scored = [[_score(trainer, path, limit) for path in trainer.run_many(fresh, own)] for own in schedules]
+        scored = []
+        for own in schedules:
+            scored.append([_score(trainer, path, limit) for path in trainer.run_many(fresh, own)])
+            progress.advance_to(len(scored) / len(schedules))
+        progress.label = "Finding the least risk"
         optimum, doubts = least_risk(trainer, min((one for row in scored for one in row), key=_final_risk).model)
         floors = {} if doubts else _floors(trainer, optimum.weights)
     scorer, federation = trainer.scorer, trainer.population.federation

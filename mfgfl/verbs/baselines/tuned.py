@@ -83,10 +83,7 @@ def tuned_baselines(result: Equilibrium, trainer: Trainer, seeds: int, progress:
         finals = tuner.run_many(budget.seeds, schedule)[:, -1]
         return float(tuner.scorer.risk(finals).mean()) if np.isfinite(finals).all() else np.inf
 
-    def report(name: str) -> None:
-        progress.label, progress.fraction = f"Tuning the baseline '{name}'", list(families).index(name) / len(families)
-
-    tuned = tune_families(families, tuner, budget, mean_risk, report)
+    tuned = tune_families(families, tuner, budget, mean_risk, progress)
     return TunedBaselines(families, tuned, budget.seeds, tuner is not trainer)
 
 
