@@ -13,6 +13,7 @@ from mfgfl.results.record import stored
 from mfgfl.results.result import Origin, Result
 from mfgfl.results.tables import names_and_numbers, numbers, small_number, text_table
 from mfgfl.results.warning_codes import outdated_warnings
+from mfgfl.rounding import rounded_text
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 if TYPE_CHECKING:
@@ -158,7 +159,8 @@ class Equilibrium(Result):
             "",
             text_table(["type", *columns], rows),
             "",
-            f"{status} ({self.seconds:.2g} s): {self._residual_text()}, exploitability {self.exploitability_text}.",
+            f"{status} ({rounded_text(self.seconds)} s): {self._residual_text()}, "
+            f"exploitability {self.exploitability_text}.",
             self._method_line(),
         ]
         if (data := self.game.data) and data.standardize and data.features != ():

@@ -8,6 +8,7 @@ import numpy as np
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.results.record import stored
 from mfgfl.results.tables import numbers, text_table
+from mfgfl.rounding import rounded_text
 from mfgfl_solvers.federated.rules import MomentumForm
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -76,7 +77,7 @@ class JointPlan(ScheduleEquilibrium):
     def _method_line(self) -> str:
         rates = "One rate for all clients" if self.shared else f"{self.shape.capitalize()} rates by client"
         source = "the forecast's moments" if self.method == "moments" else "sampled runs"
-        return f"{rates}, planned for cohorts of {self.cohort:,} from {source} ({self.seconds:.2g} s)."
+        return f"{rates}, planned for cohorts of {self.cohort:,} from {source} ({rounded_text(self.seconds)} s)."
 
 
 def is_shared(result: Equilibrium) -> TypeGuard[JointPlan]:
