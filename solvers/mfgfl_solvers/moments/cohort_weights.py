@@ -42,6 +42,7 @@ def cohort_weights(participation: Participation, fleet: Fleet) -> CohortWeights:
         mean = weights / weights.sum()
         return CohortWeights(mean, mean**2, np.zeros(seats), np.zeros(seats, np.int64), np.zeros((1, 1)))
     _, kind, sizes = np.unique(np.column_stack([sampler.odds, weights]), False, True, True, axis=0)
+    kind = kind.ravel()  # NumPy 2.0.0 gives a column.
     count = int(np.clip(_SEATS_WANTED / max(seats, sizes.size / 10), _LEAST_COHORTS, _MOST_COHORTS))
     drawn = participation.draw(np.ones_like(fleet.full_steps), np.arange(count), 0, 1).at(0)
     shares, places = np.empty(drawn.members.shape), np.searchsorted(candidates, drawn.members)
