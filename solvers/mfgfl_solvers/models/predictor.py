@@ -7,7 +7,9 @@ import numpy as np
 
 from mfgfl_solvers.models.batches import ClientTable, RowSets, point_of
 from mfgfl_solvers.models.built_in import Architecture, derivatives, new_scratch, row_totals
+from mfgfl_solvers.models.products import TILE_ROWS
 from mfgfl_solvers.models.row_losses import LINEAR
+from mfgfl_solvers.models.single_output import add_totals_by_product
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
 
@@ -57,14 +59,26 @@ class BuiltInPredictor:
     def totals(self, table: ClientTable, sets: RowSets, weights: Floats) -> Floats:
         out = np.empty((4, sets.first.size))
         _totals(self.architecture, table.features, table.targets, sets, self._rounded(weights), out, self._scratch())
-        out[MISFIT] = out[LOSS] * (1 if self.classifies else 2)
-        return out
+        return self._with_misfit(out)
+
+    def totals_by_product(self, table: ClientTable, weights: Floats) -> Floats:
+        """(total, client, model) on the clean rows. Only for linear and logistic regression."""
+        out = np.zeros((4, table.flips_at.size, len(weights)))
+        outputs = np.empty((TILE_ROWS, len(weights)), self.penalty.dtype)
+        rows = (table.features, table.targets[0], table.starts)
+        sums = (out[LOSS], out[ERROR], out[RELATIVE_ERROR])
+        add_totals_by_product(self.architecture.link, *rows, self._rounded(weights.T), outputs, *sums)
+        return self._with_misfit(out)
 
     def gradients(self, table: ClientTable, sets: RowSets, weights: Floats, along: Floats | None = None) -> Floats:
         out = np.empty((sets.first.size, weights.shape[1]), self.penalty.dtype)
         along = None if along is None else self._rounded(along)
         derivatives(self.architecture, table, sets, self._rounded(weights), along, out, self._scratch())
         return out
+
+    def _with_misfit(self, totals: Floats) -> Floats:
+        totals[MISFIT] = totals[LOSS] * (1 if self.classifies else 2)
+        return totals
 
     def _rounded(self, values: Floats) -> Floats:
         is_ready = values.dtype == self.penalty.dtype and values.flags.carray

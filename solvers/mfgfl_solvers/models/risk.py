@@ -9,7 +9,7 @@ import numpy as np
 from mfgfl_solvers.models.batches import Batching, ClientTable, RowSets, equal_sets, rows_of
 from mfgfl_solvers.models.formula_model import LossFunction, central_difference
 from mfgfl_solvers.models.model import exact_batch
-from mfgfl_solvers.models.predictor import Predictor, mean_losses
+from mfgfl_solvers.models.predictor import LOSS, BuiltInPredictor, Predictor, mean_losses, penalties
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.copies import Copies, shared_uniform
 from mfgfl_solvers.runtime.jit import kernel
@@ -17,6 +17,13 @@ from mfgfl_solvers.runtime.sorted_search import first_above
 from mfgfl_solvers.runtime.threads import Team
 
 _BLOCK_SECONDS, _BLOCK_NUMBERS = 2e-3, 2**20
+_TOTALS = 4
+# A table that outgrows the cache takes longer to read than to multiply, so many models share each reading.
+# At a power of two, the rows of their weights would compete for the same lines of the cache.
+_MODELS_A_READING = 40
+_LONGEST_READING_SECONDS = 2.0
+_PRODUCT_FROM_MODELS = 3
+_PRODUCT_FROM_WEIGHTS = 32
 
 
 class Risk(Protocol):
@@ -45,16 +52,17 @@ class TableRisk:
 
     def values(self, points: Floats) -> Floats:
         def by_client(part: slice) -> Floats:
-            return mean_losses(self.predictor, self.table, every_client(self.table, len(points[part])), points[part])
+            losses = client_totals(self.predictor, self.table, points[part])[LOSS]
+            return losses / np.diff(self.table.starts).clip(1)[:, None] + penalties(self.predictor, points[part])
 
-        return self._pooled(by_client, points)[:, 0]
+        return self._pooled(by_client, points, _TOTALS, models_a_reading(self.predictor, self.table))[:, 0]
 
     def gradients(self, points: Floats, along: Floats | None = None) -> Floats:
         def by_client(part: slice) -> Floats:
             sets = every_client(self.table, len(points[part]))
             return self.predictor.gradients(self.table, sets, points[part], None if along is None else along[part])
 
-        return self._pooled(by_client, points)
+        return self._pooled(by_client, points, points.shape[1])
 
     def estimates(self, points: Floats, rows: int, streams: Integers, copies: Copies) -> tuple[Floats, Floats]:
         """Unbiased values and gradients, each from so many rows. Copies together see the table almost exactly."""
@@ -69,10 +77,11 @@ class TableRisk:
         sizes, order = np.diff(self.table.starts), np.random.default_rng(0).permutation(self.table.every_row)
         return order, np.cumsum(np.repeat(self.shares / np.maximum(sizes, 1), sizes)[order])
 
-    def _pooled(self, by_client: Callable[[slice], Floats], points: Floats) -> Floats:
+    def _pooled(self, by_client: Callable[[slice], Floats], points: Floats, width: int, least: int = 1) -> Floats:
+        """`by_client` gives `width` numbers for each client and point, and takes `least` points at once if they fit."""
         counted, seconds = self.shares > 0, self.table.every_row.size * self.predictor.seconds_a_row
-        wanted = _BLOCK_SECONDS / seconds if self.predictor.is_thread_safe else len(points)
-        length = max(1, int(min(wanted, _BLOCK_NUMBERS / (self.shares.size * points.shape[1]))))
+        wanted = max(_BLOCK_SECONDS / seconds, least) if self.predictor.is_thread_safe else len(points)
+        length = max(1, int(min(wanted, _BLOCK_NUMBERS / (self.shares.size * width))))
 
         def pool(block: int) -> Floats:
             part = slice(block * length, (block + 1) * length)
@@ -81,6 +90,21 @@ class TableRisk:
             return np.einsum("k,knw->nw", self.shares[counted], values[counted])
 
         return np.concatenate(Team(-(-len(points) // length), self.predictor.is_thread_safe).map(pool))
+
+
+def client_totals(predictor: Predictor, table: ClientTable, points: Floats) -> Floats:
+    """(total, client, point): `Predictor.totals` of each client's clean rows."""
+    is_worthwhile = len(points) >= _PRODUCT_FROM_MODELS and points.shape[1] >= _PRODUCT_FROM_WEIGHTS
+    if is_worthwhile and isinstance(predictor, BuiltInPredictor) and predictor.architecture.layers is None:
+        return predictor.totals_by_product(table, points)
+    totals = predictor.totals(table, every_client(table, len(points)), points)
+    return totals.reshape(len(totals), -1, len(points))
+
+
+def models_a_reading(predictor: Predictor, table: ClientTable) -> int:
+    """How many points `client_totals` should get at once, at least. A longer call would keep Ctrl-C waiting."""
+    affordable = _LONGEST_READING_SECONDS / (table.every_row.size * predictor.seconds_a_row)
+    return int(np.clip(affordable, 1, _MODELS_A_READING))
 
 
 def every_client(table: ClientTable, points: int) -> RowSets:

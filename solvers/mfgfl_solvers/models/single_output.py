@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mfgfl_solvers.models.batches import RowSets, point_of
+from mfgfl_solvers.models.products import multiply
 from mfgfl_solvers.models.row_losses import LINEAR, row_curvature, row_loss, row_slope
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
@@ -45,6 +46,14 @@ def _gather(targets: Floats, block: Integers, out: Floats) -> None:
         out[place] = targets[np.uint64(block[place])]
 
 
+@kernel(inline=True)
+def _errors(link: int, output: float, target: float) -> tuple[float, float]:
+    """|error| and |error / target|, or whether the class is wrong."""
+    if link == LINEAR:
+        return abs(output - target), abs((output - target) / target)
+    return 1.0 * ((output > 0) != (target > 0.5)), 0.0
+
+
 @kernel()
 def single_output_totals(
     link: int, features: Floats, targets: Floats, rows: Integers, weights: Floats, scratch: Floats
@@ -59,14 +68,38 @@ def single_output_totals(
             losses = row_loss(link, load(used, _OUTPUTS, place, 0.0), load(used, _GIVEN, place, 0.0))
             store(scratch, _RESULTS, place, losses)
         for place in range(block.size):
-            output, target = float(scratch[_OUTPUTS, place]), float(scratch[_GIVEN, place])
+            row_error, row_relative_error = _errors(
+                link, float(scratch[_OUTPUTS, place]), float(scratch[_GIVEN, place])
+            )
             loss += scratch[_RESULTS, place]
-            if link == LINEAR:
-                error += abs(output - target)
-                relative_error += abs((output - target) / target)
-            else:
-                error += (output > 0) != (target > 0.5)
+            error += row_error
+            relative_error += row_relative_error
     return loss, error, relative_error
+
+
+@kernel()
+def add_totals_by_product(
+    link: int, features: Floats, targets: Floats, starts: Integers, weights: Floats, outputs: Floats, losses: Floats,
+    errors: Floats, relative_errors: Floats,
+) -> None:  # fmt: skip
+    """`single_output_totals` of many models, as (client, model). Each row is read once, and not once a model.
+
+    `weights` is (weight, model), and `outputs` is scratch for a block, as (row, model).
+    """
+    client = 0
+    for first in range(0, len(features), len(outputs)):
+        block = features[first : first + len(outputs)]
+        multiply(block, weights, outputs[: len(block)], False)
+        for place in range(len(block)):
+            while first + place >= starts[client + 1]:
+                client += 1
+            target = float(targets[first + place])
+            for model in range(outputs.shape[1]):
+                output = float(outputs[place, model])
+                error, relative_error = _errors(link, output, target)
+                losses[client, model] += row_loss(link, output, target)
+                errors[client, model] += error
+                relative_errors[client, model] += relative_error
 
 
 @kernel(paste=True)
