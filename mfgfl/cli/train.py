@@ -38,12 +38,24 @@ def forecast(
     as_json: JsonOption = False,
     schedule: ScheduleOption = None,
     check: Annotated[int, typer.Option(metavar="N", help="Also make N real runs, and test the forecast.")] = 0,
+    runs: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Real runs, where the closure does not apply. [default: about 10 s of them]"),
+    ] = None,
 ) -> None:
     """Predict the mean and spread of the run that `train` would make."""
     from mfgfl.verbs.forecast import forecast as verb
 
     result = loaded_schedule(schedule, output, plot)
-    run_on_game(lambda loaded: verb.forecast(loaded, result, check), game, assignments, output, plot, as_json, schedule)
+    run_on_game(
+        lambda loaded: verb.forecast(loaded, result, check, runs=runs),
+        game,
+        assignments,
+        output,
+        plot,
+        as_json,
+        schedule,
+    )
 
 
 def loaded_schedule(schedule: Path | None, output: Path | None, plot: Path | None) -> "Equilibrium | None":

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.inputs import ForecastView
 from mfgfl.figures.style import COLOURS, drawable, label, new_figure
-from mfgfl.figures.training import draw_weights, label_rounds
+from mfgfl.figures.training import draw_weights, label_rounds, measured_rounds
 
 _MOST_NAMED_CLIENTS, _MOST_CLIENTS = len(COLOURS), 100
 # A normal's 95th percentile, in standard deviations.
@@ -36,13 +36,17 @@ def draw_forecast(forecast: ForecastView, choices: FigureChoices) -> Figure:
 
 
 def _draw_risk(axes: Axes, forecast: ForecastView) -> None:
-    floor, rounds = forecast.least_risk or 0.0, np.arange(forecast.risk.size)
-    mean, low, high = (drawable(values - floor) for values in (forecast.risk, forecast.risk_low, forecast.risk_high))
+    floor = forecast.least_risk or 0.0
+    rounds = measured_rounds(forecast.risk)
+    mean, low, high = (
+        drawable(values[rounds] - floor) for values in (forecast.risk, forecast.risk_low, forecast.risk_high)
+    )
     if check := forecast.check:
-        lines = axes.plot(drawable(check.some_risks.T - floor), color="0.45", linewidth=0.4, alpha=0.5)
+        lines = axes.plot(rounds, drawable(check.some_risks.T[rounds] - floor), color="0.45", linewidth=0.4, alpha=0.5)
         lines[0].set_label(f"{len(lines)} real runs")
-        means = drawable(check.risk - floor)
+        means = drawable(check.risk[rounds] - floor)
         axes.plot(
+            rounds,
             means,
             "o",
             color="black",
@@ -52,7 +56,7 @@ def _draw_risk(axes: Axes, forecast: ForecastView) -> None:
             zorder=4,
         )
     axes.fill_between(rounds, low, high, color=COLOURS[0], alpha=0.25, linewidth=0, label="nine runs in ten")
-    axes.plot(mean, color=COLOURS[0], linewidth=2, label="forecast mean", zorder=3)
+    axes.plot(rounds, mean, color=COLOURS[0], linewidth=2, label="forecast mean", zorder=3)
     if (shown := mean[np.isfinite(mean)]).size and 0 < 5 * shown.min() < shown.max():
         axes.set_yscale("log")
         axes.set_ylim(bottom=max(shown.min() / 30, np.min(low, where=np.isfinite(low), initial=np.inf) / 2))

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.inputs import TrainingView
 from mfgfl.figures.style import COLOURS, drawable, label, legend_below, new_figure
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _MOST_NAMED_CLIENTS = 15
 _MOST_WEIGHTS = len(COLOURS)
@@ -36,6 +36,11 @@ def draw_training(run: TrainingView, choices: FigureChoices) -> Figure:
     return figure
 
 
+def measured_rounds(risk: Floats) -> Integers:
+    """A line joins these. Through the NaN of the rounds between, it would not be drawn at all."""
+    return np.flatnonzero(~np.isnan(risk))
+
+
 def label_rounds(axes: Axes, columns: int) -> None:
     axes.set_xlabel("round")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
@@ -43,9 +48,10 @@ def label_rounds(axes: Axes, columns: int) -> None:
 
 
 def _draw_risk(axes: Axes, run: TrainingView) -> None:
-    curves = drawable(np.stack([run.risk, run.risk_worst_tenth]))
-    axes.plot(curves[0], label="all clients")
-    axes.plot(curves[1], ":", color=COLOURS[0], label="worst tenth of clients")
+    rounds = measured_rounds(run.risk)
+    curves = drawable(np.stack([run.risk, run.risk_worst_tenth]))[:, rounds]
+    axes.plot(rounds, curves[0], label="all clients")
+    axes.plot(rounds, curves[1], ":", color=COLOURS[0], label="worst tenth of clients")
     drawn = curves[np.isfinite(curves)]
     if drawn.size and 0 < _LOG_SCALE_FROM_RATIO * drawn.min() < drawn.max():
         axes.set_yscale("log")
@@ -56,10 +62,11 @@ def _draw_metric(axes: Axes, run: TrainingView) -> None:
     metric, title = (
         ("accuracy", "Accuracy") if "accuracy" in (run.metrics or ()) else ("rmse", "Root mean squared error")
     )
+    rounds = measured_rounds(run.risk)
     for split, colour in zip(run.splits or (), COLOURS, strict=False):
-        axes.plot(drawable(run.history(metric, split)), color=colour, label=split.replace("_", " "))
+        axes.plot(rounds, drawable(run.history(metric, split))[rounds], color=colour, label=split.replace("_", " "))
     worst = drawable(run.history(metric, split, "worst_tenth"))
-    axes.plot(worst, ":", color=colour, label=f"{split.replace('_', ' ')}, worst tenth of clients")
+    axes.plot(rounds, worst[rounds], ":", color=colour, label=f"{split.replace('_', ' ')}, worst tenth of clients")
     axes.set_title(title)
 
 

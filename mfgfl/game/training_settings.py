@@ -82,6 +82,8 @@ class Training(Section):
     fraction: Annotated[Positive, Field(le=1)] = 1.0
     """C, the share of clients in each round's cohort. Of the p clients that have training rows, a cohort has Cp,
     rounded to the nearest, and at least one."""
+    cohort: Count | None = None
+    """In place of `fraction`: the number of clients in each round."""
     stragglers: Fraction = 0.0
     """The share of each cohort, rounded to the nearest client, that does not finish its round. A cohort in which nobody
     could finish is refused."""
@@ -101,6 +103,9 @@ class Training(Section):
     """α, the size of Per-FedAvg's adaptation step."""
     first_order: Flag = False
     """Whether Per-FedAvg leaves out its Hessian term."""
+    score_every: Count = 1
+    """`train` and `forecast` measure the risk and the metrics at the start, after every so many rounds, and at the end.
+    The weights do not depend on it."""
     precision: Literal["float64", "float32"] = "float64"
     """The precision of the table, the weights and the predictions."""
     seed: Seed = 0
@@ -120,6 +125,17 @@ class Training(Section):
         if self.epochs is not None and "local_steps" in self.model_fields_set:
             raise ValueError("give local_steps or epochs, not both")
         return self
+
+    @model_validator(mode="after")
+    def _fraction_or_cohort(self) -> Self:
+        if self.cohort is not None and "fraction" in self.model_fields_set:
+            raise ValueError("give fraction or cohort, not both")
+        return self
+
+    @property
+    def cohort_key(self) -> str:
+        """The key that sets a cohort's size."""
+        return "cohort" if self.cohort else "fraction"
 
     @property
     def takes_one_full_step(self) -> bool:
@@ -150,11 +166,13 @@ class Training(Section):
         reasons = {}
         if self.epochs is not None:
             reasons["local_steps"] = "training goes by epochs"
+        if self.cohort is not None:
+            reasons["fraction"] = "training.cohort sets the clients of a round"
         if self.takes_one_full_step:
             for key in ("local_steps", "epochs", "batch"):
                 reasons[key] = f"{self.algorithm} takes one full-batch step a round"
         if self.algorithm == "centralized":
-            for key in ("fraction", "stragglers", "sampling", "averaging", "server_step"):
+            for key in ("fraction", "cohort", "stragglers", "sampling", "averaging", "server_step"):
                 reasons[key] = "centralized training pools all rows"
         for key in type(self).model_fields:
             owners = [name for name, algorithm in ALGORITHMS.items() if key in algorithm.keys]

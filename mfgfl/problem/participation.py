@@ -27,7 +27,12 @@ def averaging_weights(training: Training, sizes: Floats) -> Floats:
 def sampler_of(training: Training, sizes: Floats) -> tuple[Sampler, int]:
     """Among the clients whose size is not 0, with the seats of a cohort."""
     odds = sizes[sizes > 0]
-    seats = max(1, nearest_count(training.fraction, odds.size))
+    seats = training.cohort or max(1, nearest_count(training.fraction, odds.size))
+    if seats > odds.size:
+        raise InputError(
+            f"training.cohort: {seats:,} is more than the {odds.size:,} client{'s' * (odds.size > 1)} that can train. "
+            "Lower it, or leave it out for all of them."
+        )
     if training.sampling == "uniform":
         return Uniform(odds.size, shuffles_all=nearest_count(training.stragglers, seats) > 0), seats
     return (BySize if training.sampling == "size" else BySizeWithoutReplacement)(odds), seats
@@ -58,7 +63,8 @@ def participation_warnings(training: Training, participation: Participation) -> 
         ("fraction", seats, clients, "clients"),
         ("stragglers", participation.stragglers, seats, "clients of a cohort"),
     ):
-        if not math.isclose(count / total, share := getattr(training, key), rel_tol=_HARMLESS_ROUNDING):
+        share = getattr(training, key)
+        if key not in training.inapplicable() and not math.isclose(count / total, share, rel_tol=_HARMLESS_ROUNDING):
             message = (
                 f"training.{key} = {share:g} is rounded to {count} of the {total} {whole}, or {count / total:.3g}."
             )

@@ -72,7 +72,8 @@ class ForecastCheck(Record):
 class Forecast(Result):
     """The distribution of a federated run over its seeds, which `forecast` returns.
 
-    Round 0 is the start. From a round in which runs diverge, the numbers are NaN.
+    Round 0 is the start. From a round in which runs diverge, the numbers are NaN. So are the risks in the rounds
+    that `training.score_every` skips.
     """
 
     group_name: ClassVar[str] = "forecast"

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TrainingRun(Result):
-    """One federated run, which `train` returns. Round 0 is the start. A game by formula has no scores."""
+    """One federated run, which `train` returns. Round 0 is the start. A game by formula has no scores.
+
+    The risks and scores are NaN in the rounds that `training.score_every` skips.
+    """
 
     group_name: ClassVar[str] = "training"
 

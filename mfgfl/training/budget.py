@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mfgfl.game.game import Game
 from mfgfl.limits import require_feasible
 from mfgfl.training.setup import RunSetup
 from mfgfl_solvers.federated.compiled_rounds import has_compiled_rounds
@@ -30,7 +31,8 @@ def seconds_per_round(setup: RunSetup, weights: int) -> tuple[float, float]:
     return working * passes * float(np.average(steps * step, weights=participation.sampler.odds)), float(overhead)
 
 
-def require_feasible_run(rounds: int, setup: RunSetup, weights: int, seconds: float) -> None:
+def require_feasible_run(game: Game, setup: RunSetup, weights: int, seconds: float) -> None:
+    rounds = game.round_count
     rows = table_part(setup.problem.model)
     batches = (rows.batching.size if rows else 0) * (
         1 if has_compiled_rounds(setup.problem) else setup.participation.seats
@@ -39,5 +41,5 @@ def require_feasible_run(rounds: int, setup: RunSetup, weights: int, seconds: fl
         f"Training for {rounds:,} rounds",
         memory=8.0 * (rounds * (3 * weights + _METRICS_PER_ROUND) + 2 * batches),
         seconds=seconds,
-        remedy="Lower training.rounds, local_steps, epochs, batch or fraction.",
+        remedy=f"Lower training.rounds, local_steps, epochs, batch or {game.training.cohort_key}.",
     )

@@ -25,8 +25,18 @@ def risk_limit(trainer: Trainer, start: Floats) -> float:
     return _EXPLOSION * float(losses[np.isfinite(losses)].max(initial=0.0))
 
 
-def diverged_round(server: Floats, risk: Floats, limit: float) -> int | None:
-    """The round from which the risk stayed beyond the limit, if the run ends there. A spike that passes is allowed."""
+def diverged_round(trainer: Trainer, server: Floats, risk: Floats, limit: float) -> int | None:
+    """The round from which the risk stayed beyond the limit, if the run ends there. A spike that passes is allowed.
+
+    `risk` is NaN in the rounds that were not scored, and the answer is as if they had been.
+    """
+    earliest = _first_round_beyond(server, risk, limit)
+    if earliest is None or trainer.game.training.score_every == 1:
+        return earliest
+    return earliest + (_first_round_beyond(server[earliest:], trainer.scorer.risk(server[earliest:]), limit) or 0)
+
+
+def _first_round_beyond(server: Floats, risk: Floats, limit: float) -> int | None:
     ordinary = np.flatnonzero((np.abs(risk) <= limit) & np.isfinite(server).all(axis=1))
     following = int(ordinary[-1]) + 1 if ordinary.size else 0
     return following if following < risk.size else None

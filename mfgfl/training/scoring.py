@@ -14,12 +14,12 @@ from mfgfl.problem.client_losses import ClientLosses, client_table
 from mfgfl.problem.population import Population
 from mfgfl_solvers.models.batches import ClientTable
 from mfgfl_solvers.models.predictor import LOSS, penalties
-from mfgfl_solvers.models.risk import every_client
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.models.risk import client_totals, every_client, models_a_reading
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.threads import Team
 
 _BLOCK_SECONDS = 0.02
-_BLOCK_ENTRIES = 2**16
+_BLOCK_ENTRIES = 2**17
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,23 @@ class Spread:
     pooled: Floats
     variance: Floats
     worst_tenth: Floats
+
+    def by_round(self, scored: Integers) -> "Spread":
+        """With NaN in the rounds between the `scored` ones, which are those of its rows."""
+        return Spread(*(by_round(values, scored) for values in (self.pooled, self.variance, self.worst_tenth)))
+
+
+def scored_rounds(game: Game, last: int | None = None) -> Integers:
+    """The start, every `training.score_every`-th round, and the last, which is by default the game's."""
+    last = game.round_count if last is None else last
+    return np.append(np.arange(0, last, game.training.score_every), last)
+
+
+def by_round(values: Floats, scored: Integers) -> Floats:
+    """(round, …) from (scored round, …), with NaN between."""
+    every = np.full((scored[-1] + 1, *values.shape[1:]), np.nan)
+    every[scored] = values
+    return every
 
 
 class Scorer:
@@ -75,7 +92,8 @@ class Scorer:
         risk, scores = np.empty((3, len(path))), np.empty((3, len(path), len(self.splits), len(self.metrics)))
         adapts = any(step for _, step in self._splits.values())
         clients = len(self._population.names) * (1 + adapts * path.shape[1] // 16)
-        block = max(1, min(_BLOCK_ENTRIES // clients, int(_BLOCK_SECONDS / self.seconds_per_model())))
+        least = models_a_reading(self._rows.predictor, self._rows.table) if self._rows else 1
+        block = max(1, min(_BLOCK_ENTRIES // clients, max(least, int(_BLOCK_SECONDS / self.seconds_per_model()))))
 
         blocks, done = -(-len(path) // block), itertools.count(1)
 
@@ -88,9 +106,12 @@ class Scorer:
         Team(blocks, bool(self._rows and self._rows.predictor.is_thread_safe and not self._game.cost.target)).map(fill)
         return Spread(*risk), Spread(*scores)
 
-    def require_feasible_history(self, rounds: int) -> None:
-        seconds = rounds * self.seconds_per_model()
-        require_feasible(f"Scoring {rounds:,} rounds", memory=0.0, seconds=seconds, remedy="Lower training.rounds.")
+    def require_feasible_history(self) -> None:
+        rounds = scored_rounds(self._game).size
+        remedy = "Raise training.score_every, or lower training.rounds."
+        require_feasible(
+            f"Scoring {rounds:,} rounds", memory=0.0, seconds=rounds * self.seconds_per_model(), remedy=remedy
+        )
 
     def seconds_per_model(self) -> float:
         training_rows = self._population.sizes.sum()
@@ -121,10 +142,12 @@ class Scorer:
     def _totals(self, path: Floats, table: ClientTable, inner_step: float) -> Floats:
         """(total, model, client), after each client's one full-batch step on its training rows."""
         assert self._rows
-        predictor, training_rows, models = self._rows.predictor, self._rows.table, path
-        if inner_step:
-            gradients = predictor.gradients(training_rows, every_client(training_rows, len(path)), path)
-            models = np.tile(path, (len(self._population.names), 1)) - inner_step * gradients
+        predictor = self._rows.predictor
+        training_rows = self._rows.table
+        if not inner_step:
+            return client_totals(predictor, table, path).swapaxes(1, 2)
+        gradients = predictor.gradients(training_rows, every_client(training_rows, len(path)), path)
+        models = np.tile(path, (len(self._population.names), 1)) - inner_step * gradients
         totals = predictor.totals(table, every_client(table, len(path)), models)
         return totals.reshape(len(totals), -1, len(path)).swapaxes(1, 2)
 

@@ -11,6 +11,7 @@ from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.problem.population import Population, load_population
+from mfgfl.progress import part_of
 from mfgfl.training.budget import require_feasible_run, seconds_per_round
 from mfgfl.training.schedules import Schedule, user_schedule
 from mfgfl.training.scoring import Scorer
@@ -45,7 +46,7 @@ class Trainer:
         self.losses = ClientLosses(game, self.population, game.training.precision)
         self.setup = run_setup(game, self.population, self.losses)
         self._round_seconds, self._python_seconds = seconds_per_round(self.setup, len(self.population.parameters))
-        require_feasible_run(game.round_count, self.setup, len(self.population.parameters), self.seconds(1))
+        require_feasible_run(game, self.setup, len(self.population.parameters), self.seconds(1))
         self.start_deviations = np.hypot(self.population.start_std, self.population.initial_deviations)
 
     @functools.cached_property
@@ -106,13 +107,9 @@ class Trainer:
         length, paths = max(1, _WEIGHTS_AT_ONCE // (rows * weights)), np.empty((len(seeds), rounds + 1, weights))
         for first in range(0, len(seeds), length):
             block = seeds[first : first + length]
-
-            def report_block(share: float, first: int = first, count: int = len(block)) -> None:
-                (report or _ignore)((first + share * count) / len(seeds))
-
-            paths[first : first + length] = self._run_block(block, schedule, rounds, report_block, observe)[0].swapaxes(
-                0, 1
-            )
+            report_block = part_of(report or _ignore, first / len(seeds), (first + len(block)) / len(seeds))
+            path, _ = self._run_block(block, schedule, rounds, report_block, observe)
+            paths[first : first + length] = path.swapaxes(0, 1)
         return paths
 
     @np.errstate(all="ignore")  # An overflow is reported as divergence.

@@ -1,6 +1,7 @@
 """The verb `train`."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from mfgfl.replay.fitting import schedule_for
 from mfgfl.results.result import Origin, log_warnings
 from mfgfl.results.training_run import TrainingRun
 from mfgfl.training.divergence import diverged_round, risk_limit
-from mfgfl.training.scoring import Spread
+from mfgfl.training.scoring import Spread, scored_rounds
 from mfgfl.training.trainer import Trainer
 from mfgfl.training.warnings import rising_risk_warnings, run_warnings
 from mfgfl.warnings import distinct
@@ -40,16 +41,20 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
     with showing_progress("Preparing to train") as progress:
         trainer, seed = Trainer(game), game.training.seed
         scorer, population = trainer.scorer, trainer.population
-        scorer.require_feasible_history(game.round_count)
+        scorer.require_feasible_history()
         rates = schedule_for(trainer, schedule)
         trainer.run(seed, rates, rounds=0)  # Compiles, so that `seconds` is training alone.
-        progress.label, started = "Training", time.perf_counter()
+        progress.label = "Training"
+        started = time.perf_counter()
         trajectory = trainer.run(seed, rates, report=progress.advance_to)
         seconds = time.perf_counter() - started
-        progress.label, progress.fraction = "Scoring the rounds", None
-        risk, scores = scorer.history(trajectory.server, progress.advance_to)
-        failed = diverged_round(trajectory.server, risk.pooled, risk_limit(trainer, trajectory.server[0]))
+        progress.label = "Scoring the rounds"
+        risk, scores = _history(trainer, trajectory.server, progress.advance_to)
+        failed = diverged_round(trainer, trajectory.server, risk.pooled, risk_limit(trainer, trajectory.server[0]))
         kept = slice(None if failed is None else failed + 1)
+        if failed is not None and failed % game.training.score_every:  # The run now ends in an unscored round.
+            progress.label = "Scoring the rounds until it diverged"
+            risk, scores = _history(trainer, trajectory.server[kept], progress.advance_to)
         final = trajectory.server[kept][-1]
         with np.errstate(all="ignore"):
             names, values = (
@@ -89,6 +94,12 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
             run,
         )
     return run
+
+
+def _history(trainer: Trainer, server: Floats, report: Callable[[float], None]) -> tuple[Spread, Spread]:
+    scored = scored_rounds(trainer.game, len(server) - 1)
+    risk, scores = trainer.scorer.history(server[scored], report)
+    return risk.by_round(scored), scores.by_round(scored)
 
 
 def _score_fields(trainer: Trainer, scores: Spread, kept: slice, final: Floats) -> dict[str, Any]:

@@ -8,11 +8,11 @@ import numpy as np
 from mfgfl.training.closure import NoClosure, TrainingClosure
 from mfgfl.training.divergence import risk_limit
 from mfgfl.training.schedules import Schedule
+from mfgfl.training.scoring import scored_rounds
 from mfgfl.training.trainer import Trainer
 from mfgfl.verbs.forecast.law import BAND, RunLaw
 from mfgfl_solvers.federated.rates import RateTable
 from mfgfl_solvers.moments.normal_risk import RiskExpansion
-from mfgfl_solvers.moments.server import ServerLaw
 from mfgfl_solvers.runtime.arrays import Floats
 
 
@@ -27,16 +27,22 @@ def law_by_moments(trainer: Trainer, schedule: Schedule, report: Callable[[float
     compiling = time.perf_counter()
     closure.compile()
     started += time.perf_counter() - compiling
-    drift, rows = np.full((rounds, len(trainer.setup.names)), np.nan), []
+    drift = np.full((rounds, len(trainer.setup.names)), np.nan)
+    offset, std = np.empty((2, rounds + 1, closure.origin.size))
+    cumulants = np.full((rounds + 1, 3), np.nan)
+    scored = set(scored_rounds(trainer.game).tolist())
     for index in range(rounds + 1):
         if not all(np.isfinite(part).all() for part in law):
             raise NoClosure("the weights' spread grows without bound")
-        rows.append(_describe(law, closure.risk.expansion(*law.of_weights())))
+        offset[index], covariance = law.of_weights()
+        std[index] = np.sqrt(np.diag(covariance).clip(0))
+        if index in scored:
+            cumulants[index] = _cumulants(closure.risk.expansion(offset[index], covariance), covariance)
         if index < rounds:
             taken = closure.run.forward(index, law, rates.of(index, candidates), *closure.server_steps.at(index))
             law, drift[index, candidates] = taken.end, taken.square_drift.clip(0)
             report((index + 1) / rounds)
-    offset, std, risk, variance, skewness = map(np.array, zip(*rows, strict=True))
+    risk, variance, skewness = cumulants.T.copy()
     seconds = time.perf_counter() - started
     if not abs(risk[-1]) <= risk_limit(trainer, closure.origin):
         raise NoClosure("the risk grows without bound")
@@ -53,13 +59,12 @@ def law_by_moments(trainer: Trainer, schedule: Schedule, report: Callable[[float
     )
 
 
-def _describe(law: ServerLaw, risk: RiskExpansion) -> tuple[Floats, Floats, float, float, float]:
-    """The weights' mean and spread, and the first three cumulants of the risk, as a quadratic in normal weights."""
-    offset, covariance = law.of_weights()
+def _cumulants(risk: RiskExpansion, covariance: Floats) -> tuple[float, float, float]:
+    """The mean, variance and skewness of the risk, as a quadratic in normal weights."""
     pull, bend = covariance @ risk.gradient, risk.hessian @ covariance
     variance = risk.gradient @ pull + 0.5 * np.sum(bend * bend.T)
     third = 3 * pull @ risk.hessian @ pull + np.sum(bend @ bend * bend.T)
-    return offset, np.sqrt(np.diag(covariance).clip(0)), risk.value, float(variance), float(third / variance**1.5)
+    return risk.value, float(variance), float(third / variance**1.5)
 
 
 def _quantiles(skewness: Floats) -> Floats:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mfgfl.limits import require_feasible
+from mfgfl.progress import part_of
 from mfgfl.training.divergence import diverged_round, risk_limit
 from mfgfl.training.schedules import Schedule
+from mfgfl.training.scoring import by_round, scored_rounds
 from mfgfl.training.trainer import Trainer
 from mfgfl.verbs.forecast.law import BAND, RunLaw
 from mfgfl_solvers.federated.rules import RoundWork
@@ -16,6 +18,7 @@ from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _SECONDS_WANTED, _LEAST_RUNS, _MOST_RUNS = 10.0, 10, 2500
 _NUMBERS_AT_ONCE = 2**23
+_SCORING_SECONDS_AT_ONCE = 2.0
 
 
 class RealRuns(NamedTuple):
@@ -58,24 +61,23 @@ def make_runs(
 
     trainer.run(int(seeds[0]), schedule, rounds=0)  # Compiles, so that the clock leaves that out.
     limit, started = risk_limit(trainer, trainer.start(int(seeds[0]))), time.perf_counter()
-    length, sums, risks, finals = (
-        max(1, _NUMBERS_AT_ONCE // ((rounds + 1) * weights)),
-        np.zeros((2, rounds + 1, weights)),
-        [],
-        [],
-    )
+    scored = scored_rounds(trainer.game)
+    length = _runs_at_once(trainer)
+    training_share = trainer.seconds(length) / _seconds(trainer, length)
+    sums = np.zeros((2, rounds + 1, weights))
+    risks = []
+    finals = []
     diverged_in: list[int] = []
     for first in range(0, seeds.size, length):
         own = seeds[first : first + length]
-
-        def report_part(share: float, first: int = first, count: int = own.size) -> None:
-            report((first + share * count) / seeds.size)
-
-        paths = trainer.run_many(own, schedule, report=report_part, observe=add_drift if with_drift else None)
-        risks.append(trainer.scorer.risk(paths.reshape(-1, weights)).reshape(own.size, -1))
+        report_training = part_of(report, first / seeds.size, (first + training_share * own.size) / seeds.size)
+        paths = trainer.run_many(own, schedule, report=report_training, observe=add_drift if with_drift else None)
+        measured = trainer.scorer.risk(paths[:, scored].reshape(-1, weights)).reshape(own.size, -1)
+        risks.append(by_round(measured.T, scored).T)
+        report((first + own.size) / seeds.size)
         finals.append(paths[:, -1].copy())
         for run in np.flatnonzero(~(np.abs(risks[-1][:, -1]) <= limit) | ~np.isfinite(finals[-1]).all(axis=1)):
-            diverged_in.append(diverged_round(paths[run], risks[-1][run], limit) or 0)
+            diverged_in.append(diverged_round(trainer, paths[run], risks[-1][run], limit) or 0)
         if not first:
             reference = paths[0].copy()  # Sums about a typical run lose no digits.
         paths -= reference
@@ -98,7 +100,21 @@ def make_runs(
 
 
 def _seconds(trainer: Trainer, count: int) -> float:
-    return trainer.seconds(count) + count * (trainer.game.round_count + 1) * trainer.scorer.seconds_per_model()
+    return trainer.seconds(count) + count * _scoring_seconds(trainer)
+
+
+def _scoring_seconds(trainer: Trainer) -> float:
+    return scored_rounds(trainer.game).size * trainer.scorer.seconds_per_model()
+
+
+def _runs_at_once(trainer: Trainer) -> int:
+    """Training and scoring take turns, so that the share done is true whichever is slower.
+
+    Python's own time comes again with each turn, and so must stay a small part of it.
+    """
+    by_memory = _NUMBERS_AT_ONCE / ((trainer.game.round_count + 1) * len(trainer.population.parameters))
+    by_time = max(_SCORING_SECONDS_AT_ONCE, 10 * trainer.seconds(0)) / _scoring_seconds(trainer)
+    return max(1, int(min(by_memory, by_time)))
 
 
 def _numbers_kept(trainer: Trainer) -> int:

@@ -22,22 +22,26 @@ from mfgfl.warnings import Code, distinct
 
 # Purposes of seeds. Those of `baselines` come before.
 _FORECASTING, _CHECKING = 2, 3
+_NO_RUNS_NEEDED = "runs is ignored: the normal closure applies, and needs none. Use check to test it against real runs."
 
 
-def forecast(game: Game, schedule: Any = None, check: int = 0) -> Forecast:
+def forecast(game: Game, schedule: Any = None, check: int = 0, *, runs: int | None = None) -> Forecast:
     """Predict the run that `train(game, schedule)` would make, over all its seeds.
 
     The forecast gives the mean and spread of the server's weights and of the risk in each round, and the clients'
     drift. It follows means and covariances, with no sampling. Where that method does not apply, it makes many real
-    runs, and warns with the reason. `check` is a number of further real runs to test the forecast against.
+    runs, and warns with the reason. `runs` is how many, and by default as many as take about ten seconds, from 10 to
+    2,500. `check` is a number of further real runs to test the forecast against.
 
     >>> import mfgfl
     >>> found = mfgfl.forecast(mfgfl.load_game("clinics"), check=500)
     >>> found.method, found.check.agrees
     ('moments', True)
     """
-    if not (isinstance(check, Integral) and not isinstance(check, bool) and (check == 0 or check >= 2)):
+    if not (_is_whole(check) and (check == 0 or check >= 2)):
         raise InputError(f"check should be a whole number of real runs, at least 2, or 0 for none, not {check!r}.")
+    if runs is not None and not (_is_whole(runs) and runs >= 2):
+        raise InputError(f"runs should be a whole number of real runs, at least 2 for a spread, not {runs!r}.")
     with showing_progress("Preparing the forecast") as progress:
         trainer = Trainer(game)
         rates, own_runs, checked = schedule_for(trainer, schedule), None, None
@@ -48,14 +52,17 @@ def forecast(game: Game, schedule: Any = None, check: int = 0) -> Forecast:
             progress.label = "Following the means and covariances"
             law = law_by_moments(trainer, rates, progress.advance_to)
         except NoClosure as reason:
-            count = affordable_runs(trainer)
-            require_feasible_runs(trainer, count, "Lower training.rounds, local_steps or fraction.")
+            count = int(runs or affordable_runs(trainer))
+            remedy = f"Lower --runs, training.rounds, local_steps or {game.training.cohort_key}."
+            require_feasible_runs(trainer, count, remedy)
             progress.label = f"Making {count:,} real runs"
             own_runs = make_runs(
                 trainer, rates, trainer.seeds(_FORECASTING, count), progress.advance_to, with_drift=True
             )
             law = own_runs.law
             warnings += _run_warnings(own_runs, str(reason))
+        if runs and not own_runs:
+            warnings.append(Code.IGNORED_SETTING(_NO_RUNS_NEEDED))
         if check:
             progress.label = f"Checking against {check:,} real runs"
             real = make_runs(
@@ -91,6 +98,10 @@ def forecast(game: Game, schedule: Any = None, check: int = 0) -> Forecast:
         )
     log_warnings(result.warnings)
     return result
+
+
+def _is_whole(count: Any) -> bool:
+    return isinstance(count, Integral) and not isinstance(count, bool)
 
 
 def _run_warnings(runs: RealRuns, reason: str) -> list[str]:

@@ -9,7 +9,7 @@ BAND = (0.05, 0.95)
 
 
 class RunLaw(NamedTuple):
-    """Arrays go by round, from 0."""
+    """Arrays go by round, from 0. The risk's are NaN in the rounds that are not scored."""
 
     server: Floats
     server_std: Floats
