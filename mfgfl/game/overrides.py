@@ -10,7 +10,8 @@ from mfgfl.game.settings import Client
 from mfgfl.text import composed
 
 # Keys that exclude each other, so that setting one replaces the other.
-_RIVALS = {"training.epochs": "training.local_steps", "training.local_steps": "training.epochs"}
+_PAIRS = {"training.epochs": "training.local_steps", "training.cohort": "training.fraction"}
+_RIVALS = _PAIRS | {second: first for first, second in _PAIRS.items()}
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -90,7 +90,7 @@ def _plan_warnings(plan: JointPlan, trainer: Trainer) -> Iterator[str]:
     if (seats := trainer.setup.participation.seats) != plan.cohort:
         yield Code.OTHER_COHORTS(
             f"The plan is for cohorts of {plan.cohort:,} clients, and this game's have {seats:,}. "
-            "Set training.fraction to match, or plan again."
+            f"Set training.{trainer.game.training.cohort_key} to match, or plan again."
         )
     yield from trainer.game.training.overruled_by_plan() if plan.plans_server else ()
 

@@ -116,9 +116,10 @@ def _warnings(types: ClientTypes, found: SearchResult, certain_regret: float, co
         yield Code.LOCAL_OPTIMUM(
             "The rates are only locally best: a very different schedule would serve some type better."
         )
-    if game.training.fraction < 1 and game.solver.objective == "server":
+    is_partial = game.training.fraction < 1 or 0 < (game.training.cohort or 0) < types.population.candidates.size
+    if is_partial and game.solver.objective == "server":
         yield Code.PLANNED_FOR_ALL(
-            "The plan assumes that every client trains in every round. To plan for the cohorts of training.fraction, "
+            "The plan assumes that every client trains in every round. To plan for the game's cohorts, "
             "set control.server = true."
         )
     if game.dynamics.aggregation == "continuous" and game.grid.steps and game.grid.steps % len(found.schedule):

@@ -66,7 +66,7 @@ def rate_document(result: Any) -> dict[str, Any]:
         "features": _features(solved),
         **_model_keys(solved),
         "averaging": training.averaging,
-        **(_joint_keys(solved, rates[:, 0].tolist()) if isinstance(solved, JointPlan) else {}),
+        **(_joint_keys(solved, rates[:, 0].tolist(), len(kinds)) if isinstance(solved, JointPlan) else {}),
         "notes": _notes(solved),
         "warnings": warnings,
         "learning_rates": {name: rates[:, kind].tolist() for name, kind in kinds.items()},
@@ -79,9 +79,10 @@ def _model_keys(result: Equilibrium) -> dict[str, Any]:
     return keys | ({"model": data.model_kind, "target": data.target, "classes": result.classes} if data else {})
 
 
-def _joint_keys(plan: JointPlan, first_types_rates: list[float]) -> dict[str, Any]:
+def _joint_keys(plan: JointPlan, first_types_rates: list[float], clients: int) -> dict[str, Any]:
     training = plan.game.training
-    keys = {"fraction": training.fraction, "cohort": plan.cohort, "sampling": training.sampling, "shared": plan.shared}
+    fraction = plan.cohort / clients if training.cohort else training.fraction
+    keys = {"fraction": fraction, "cohort": plan.cohort, "sampling": training.sampling, "shared": plan.shared}
     keys |= {"expected_risk": plan.final_risk}
     keys |= {"server_step": plan.server_step.tolist(), "server_momentum": plan.server_momentum.tolist()}
     return keys | ({"shared_rates": first_types_rates} if plan.shared else {})
