@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.style import COLOURS, drawable, label, new_figure
+from mfgfl.figures.training import measured_rounds
 from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_ROWS, _MOST_CURVES = 20, 7
@@ -59,9 +60,14 @@ def draw_ranking(ranking: RankingView, choices: FigureChoices) -> Figure:
         finals.set_ylabel(textwrap.fill(", ".join(label(key.removeprefix("training.")) for key in ranking.keys), 40))
         for place, choice in enumerate(shown[:_MOST_CURVES]):
             risk = drawable(choice.by_round("risk"))
-            spent = np.linspace(0, choice.run[ranking.unit], risk.size)
+            rounds = measured_rounds(risk)
+            spent = np.linspace(0, choice.run[ranking.unit], risk.size)[rounds]
             curves.plot(
-                spent, risk, color=colours[place], linewidth=2.4 if choice.mark == "best" else 1.2, zorder=-place
+                spent,
+                risk[rounds],
+                color=colours[place],
+                linewidth=2.4 if choice.mark == "best" else 1.2,
+                zorder=-place,
             )
         curves.set(title="Mean during the run", xlabel=ranking.unit, ylabel=ranking.measure.removeprefix("final "))
         curves.set_yscale(_scale(np.concatenate([choice.by_round("risk") for choice in shown])))

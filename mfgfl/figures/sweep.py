@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.inputs import SweepView
 from mfgfl.figures.style import COLOURS, drawable, label, new_figure
+from mfgfl.figures.training import measured_rounds
 from mfgfl.game.overrides import is_seed
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.averages import mean_and_error
@@ -135,6 +136,8 @@ def _draw_panel(axes: Axes, panel: _Panel) -> None:
         values = panel.values[order, line]
         # A failed seed leaves a gap: the mean of the others would flatter the setting.
         mean, error = mean_and_error(values, (1,))
+        if is_curve:
+            at, mean, error = (array[measured_rounds(mean)] for array in (at, mean, error))
         axes.plot(
             at,
             mean,

@@ -36,7 +36,7 @@ def check_forecast(law: RunLaw, own_runs: RealRuns | None, real: RealRuns, preci
     size = 1 / (1 / count + (1 / len(own_runs.finals) if own_runs else 0))
     widths = spacing * np.nan_to_num(real.law.server_std[-1] / unit)
     floor = sampling_floor(np.tile(masses, (unit.size, 1)), widths, np.array(size))
-    risk_unit = np.fmax(real.law.risk_std[-1], _NO_SPREAD[precision] * np.abs(real.law.risk).max())
+    risk_unit = np.fmax(real.law.risk_std[-1], _NO_SPREAD[precision] * np.abs(np.nan_to_num(real.law.risk)).max())
     risk_gap = float(np.nan_to_num(abs(law.risk[-1] - real.law.risk[-1]) / max(risk_unit, 1e-300), nan=np.inf))
     agrees = distances.max() <= TOLERANCE + floor and risk_gap <= TOLERANCE + 3 / np.sqrt(size)
     if real.diverged_in:
