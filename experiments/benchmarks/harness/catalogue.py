@@ -27,6 +27,8 @@ _CORES = {
     "forecast.against_runs": 1,
     "forecast.chem97": 2,
     "forecast.tenfold": 1,
+    "wide_table.train": 2,
+    "wide_table.forecast": 2,
     "plans.joint": 2,
     "threads.one_type": 2,
     "threads.four_types": 2,
