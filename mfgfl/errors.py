@@ -4,8 +4,14 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
-# How the loader, the threads and C++ say it.
-_NO_MEMORY = ("failed to map segment", "cannot allocate memory", "can't start new thread", "bad_alloc")
+# How the loader, Python's and Arrow's threads, and C++ say it.
+_NO_MEMORY = (
+    "failed to map segment",
+    "cannot allocate memory",
+    "can't start new thread",
+    "failed to launch worker thread",
+    "bad_alloc",
+)
 
 
 class InputError(ValueError):

@@ -15,6 +15,7 @@ from mfgfl.rounding import rounded_text
 _DEFAULT_HOURS = 2.0
 _USABLE_SHARE_OF_MEMORY = 0.75
 _MEMORY_BYTES = psutil.virtual_memory().total
+_BYTES_TO_LOAD = 7.5e8
 _OWN_GROUPS = Path("/proc/self/cgroup")
 _GROUP_ROOT = Path("/sys/fs/cgroup")
 
@@ -35,6 +36,15 @@ def require_feasible(work: str, *, memory: float, seconds: float, remedy: str) -
         )
 
 
+def require_room_for_libraries() -> None:
+    """With less, LLVM and OpenBLAS abort or hang as they load, and no error can be caught."""
+    if sys.platform == "linux" and 0 <= (limit := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) < _BYTES_TO_LOAD:
+        raise InputError(
+            f"`ulimit -v` allows {rounded_text(limit / 1e9)} GB of memory, and mfgfl's libraries alone reserve "
+            f"{_BYTES_TO_LOAD / 1e9:g} GB. Raise it."
+        )
+
+
 def is_feasible(*, memory: float) -> bool:
     return memory <= memory_limit_bytes()
 
@@ -51,20 +61,17 @@ def _memory_limit() -> tuple[float, str]:
     """The least of the limits, and what sets it."""
     return min(
         (_limit("MFGFL_MAX_GB", _USABLE_SHARE_OF_MEMORY * _MEMORY_BYTES / 1e9) * 1e9, "MFGFL_MAX_GB"),
-        (_USABLE_SHARE_OF_MEMORY * _ulimit_bytes(), "what `ulimit` leaves this process"),
-        (_USABLE_SHARE_OF_MEMORY * _control_group_bytes(), "that of this container or job"),
+        (_USABLE_SHARE_OF_MEMORY * _ulimit_bytes(), "set by `ulimit`"),
+        (_USABLE_SHARE_OF_MEMORY * _control_group_bytes(), "set by this container or job"),
     )
 
 
 def _ulimit_bytes() -> float:
-    """`ulimit -v` and `ulimit -d` also count what libraries and threads reserve and never touch."""
+    """The lesser of `ulimit -v` and `ulimit -d`."""
     if sys.platform != "linux":
         return math.inf
-    process = psutil.Process()
-    used = process.memory_info()
-    limits = [(process.rlimit(psutil.RLIMIT_AS)[0], used.vms), (process.rlimit(psutil.RLIMIT_DATA)[0], used.data)]
-    left = [limit - max(reserved - used.rss, 0) for limit, reserved in limits if limit != psutil.RLIM_INFINITY]
-    return min(left, default=math.inf)
+    limits = (psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA))
+    return min((limit for limit in limits if limit != psutil.RLIM_INFINITY), default=math.inf)
 
 
 @functools.cache

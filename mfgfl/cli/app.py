@@ -44,6 +44,9 @@ def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Federated learning as a mean-field game."""
+    from mfgfl.limits import require_room_for_libraries
+
+    require_room_for_libraries()
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -106,7 +106,26 @@ def test_work_beyond_the_processs_own_memory_is_refused(kind, monkeypatch):
     limit = f"import resource\nresource.setrlimit(resource.{kind}, (16 * 10**9,) * 2)"
     process = run(*TRAIN, "--set", "training.rounds=100000000", before=limit)
     assert process.returncode == 2
-    assert 0 < float(re.search(r"the limit is ([\d.]+) GB \(what `ulimit`", process.stderr)[1]) <= 12
+    assert "the limit is 12 GB (set by `ulimit`)" in process.stderr
+
+
+def test_too_little_memory_for_the_libraries_is_a_plain_error():
+    process = run(*TRAIN, before="import resource\nresource.setrlimit(resource.RLIMIT_AS, (6 * 10**8,) * 2)")
+    assert process.returncode == 2
+    assert "allows 0.6 GB of memory" in process.stderr
+
+
+def test_a_library_that_cannot_be_loaded_for_memory_is_a_plain_error(cli, monkeypatch):
+    def load(*arguments):
+        try:
+            raise OSError("libllvmlite.so: failed to map segment from shared object")
+        except OSError:
+            raise ImportError("Could not load the library.") from None
+
+    monkeypatch.setattr("mfgfl.verbs.train.train", load)
+    outcome = cli(*TRAIN)
+    assert outcome.status == 2
+    assert "The memory ran out" in outcome.err
 
 
 @pytest.mark.parametrize(

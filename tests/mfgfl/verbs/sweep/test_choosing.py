@@ -17,7 +17,7 @@ from mfgfl.warnings import Code
 def _in_this_process(monkeypatch):
     """Each new worker would load the kernels again."""
 
-    def run(packed_job, positions):
+    def run(packed_job, positions, report):
         return ((position, run_one(packed_job, position, 64)) for position in positions)
 
     monkeypatch.setattr(sweeping, "_runner", lambda *_: run)
