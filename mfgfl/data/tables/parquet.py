@@ -83,7 +83,7 @@ def _as_dictionary(array: Any) -> Any:
 def _cell(value: Any) -> Cell:
     try:
         return as_cell(value.as_py())
-    except (OverflowError, ValueError):
+    except (OverflowError, ValueError, KeyError):
         # Python has no year past 9999 and no nanoseconds, and may lack the time zone.
         if pyarrow.types.is_timestamp(value.type):
             return str(np.datetime64(value.value, value.type.unit)).replace("T", " ")
