@@ -98,6 +98,9 @@ def deliver(result: "Result", output: Path | None, plot: Path | None, as_json: b
             rescue = _rescue(result, output.name)
             print_result(result, as_json, None)
             raise InputError(f"{error}{rescue}") from None
+        except MemoryError:
+            print_result(result, as_json, None)
+            raise
     print_result(result, as_json, next_step)
     if output:
         print(f"Wrote {output}", file=sys.stderr)

@@ -86,6 +86,13 @@ def test_the_result_is_saved_before_its_report_can_fail(cli, monkeypatch):
     assert final_weight("r.h5") == pytest.approx(0.3)
 
 
+def test_a_result_too_large_to_save_is_still_printed(cli, monkeypatch):
+    monkeypatch.setattr(mfgfl.TrainingRun, "write_groups", lambda run, file: bytearray(2**62))
+    outcome = cli(*TRAIN, "--json")
+    assert (outcome.status, Path("r.h5").exists()) == (2, False)
+    assert outcome.json["final_server"] == pytest.approx([0.3])
+
+
 def test_a_result_that_cannot_be_saved_is_printed_and_kept_elsewhere(cli, monkeypatch, tmp_path):
     def fill_once(descriptor):
         monkeypatch.setattr(os, "fsync", lambda descriptor: None)
