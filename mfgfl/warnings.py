@@ -28,6 +28,7 @@ class Code(StrEnum):
     INDEX_LEFT_OUT = auto()
     LABELS_AS_NUMBERS = auto()
     PERCENTAGES = auto()
+    RECODED_TARGET = auto()
     ROW_NUMBER_AS_FEATURE = auto()
     SIMILAR_CLIENTS = auto()
     SKIPPED_FILE = auto()
