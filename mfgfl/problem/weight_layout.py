@@ -1,6 +1,6 @@
 """Where each weight of a table's model lies in the flat vector, what it is called, and how it starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -38,9 +38,8 @@ class WeightLayout(Protocol):
 def weight_layout(data: Data, federation: Federation) -> WeightLayout:
     layout: WeightLayout = BuiltInLayout(data, federation)
     if isinstance(data.model, UserModel):
-        inputs = federation.train.features.reshape(-1, *federation.input_shape)
-        fitted = data.model.fit_to(inputs, federation.train.targets, len(federation.classes), data.l2)
-        layout = _UserLayout(fitted, federation)
+        fitted = data.model.fit_to(federation.examples(data.known_task), data.l2)
+        layout = _UserLayout(fitted, replace(federation, warnings=federation.warnings + fitted.warnings))
     clients = len(federation.clients)
     require_feasible(
         f"A model of {layout.size:,} weights on {clients:,} clients",
