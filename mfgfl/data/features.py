@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mfgfl.data.roles import Roles
+from mfgfl.data.roles import Roles, given_shape
 from mfgfl.data.size_limits import require_numbers_fit
 from mfgfl.data.tables.cells import quoted
 from mfgfl.data.tables.labels import read_labels, second_spelling
@@ -35,6 +35,7 @@ class Design:
     matrix: Floats
     names: tuple[str, ...]
     input_shape: tuple[int, ...]
+    input_type: str
     mean: Floats
     scale: Floats
 
@@ -104,7 +105,7 @@ def encode_features(
             names += [f"{name}={level}" for level in indicators.levels.values()]
             spans_constant = not data.has_user_model
     _require_usable(names, count)
-    input_shape = _input_shape(roles, len(names))
+    input_shape = _input_shape(roles, data, len(names))
     matrix, mean, scale = np.empty((count, len(names))), np.zeros(len(names)), np.ones(len(names))
     for position, values in enumerate(_single_columns(parts)):
         if position >= has_intercept:
@@ -117,7 +118,7 @@ def encode_features(
         matrix[:, position] = values[order]
     matrix -= mean
     matrix /= scale
-    return Design(matrix, tuple(names), input_shape, mean, scale)
+    return Design(matrix, tuple(names), input_shape, _input_type(roles, data), mean, scale)
 
 
 def _single_columns(parts: list[Floats | _Indicators]) -> Iterator[Floats]:
@@ -128,7 +129,7 @@ def _single_columns(parts: list[Floats | _Indicators]) -> Iterator[Floats]:
             yield from map(np.ascontiguousarray, part.reshape(len(part), -1).T)
 
 
-def _input_shape(roles: Roles, width: int) -> tuple[int, ...]:
+def _input_shape(roles: Roles, data: Data, width: int) -> tuple[int, ...]:
     for name, column in roles.features.items():
         if len(column.shape) > 1:
             if len(roles.features) > 1:
@@ -137,7 +138,17 @@ def _input_shape(roles: Roles, width: int) -> tuple[int, ...]:
                     f'beside it. Set features = ["{name}"].'
                 )
             return column.shape
-    return (width,)
+    is_flat = width == 1 and [given_shape(column, data) for column in roles.features.values()] == [()]
+    return () if is_flat else (width,)
+
+
+def _input_type(roles: Roles, data: Data) -> str:
+    """Only arrays have a type that the user chose, and only while their numbers stay as they are."""
+    columns = roles.features.values()
+    are_plain = all(column.is_typed and column not in roles.categorical for column in columns)
+    if data.table is None or data.standardize or not (columns and are_plain):
+        return "float64"
+    return np.result_type(*(column.cells.dtype for column in columns)).name
 
 
 def _is_constant(values: Floats) -> bool:

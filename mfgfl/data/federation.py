@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mfgfl.game.user_model import Examples
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 
@@ -14,7 +15,7 @@ class Rows:
     features: Floats
     """(row, feature), C-ordered, encoded and standardised. With an intercept, column 0 is all ones."""
     targets: Floats
-    """(row,): the number to predict, or the index of the class."""
+    """(row,): the number to predict, or an index into the classes or the `target_values`."""
     starts: Integers
 
     @property
@@ -45,8 +46,19 @@ class Federation:
     sha256: str
     """Of the file's bytes, or of the values of a table that has no file."""
     warnings: tuple[str, ...] = ()
+    input_type: str = "float64"
+    target_shape: tuple[int, ...] = ()
+    """As the user's own arrays have them: NumPy's name for the features' type, and the shape of a row's target."""
+    target_values: Floats | None = None
+    """For a user's loss: the distinct targets in ascending order, where the rows hold only indices into them."""
+
+    def examples(self, task: str | None) -> Examples:
+        parts = [self.train, self.test] if self.test else [self.train]
+        splits = tuple((rows.features.reshape(-1, *self.input_shape), rows.targets) for rows in parts)
+        return Examples(splits, self.input_type, self.target_shape, self.target_values, self.classes, task)
 
     def flipped_targets(self) -> Floats:
-        """The training targets under a fault: classes reversed, or mirrored about the pooled mean."""
+        """The training targets under a fault: classes and other indices reversed, or mirrored about the pooled mean."""
         targets = self.train.targets
-        return len(self.classes) - 1 - targets if self.classes else 2 * targets.mean() - targets
+        count = len(self.classes if self.target_values is None else self.target_values)
+        return count - 1 - targets if count else 2 * targets.mean() - targets

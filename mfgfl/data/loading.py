@@ -9,7 +9,7 @@ from mfgfl.data.features import Feature, encode_features, read_features
 from mfgfl.data.federation import Federation, Rows
 from mfgfl.data.gaps import complete_rows
 from mfgfl.data.generators import generate
-from mfgfl.data.roles import Roles, assign_roles, request_of
+from mfgfl.data.roles import Roles, assign_roles, given_shape, request_of
 from mfgfl.data.splitting import held_out_rows, natural_clients, order_by_content, partition_clients
 from mfgfl.data.tables.content import Content, read_content, sha256_of
 from mfgfl.data.tables.frames import fingerprint, read_memory
@@ -55,7 +55,8 @@ def read_federation(data: Data, content: Content | None = None) -> Federation:
         kept = table.keeping(complete)
         table, roles = kept, roles.moved(dict(zip(table.columns, kept.columns, strict=True)))
     numbers = NumberReader(table, data.decimal, warnings)
-    targets, classes = read_targets(roles.target, data, roles.target in roles.categorical, numbers, warnings)
+    is_categorical = roles.target in roles.categorical
+    targets, classes, target_values = read_targets(roles.target, data, is_categorical, numbers, warnings)
     features = read_features(roles, numbers, warnings)
     if data.partition:
         order = order_by_content(_sort_keys(targets, features, roles), table.row_count)
@@ -95,6 +96,9 @@ def read_federation(data: Data, content: Content | None = None) -> Federation:
         classes=classes,
         sha256=sha256,
         warnings=tuple(warnings),
+        input_type=design.input_type,
+        target_shape=given_shape(roles.target, data) or (),
+        target_values=target_values,
     )
 
 

@@ -1,11 +1,12 @@
 """Which column is the client, the target, a feature or the test marker."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from mfgfl.data.tables.cells import as_label, quoted
+from mfgfl.data.tables.cells import as_cell, as_label, as_text, quoted
 from mfgfl.data.tables.request import Request
 from mfgfl.data.tables.table import Column, Table, name_key
 from mfgfl.errors import InputError, suggest
@@ -83,10 +84,18 @@ def assign_roles(table: Table, data: Data, warnings: list[str]) -> Roles:
     elif len(set(listed.values())) < len(data.features):
         columns = [listed[name] for name in data.features]
         raise InputError(f"data.features: '{max(columns, key=columns.count).name}' is listed twice.")
-    for column in (client, target, test, *categorical):
+    for column in (client, test, *categorical):
         if column and column.shape:
             raise InputError(f"{table.source}: '{column.name}' has shape {column.cells.shape}, and should be (rows,).")
     return Roles(None if data.partition else client, target, listed, test, categorical)
+
+
+def given_shape(column: Column, data: Data) -> tuple[int, ...] | None:
+    """Of one row of the user's own array, if there is one. A column does not tell (rows,) from (rows, 1)."""
+    if column.shape:
+        return column.shape
+    arrays = data.table.items() if data.has_user_model and isinstance(data.table, Mapping) else ()
+    return next((np.shape(values)[1:] for key, values in arrays if as_text(as_cell(key)) == column.name), None)
 
 
 def _is_feature(column: Column, table: Table, warnings: list[str]) -> bool:

@@ -1,5 +1,7 @@
 """The target column as numbers to predict, or as classes."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mfgfl.data.size_limits import MAX_CLASSES
@@ -17,13 +19,22 @@ _NEGATIVE_AND_POSITIVE = {("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y
 _MOST_CLASSES_ASSUMED = 100
 
 
+class Targets(NamedTuple):
+    by_row: Floats
+    """A number, or an index into the classes and the values."""
+    classes: tuple[str, ...] = ()
+    values: Floats | None = None
+    """What a user's loss gets in place of each index."""
+
+
 def read_targets(
     column: Column, data: Data, is_categorical: bool, numbers: NumberReader, warnings: list[str]
-) -> tuple[Floats, tuple[str, ...]]:
-    """Each row's number or class index, and the classes."""
+) -> Targets:
     table = numbers.table
     is_own_target = column.name == table.target
     known = (table.classes or _class_indices(column, data)) if is_own_target else ()
+    if data.has_user_model and not (is_categorical or known) and has_numbers(column):
+        return _unchanged_numbers(column, data, numbers)
     if not _classifies(column, data, is_categorical or bool(known), warnings):
         if is_categorical:
             raise InputError(f"data.categorical: '{column.name}' is the target of a regression. Change data.model.")
@@ -34,7 +45,7 @@ def read_targets(
                     f'The labels of {table.source} are fitted as numbers. For classes, set model = "softmax".'
                 )
             )
-        return values, ()
+        return Targets(values)
     labels, codes = read_labels(column)
     if known := known or (_class_indices(column, data) if data.has_user_model else ()):
         labels, codes = list(known), np.array(list(map(int, labels)))[codes]
@@ -43,7 +54,28 @@ def read_targets(
     _require_class_count(column, labels, codes, data)
     if data.model == "logistic" and _first_is_positive(column, labels, data, warnings):
         labels, codes = labels[::-1], 1 - codes
-    return codes.astype(float), tuple(labels)
+    return Targets(codes.astype(float), tuple(labels))
+
+
+def _unchanged_numbers(column: Column, data: Data, numbers: NumberReader) -> Targets:
+    """For a user's loss. It gets the same numbers whether or not they are classes, so a guess needs no warning."""
+    values = numbers.read(column, f"if each value is a class, add '{column.name}' to data.categorical")
+    distinct, codes = np.unique(values, axis=0, return_inverse=True)
+    indices = codes.reshape(-1).astype(float)
+    if column.shape:
+        return Targets(indices, values=distinct)
+    is_fractional = bool(np.any(distinct % 1))
+    if not _classifies(column, data, False, []) or (len(distinct) == 1 and (is_fractional or not data.known_task)):
+        return Targets(values)
+    if len(distinct) > MAX_CLASSES or (len(distinct) > 2 and is_fractional):
+        return Targets(indices, values=distinct)
+    # A loss of the user's own may count its classes from 1.
+    if (data.known_task or distinct[0] == 0) and (classes := _class_indices(column, data)):
+        targets = Targets(values, classes)
+    else:
+        targets = Targets(indices, tuple(map(as_label, distinct.tolist())), distinct)
+    _require_class_count(column, list(targets.classes), codes, data)
+    return targets
 
 
 def _class_indices(column: Column, data: Data) -> tuple[str, ...]:

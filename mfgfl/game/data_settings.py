@@ -180,7 +180,7 @@ class Data(Section):
     """In place of `client`: an artificial split into `client1`, `client2`, …, none of them empty. Version 0.1.0 split
     the rows differently, so solve again any result that it made on a partition."""
     target: Name | None = None
-    """The column to predict. It is never scaled."""
+    """The column to predict. It is never scaled. For a `TorchModel` it may be an array with several numbers a row."""
     features: tuple[Name, ...] | None = None
     """The columns to predict from. `[]` fits an intercept alone. The default is all but the client, the target,
     `test.column` and a saved index (an unnamed first column, `rownames`, `Unnamed: 0` or `index`). Under that default,
@@ -197,7 +197,7 @@ class Data(Section):
     task: Literal["classification", "regression"] | None = None
     """What an `mlp` or your own model does. By default an `mlp` classifies text, two values or LEAF's whole labels, and
     regresses numbers if any has a fraction. Other whole numbers are classes if up to 100 count from 0 or 1 with few
-    gaps and most repeat. A warning then says which was chosen."""
+    gaps and most repeat. A warning then says which was chosen. Your own loss gets the same numbers either way."""
     positive: CellValue | None = None
     """The positive class of `logistic`. The default is the later of the two labels, such as `1`, `yes` or `true`. For
     other words, a warning names it."""

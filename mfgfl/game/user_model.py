@@ -10,6 +10,20 @@ if TYPE_CHECKING:
     from mfgfl_solvers.models.predictor import Predictor
 
 
+class Examples(NamedTuple):
+    """A table's rows, for a user's model to check itself against."""
+
+    splits: tuple[tuple[Floats, Floats], ...]
+    """The inputs (row, …) and the targets (row,): of training, and of any test rows."""
+    input_type: str
+    target_shape: tuple[int, ...]
+    target_values: Floats | None
+    classes: tuple[str, ...]
+    """These four are the federation's."""
+    task: str | None
+    """None if neither the game nor the model says."""
+
+
 class FittedModel(NamedTuple):
     """A user's model that has been checked against a table."""
 
@@ -17,16 +31,17 @@ class FittedModel(NamedTuple):
     start: Floats
     predictor: Callable[[str], "Predictor"]
     """From `training.precision`."""
+    warnings: tuple[str, ...] = ()
 
 
 class UserModel(ABC):
-    """It gets each row's features as they are: in their own shape, not standardised, and with no intercept."""
+    """It gets each row's numbers as they are: in their own shape, not standardised, and with no intercept."""
 
     kind: ClassVar[str]
     """What a stored game says in its place."""
     task: str | None = None
-    """Either "classification", whose targets are class indices, or "regression", if the model can tell."""
+    """Either "classification" or "regression", if the model can tell."""
 
     @abstractmethod
-    def fit_to(self, inputs: Floats, targets: Floats, classes: int, l2: float) -> FittedModel:
-        """`inputs` are (row, …), and `classes` is 0 for a regression. Raises InputError if they do not suit it."""
+    def fit_to(self, examples: Examples, l2: float) -> FittedModel:
+        """Raises InputError if the rows do not suit it."""

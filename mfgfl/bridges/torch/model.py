@@ -1,179 +1,122 @@
-"""A user's module and loss, and the checks that they suit federated training on a table."""
+"""A user's module and loss as a model of a table."""
 
-import copy
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional
 
-from mfgfl.bridges.torch.predictor import ModuleFunction, TargetForm, TorchPredictor
+from mfgfl.bridges.torch.forms import FormSearch
+from mfgfl.bridges.torch.function import Loss, copy_of
+from mfgfl.bridges.torch.losses import task_of
+from mfgfl.bridges.torch.predictor import TorchPredictor
+from mfgfl.bridges.torch.probe import Probe, described, refusal
+from mfgfl.bridges.torch.scores import scores_of
 from mfgfl.errors import InputError
-from mfgfl.game.user_model import FittedModel, UserModel
+from mfgfl.game.user_model import Examples, FittedModel, UserModel
+from mfgfl.warnings import Code
 from mfgfl_solvers.runtime.arrays import Floats
-
-_TASKS = {
-    "classification": (
-        (functional.cross_entropy, functional.nll_loss, functional.binary_cross_entropy_with_logits),
-        (nn.CrossEntropyLoss, nn.NLLLoss, nn.BCEWithLogitsLoss),
-    ),
-    "regression": (
-        (functional.mse_loss, functional.l1_loss, functional.huber_loss, functional.smooth_l1_loss),
-        (nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss),
-    ),
-}
-_PROBE_ROWS = 7
 
 
 class TorchModel(UserModel):
     """A PyTorch module as `Data(model=…)`. Training starts from the module's own weights, and never changes it.
 
-    The module maps a batch of inputs to a number a row, or to logits. `loss(outputs, targets)` returns the batch's
-    mean, as PyTorch's own losses do. Parameters that do not require a gradient stay as they are.
+    The module takes a batch of inputs as one tensor. `loss(outputs, targets)` returns the batch's mean, as PyTorch's
+    own losses do. Parameters that do not require a gradient stay as they are.
     """
 
     kind = "torch"
 
-    def __init__(self, module: nn.Module, loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> None:
+    def __init__(self, module: nn.Module, loss: Loss) -> None:
         if not isinstance(module, nn.Module):
             raise InputError(f"TorchModel takes a torch.nn.Module, not {type(module).__name__}.")
         if isinstance(loss, type) or not callable(loss):
             raise InputError("TorchModel's loss should be a function or an instance, such as nn.CrossEntropyLoss().")
-        if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
-            raise InputError("TorchModel: the module has lazy layers with no weights yet. Call it once on a batch.")
-        if not any(parameter.requires_grad for parameter in module.parameters()):
-            raise InputError("TorchModel: the module has no parameters to train.")
-        if isinstance(loss, nn.BCELoss) or loss is functional.binary_cross_entropy:
-            raise InputError(
-                "TorchModel: the module should return logits. Drop its sigmoid, and use BCEWithLogitsLoss."
-            )
-        self.module, self.loss = copy.deepcopy(module).cpu(), loss
-        self.task = next(
-            (task for task, (functions, classes) in _TASKS.items() if loss in functions or isinstance(loss, classes)),
-            None,
-        )
+        parameters = list(module.parameters())
+        if any(map(nn.parameter.is_lazy, parameters)):
+            raise refusal("the module has lazy layers with no weights yet. Call it once on a batch.")
+        if not any(parameter.requires_grad for parameter in parameters):
+            raise refusal("the module has no parameters to train.")
+        if any(tensor.is_complex() for tensor in (*parameters, *module.buffers())):
+            raise refusal("the module holds complex numbers. Store them as real pairs, for torch.view_as_complex.")
+        if any(parameter._backward_hooks for parameter in parameters):
+            raise refusal("a parameter has a gradient hook, which a copy of the module would lose. Remove it.")
+        try:
+            self.module = copy_of(module).cpu()
+        except (RuntimeError, TypeError) as error:
+            raise refusal(
+                "the module cannot be copied. Keep no computed tensors in it, and take weight_norm from "
+                f"torch.nn.utils.parametrizations. {described(error)}"
+            ) from error
+        self.loss = loss
+        self.task = task_of(loss)
 
     def module_at(self, weights: Floats) -> nn.Module:
         """A copy of the module that has these weights, such as a run's `final_server`."""
-        module = copy.deepcopy(self.module)
+        module = copy_of(self.module)
         trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
         if np.shape(weights) != (size := sum(parameter.numel() for parameter in trained),):
             raise InputError(f"The module has {size:,} weights, and these have the shape {np.shape(weights)}.")
         nn.utils.vector_to_parameters(torch.tensor(weights, dtype=trained[0].dtype), trained)
         return module
 
-    def fit_to(self, inputs: Floats, targets: Floats, classes: int, l2: float) -> FittedModel:
-        rows = np.linspace(0, len(inputs) - 1, _PROBE_ROWS).astype(int)
-        function, x, y = (
-            ModuleFunction(self.module, self.loss, "float64"),
-            torch.tensor(inputs[rows]),
-            torch.tensor(targets[rows]),
-        )
-        with torch.random.fork_rng(devices=[]):
-            outputs = _checked_outputs(function.module, x, classes)
-            form = _target_form(function, outputs, y, classes)
-            with _blaming("torch.func cannot differentiate the module and its loss for many clients at once"):
-                function.gradients(form, function.start.expand(2, -1), x.expand(2, *x.shape), y.expand(2, -1), None)
-        shapes = function.shapes.items()
+    def fit_to(self, examples: Examples, l2: float) -> FittedModel:
+        with _on_trial():
+            finest = self._probe(examples, "float64")
+            for split in examples.splits:
+                finest.require_mean_on(*split)
+        trained = finest.function.trained.items()
         names = (
             name + (str(list(index)).replace(" ", "") if index else "")
-            for name, shape in shapes
-            for index in np.ndindex(*shape)
+            for name, value in trained
+            for index in np.ndindex(*value.shape)
         )
         penalty = np.concatenate(
-            [np.full(shape.numel(), l2 * ("bias" not in name.split(".")[-1])) for name, shape in shapes]
+            [np.full(value.numel(), l2 * ("bias" not in name.split(".")[-1])) for name, value in trained]
         )
 
         def predictor(precision: str) -> TorchPredictor:
-            return TorchPredictor(
-                ModuleFunction(self.module, self.loss, precision),
-                form,
-                x[:1],
-                classes > 0,
-                penalty if l2 else penalty[:0],
-            )
+            with _on_trial():
+                probe = finest if precision == "float64" else self._probe(examples, precision)
+                scores = scores_of(probe, examples)
+            return TorchPredictor(probe, scores, (penalty if l2 else penalty[:0]).astype(precision))
 
-        return FittedModel(tuple(names), function.start.numpy(), predictor)
+        start = finest.function.start.double().numpy()
+        return FittedModel(tuple(names), start, predictor, tuple(_warnings(finest, examples)))
+
+    def _probe(self, examples: Examples, precision: str) -> Probe:
+        probe = FormSearch(self.module, self.loss, examples, getattr(torch, precision)).best()
+        probe.require_own_weights()
+        if not probe.input_form.dtype.is_floating_point:
+            _require_exact_integers(examples, precision)
+        return probe
 
 
 @contextmanager
-def _blaming(what: str) -> Iterator[None]:
-    try:
+def _on_trial() -> Iterator[None]:
+    """PyTorch warns of the forms that are wrong."""
+    with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
         yield
-    except Exception as error:  # The user's code may raise anything.
-        raise InputError(f"TorchModel: {what}. {type(error).__name__}: {str(error).strip()}") from error
 
 
-@torch.no_grad()
-def _checked_outputs(module: nn.Module, x: torch.Tensor, classes: int) -> torch.Tensor:
-    before = {name: buffer.clone() for name, buffer in module.named_buffers()}
-    with _blaming(f"the module fails on a batch of {len(x)} rows of shape {tuple(x.shape[1:])}"):
-        outputs, again = module(x), module(x)
-    for name, buffer in module.named_buffers():
-        if name not in before or not torch.equal(buffer, before[name]):
-            raise InputError(
-                f"TorchModel: the module's buffer '{name}' changes as it runs, as BatchNorm's statistics do, and "
-                "clients exchange only weights. Use GroupNorm or LayerNorm, or freeze it with module.eval()."
-            )
-    widths = {classes, 1} if classes == 2 else {classes or 1}
-    shape = tuple(outputs.shape) if isinstance(outputs, torch.Tensor) else type(outputs).__name__
-    if not (isinstance(outputs, torch.Tensor) and outputs.shape[:1] == x.shape[:1] and outputs.ndim <= 2) or not (
-        (width := outputs[0].numel()) in widths or width > classes > 0
-    ):
-        wanted = f"a logit for each of the {classes} classes" if classes else "one number"
-        raise InputError(
-            f"TorchModel: the module should return {wanted} a row, and for {len(x)} rows it returned {shape}. "
-            f"If the target is not for {'classification' if classes else 'regression'}, set data.task."
+def _require_exact_integers(examples: Examples, precision: str) -> None:
+    """The table is held as floats."""
+    limit = 2 ** (np.finfo(precision).nmant + 1)
+    if any(max(inputs.max(), -inputs.min()) >= limit for inputs, _ in examples.splits):
+        remedy = ', or set training.precision = "float64"' * (precision != "float64")
+        raise refusal(f"{precision} would round the integer inputs from {limit:,} up. Number them from 0{remedy}.")
+
+
+def _warnings(probe: Probe, examples: Examples) -> Iterator[str]:
+    if probe.function.precision != torch.float64:
+        yield Code.LOW_PRECISION(
+            "The module or its loss runs only in float32, as after x.float(), so its results have about seven digits."
         )
-    if not torch.isfinite(outputs).all():
-        raise InputError("TorchModel: the module's first outputs are not finite.")
-    if not torch.equal(outputs, again):
-        raise InputError(
-            "TorchModel: the module gives two answers for one input, as Dropout does, so a seed could not fix the "
-            "run. Call module.eval() first."
+    if examples.target_values is not None and probe.target_form.lookup is None:
+        shown = ", ".join(f"{index} for {label}" for index, label in enumerate(examples.classes[:4]))
+        yield Code.RECODED_TARGET(
+            f"The loss cannot take the target's own values, so it gets {shown}{', …' * (len(examples.classes) > 4)}. "
+            "To choose another order, number the classes yourself."
         )
-    with _blaming("the module fails on a single row, as when rows depend on each other through BatchNorm"):
-        alone = torch.cat([module(row[None]).reshape(1, -1) for row in x])
-    if not torch.allclose(alone, outputs.reshape(len(x), -1), rtol=1e-6, atol=1e-9 * float(outputs.abs().max())):
-        raise InputError(
-            "TorchModel: a row's output depends on the other rows of its batch, as with BatchNorm, so a client has "
-            "no loss that is a mean over its rows. Use GroupNorm or LayerNorm."
-        )
-    return outputs
-
-
-@torch.no_grad()
-def _target_form(function: ModuleFunction, outputs: torch.Tensor, y: torch.Tensor, classes: int) -> TargetForm:
-    """The one under which the loss is a mean over rows. The wrong one would broadcast, and give a wrong number."""
-    forms = (
-        [TargetForm.INDICES]
-        if outputs[0].numel() > 1
-        else [TargetForm.COLUMN, TargetForm.FLAT][:: 1 if outputs.ndim == 2 else -1]
-    )
-    # Unlike rows, since a module that starts at zero would hide any mixing.
-    unlike = outputs + torch.linspace(-1, 1, outputs.numel()).reshape(outputs.shape).square().cumsum(0)
-    labels = torch.arange(len(y)).remainder(classes).to(y.dtype) if classes else y + torch.arange(len(y))
-
-    def is_mean(form: TargetForm) -> bool:
-        with _blaming(f"the loss fails on outputs of shape {tuple(outputs.shape)}"):
-            whole = function.loss(unlike, form.of(labels))
-            singles = [function.loss(unlike[row, None], form.of(labels[row, None])) for row in range(len(y))]
-            return whole.ndim == 0 and bool(torch.isclose(whole, torch.stack(singles).mean(), rtol=1e-9))
-
-    failures = []
-    for form in forms:
-        try:
-            with warnings.catch_warnings(action="ignore"):  # PyTorch warns of the form that is wrong.
-                if is_mean(form):
-                    return form
-        except InputError as error:
-            failures.append(error)
-    if len(failures) == len(forms):
-        raise failures[0]
-    raise InputError(
-        'TorchModel: the loss should return one number, the plain mean of its rows\' losses. Use reduction="mean". '
-        'For class weights, return the mean of the loss with reduction="none".'
-    )

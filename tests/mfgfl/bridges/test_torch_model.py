@@ -115,11 +115,6 @@ def test_a_plan_for_a_module_is_the_built_in_plan_and_meets_the_same_baselines(t
         assert found.excess_risk[name] == pytest.approx(expected.excess_risk[name], rel=1e-3)
 
 
-class Branching(nn.Linear):
-    def forward(self, x):
-        return super().forward(x) * (1.0 if self.bias.item() > 0 else 2.0)
-
-
 @pytest.mark.parametrize(
     ("module", "loss", "message"),
     [
@@ -136,7 +131,6 @@ class Branching(nn.Linear):
         (nn.Linear(2, 3), nn.CrossEntropyLoss(reduction="sum"), "plain mean"),
         (nn.Linear(2, 3), nn.CrossEntropyLoss(torch.tensor([1.0, 2.0, 5.0])), "class weights"),
         (nn.Linear(2, 3), nn.CrossEntropyLoss, "an instance"),
-        (Branching(2, 3), functional.cross_entropy, "fails|torch.func"),
         (nn.LazyLinear(3), functional.cross_entropy, "lazy"),
         (nn.Tanh(), functional.cross_entropy, "no parameters"),
     ],

@@ -21,7 +21,7 @@ class StubModel(UserModel):
     def __init__(self, task=None):
         self.task = task
 
-    def fit_to(self, inputs, targets, classes, l2):
+    def fit_to(self, examples, l2):
         raise AssertionError("reading a table does not run the model")
 
 
@@ -85,7 +85,7 @@ def test_the_task_is_the_games_then_the_models_then_the_targets():
     [
         (images(np.where(IMAGES == 50, np.nan, IMAGES)), "row 2, column 'x': the value is missing"),
         (images(np.where(IMAGES == 50, -np.inf, IMAGES)), "row 2, column 'x': '-inf' is not a finite"),
-        (images(y=np.eye(6)), r"'y' has shape \(6, 6\)"),
+        (images(y=np.eye(6), categorical=["y"]), r"'y' has shape \(6, 6\)"),
         (images(client=None, partition={"kind": "iid", "clients": 2}), r'Set features = \["x"\]'),
     ],
 )
