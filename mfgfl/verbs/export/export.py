@@ -76,7 +76,9 @@ def rate_document(result: Any) -> dict[str, Any]:
 def _model_keys(result: Equilibrium) -> dict[str, Any]:
     data, is_drawn = result.game.data, result.std[0].max() > 1e-12
     keys = {"start": None if is_drawn else result.server[0].tolist()}
-    return keys | ({"model": data.model_kind, "target": data.target, "classes": result.classes} if data else {})
+    if data:
+        keys |= {"model": data.model_kind, "target": data.target, "classes": result.classes, "l2": data.l2}
+    return keys | {"proximal": result.game.training.proximal_strength}
 
 
 def _joint_keys(plan: JointPlan, first_types_rates: list[float]) -> dict[str, Any]:
