@@ -15,10 +15,20 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 _BLOCK = re.compile(r"(?:<!-- (?P<note>[^\n]*) -->\n)?```(?P<language>\w*)\n(?P<body>.*?)```", re.DOTALL)
 
 
+def blocks(page: Path) -> list[re.Match[str]]:
+    return list(_BLOCK.finditer(page.read_text(encoding="utf-8")))
+
+
+def copied_file(block: re.Match[str]) -> Path | None:
+    """The file of the repository that the block shows, if its note names one."""
+    note = block["note"] or ""
+    return ROOT / note.removeprefix("copy of ") if note.startswith("copy of ") else None
+
+
 def snippets(page: Path) -> list[re.Match[str]]:
     skipped = ["tested-elsewhere", *["needs-torch"] * (find_spec("torch") is None)]
-    blocks = _BLOCK.finditer(page.read_text(encoding="utf-8"))
-    return [block for block in blocks if block["language"] != "text" and block["note"] not in skipped]
+    runnable = (block for block in blocks(page) if block["language"] != "text" and not copied_file(block))
+    return [block for block in runnable if block["note"] not in skipped]
 
 
 def run_page(page: Path) -> None:

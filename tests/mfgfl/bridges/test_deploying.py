@@ -1,26 +1,33 @@
-"""The programs of docs/deploying.md as they are printed, with Flower's own loop in one process."""
+"""The example app and the manual's scheduler, with Flower's own loop in one process."""
 
+import importlib
 import json
 import os
-import re
+import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import mfgfl
+from tools.snippets import ROOT, blocks
 
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 app = pytest.importorskip("flwr.app", reason="Flower is not installed")
 
+from flwr.clientapp import ClientApp  # noqa: E402
+
 from mfgfl.bridges.flower import PlannedStrategy  # noqa: E402
 from mfgfl.bridges.torch import PlannedLR  # noqa: E402
 
-PAGE = Path(__file__).resolve().parents[3] / "docs" / "deploying.md"
-LOADER, SERVER, CLIENT, SCHEDULER = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
+APP = ROOT / "examples" / "flower"
+SCHEDULER = blocks(ROOT / "docs" / "deploying.md")[-1]["body"]
+RUN_CONFIG = tomllib.loads((APP / "pyproject.toml").read_text("utf-8"))["tool"]["flwr"]["app"]["config"]
 NEW_KEYS = ("server_step", "server_momentum", "shared", "shared_rates", "fraction", "sampling", "averaging")
 
 
@@ -35,32 +42,73 @@ def program(code, **names):
     return names
 
 
-class LocalGrid:
-    """Hands each message to the manual's ClientApp, and turns an exception into a reply, as a SuperNode does."""
+def example_apps():
+    """From a copy of the app's files beside `rates.json`, which they read when they are imported."""
+    shutil.copytree(APP, Path.cwd(), dirs_exist_ok=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(Path.cwd())
+        modules = [importlib.import_module(name) for name in ("server_app", "client_app", "task")]
+    return [sys.modules.pop(module.__name__) for module in modules][:2]
 
-    def __init__(self, rows):
-        self.names, self.sent = dict(enumerate(rows, 10)), []
-        tensors = {name: [torch.tensor(part, dtype=torch.float32) for part in own] for name, own in rows.items()}
-        self.client = program(CLIENT, load_rows=tensors.__getitem__)["client"]
+
+def write_table(rows):
+    parts = (pd.DataFrame(x, columns=list("uvw")).assign(farm=name, y=y) for name, (x, y) in rows.items())
+    pd.concat(parts).to_csv("farms.csv", index=False)
+
+
+class LocalGrid:
+    """Hands each message to a ClientApp, and turns an exception into a reply, as a SuperNode does.
+
+    The nodes' ids run against the order of the clients.
+    """
+
+    def __init__(self, names):
+        self.configs = {100 - index: {"name": name} for index, name in enumerate(names)}
+        self.sent = []
+        self.server, self.client = (module.app for module in example_apps())
 
     def get_node_ids(self):
-        return reversed(self.names)
+        return list(self.configs)
 
     def send_and_receive(self, messages, timeout=None):
         for message in messages:
             self.sent.append(message)
             node = message.metadata.dst_node_id
             try:
-                yield self.client(message, app.Context(1, node, {"name": self.names[node]}, app.RecordDict(), {}))
+                yield self.client(message, app.Context(1, node, self.configs[node], app.RecordDict(), RUN_CONFIG))
             except Exception as error:
                 yield app.Message(app.Error(2, f"{type(error)}:<'{error}'>"), reply_to=message)
 
 
-def deployed(rows):
-    program(SERVER)["main"](LocalGrid(rows), None)
+@pytest.fixture
+def grid(rows, rates_file):
+    write_table(rows)
+    return LocalGrid(rows)
+
+
+def run_on(grid):
+    grid.server(grid, app.Context(1, 0, {}, app.RecordDict(), RUN_CONFIG))
     state = torch.load("model.pt")
     assert state["weight"].dtype == torch.float32
-    return np.append(state["bias"], state["weight"])
+    return np.append(state.get("bias", []), state["weight"])
+
+
+def deployed(rows):
+    write_table(rows)
+    return run_on(LocalGrid(rows))
+
+
+def client_that_sends(change, rows=1):
+    """It has no query function."""
+    client = ClientApp()
+
+    @client.train()
+    def train(message, context):
+        arrays = app.ArrayRecord(change(message.content["arrays"].to_torch_state_dict()))
+        metrics = app.MetricRecord({"num-examples": rows})
+        return app.Message(app.RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=message)
+
+    return client
 
 
 def rewrite(path, **changes):
@@ -111,15 +159,16 @@ def test_a_shared_plan_serves_new_clients_with_each_rounds_server_numbers(rows, 
     np.testing.assert_allclose(deployed({f"new {name}": own for name, own in rows.items()}), w, atol=1e-6, rtol=0)
 
 
-def test_a_second_start_forgets_the_momentum(rows, rates_file):
+def test_a_second_start_forgets_the_momentum(grid, rates_file):
     rewrite(rates_file, server_step=[1.0] * 4, server_momentum=[0.9] * 4)
     strategy = PlannedStrategy(rates_file, fraction_evaluate=0)
-    first, second = (strategy.start(LocalGrid(rows), zeros(), 2).arrays["bias"].numpy() for _ in range(2))
+    first, second = (strategy.start(grid, zeros(), 2).arrays["bias"].numpy() for _ in range(2))
     assert first == second != 0
 
 
 def test_a_client_or_round_that_the_plan_lacks_stops_the_server(rows, rates_file):
-    strategy, grid = PlannedStrategy(rates_file), LocalGrid(rows | {"Zurich": rows["a"]})
+    strategy, grid = PlannedStrategy(rates_file), LocalGrid([*rows, "Zurich"])
+    write_table(rows)
     with pytest.raises(mfgfl.InputError, match="rounds 1 to 4, and no round 5"):
         strategy.start(grid, zeros(), num_rounds=5)
     assert not grid.sent
@@ -127,12 +176,91 @@ def test_a_client_or_round_that_the_plan_lacks_stops_the_server(rows, rates_file
         strategy.start(grid, zeros())
 
 
-def test_drawing_by_size_needs_each_nodes_size(rows, rates_file):
+def test_a_failed_size_query_gives_the_nodes_own_reason(grid, rates_file):
     rewrite(rates_file, sampling="size")
-    grid = LocalGrid(rows)
-    grid.names[10] = "no such table"
-    with pytest.raises(mfgfl.InputError, match=r"node 10 did not give its own.*@app\.query"):
-        PlannedStrategy(rates_file).start(grid, zeros())
+    grid.configs[99] = {"name": "nobody"}
+    with pytest.raises(mfgfl.InputError, match=r"node 99 did not give its own.*no rows of 'nobody'") as refusal:
+        run_on(grid)
+    assert "@app.query" not in str(refusal.value)
+    grid.client = client_that_sends(dict)
+    with pytest.raises(mfgfl.InputError, match=r"did not give its own.*@app\.query"):
+        run_on(grid)
+
+
+def test_nodes_without_names_still_train_with_a_warning_about_the_seed(grid, rates_file, caplog):
+    rewrite(rates_file, fraction=0.5)
+    grid.client = client_that_sends(lambda state: {name: value + 1 for name, value in state.items()})
+    assert run_on(grid).tolist() == [4] * 4
+    assert caplog.text.count("The seed does not fix the cohorts") == 1
+
+
+def test_two_nodes_of_one_name_are_refused(grid, rates_file):
+    rewrite(rates_file, fraction=0.5)
+    grid.configs[99] = grid.configs[100]
+    with pytest.raises(mfgfl.InputError, match="Two nodes are called 'Zürich'"):
+        run_on(grid)
+
+
+def test_a_restarted_node_takes_over_from_its_old_id(grid, plan, rates_file):
+    def restart(server_round, arrays):
+        if server_round == 1:
+            grid.configs[7] = grid.configs[99]
+            grid.configs[99] = {"name": "a node that has gone"}
+
+    strategy = PlannedStrategy(rates_file, fraction_train=0.75, fraction_evaluate=0)
+    end = strategy.start(grid, zeros(), evaluate_fn=restart).arrays.to_torch_state_dict()
+    expected = mfgfl.train(plan.game.updated({"training.fraction": 0.75}), plan).server[-1]
+    np.testing.assert_allclose(np.append(end["bias"], end["weight"]), expected, atol=1e-6, rtol=0)
+
+
+def test_simulated_nodes_are_the_plans_clients_in_order(grid, plan):
+    grid.configs = {node: {"partition-id": index} for index, node in enumerate(grid.configs)}
+    np.testing.assert_allclose(run_on(grid), mfgfl.train(plan.game, plan).server[-1], atol=1e-6, rtol=0)
+
+
+def test_when_every_client_fails_the_run_stops_with_the_reason_and_writes_no_model(grid, monkeypatch):
+    Path("farms.csv").unlink()
+    with pytest.raises(mfgfl.InputError, match=r"Round 1: every node failed.*No such file.*farms\.csv"):
+        run_on(grid)
+    monkeypatch.setattr(grid, "send_and_receive", lambda messages, timeout: [])
+    with pytest.raises(mfgfl.InputError, match="no reply within 3600 s"):
+        run_on(grid)
+    assert not Path("model.pt").exists()
+
+
+def test_a_client_that_fails_is_left_out_with_a_warning(grid, rows, caplog):
+    write_table({name: own for name, own in rows.items() if name != "b"})
+    run_on(grid)
+    assert "Round 4 averages 3 of the plan's 4" in caplog.text
+    assert "no rows of 'b'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("client", "message"),
+    [
+        (client_that_sends(lambda state: state | {"bias": torch.tensor([np.nan])}), "'bias' that is not finite"),
+        (client_that_sends(lambda state: state | {"weight": torch.zeros(1)}), "name and shape their arrays"),
+        (client_that_sends(dict, rows=0), "every node gave 0"),
+    ],
+)
+def test_replies_that_cannot_be_averaged_stop_the_run(grid, client, message):
+    grid.client = client
+    with pytest.raises(mfgfl.InputError, match=message):
+        run_on(grid)
+
+
+def test_buffers_are_averaged_plainly_whatever_the_servers_step(grid, rates_file, caplog):
+    rewrite(rates_file, server_step=[3.0] * 4, server_momentum=[0.5] * 4)
+    start = torch.nn.BatchNorm1d(2).state_dict() | {"average": torch.ones(1), "mask": torch.tensor([0, -np.inf])}
+    sent = {"running_var": torch.full((2,), 0.25), "average": torch.zeros(1), "num_batches_tracked": torch.tensor(7)}
+    grid.client = client_that_sends(lambda state: state | sent | {"bias": state["bias"] + 1})
+    strategy = PlannedStrategy(rates_file, buffers=["average", "mask"], fraction_evaluate=0)
+    end = strategy.start(grid, app.ArrayRecord(start), 2).arrays.to_torch_state_dict()
+    # The momentum is 1 and then 1.5.
+    torch.testing.assert_close(dict(end), dict(start | sent | {"bias": torch.full((2,), 3 * 2.5)}))
+    assert "buffers=" not in caplog.text
+    PlannedStrategy(rates_file, fraction_evaluate=0).start(grid, app.ArrayRecord(start), 1)
+    assert "buffers=" in caplog.text
 
 
 def test_flowers_older_server_is_told_what_to_do(rates_file):
@@ -196,23 +324,23 @@ def test_the_scheduler_refuses_what_the_plan_does_not_cover(rates_file):
     assert PlannedLR(torch.optim.SGD(weights), rates_file, "e", round_index=1).get_last_lr() == [0.3]
 
 
-def test_the_manuals_loader_gives_the_rows_that_were_planned_for(tmp_path, monkeypatch):
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_app_follows_a_plan_with_text_columns_a_penalty_a_start_and_fedprox(tmp_path, monkeypatch, intercept):
     monkeypatch.chdir(tmp_path)
     lines = ["farm,rain,soil,sick", "a,1,clay,no", "a,4,sand,yes", "a,2,sand,no", "b,7,clay,yes", "b,3,clay,no"]
     Path("farms.csv").write_text("\n".join(lines))
+    data = {"file": "farms.csv", "client": "farm", "target": "sick", "model": "logistic"}
     game = mfgfl.Game(
-        data={"file": "farms.csv", "client": "farm", "target": "sick", "model": "logistic"},
-        training={"rounds": 2, "local_steps": 1, "batch": "all", "step": 0.5},
+        data=data | {"l2": 0.2, "intercept": intercept},
+        training={"algorithm": "fedprox", "proximal": 0.4, "rounds": 2, "local_steps": 3, "batch": "all", "step": 0.3},
+        start={"mean": [0.3, -0.2, 0.1], "std": 0.0},
         dynamics={"aggregation": "rounds"},
-        control={"server": True},
-        solver={"objective": "server"},
+        control={"shape": "scalar"},
+        solver={"engine": "schedule", "objective": "server"},
     )
     plan = mfgfl.solve(game)
     mfgfl.export(plan, "rates.json")
-    x, y = map(torch.cat, zip(*map(program(LOADER)["load_rows"], "ab"), strict=True))
-    weights = torch.tensor(plan.final_server, dtype=torch.float32)
-    loss = torch.nn.functional.binary_cross_entropy_with_logits(weights[0] + x @ weights[1:], y)
-    assert loss.item() == pytest.approx(json.loads(Path("rates.json").read_text())["expected_risk"], rel=1e-5)
+    np.testing.assert_allclose(run_on(LocalGrid("ab")), mfgfl.train(game, plan).server[-1], atol=1e-6, rtol=0)
 
 
 def test_the_scheduler_warns_that_a_joint_plan_needs_its_server(rates_file, caplog):
