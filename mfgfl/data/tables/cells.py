@@ -5,7 +5,7 @@ import decimal
 import math
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -33,11 +33,14 @@ def as_cell(value: Any) -> Cell:
     if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
         return int(value)
     if isinstance(value, float | np.floating | decimal.Decimal):
+        if isinstance(value, decimal.Decimal) and 2**53 <= abs(float(value)) < math.inf and value == int(value):
+            return int(value)  # An id that a float would round.
         return "" if math.isnan(value) else float(value)
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return ""
     if isinstance(value, bytes):
-        return as_cell(value.decode(errors="backslashreplace"))
+        # The zeros of a binary id are no padding.
+        return value.hex() if b"\0" in value.rstrip(b"\0") else as_cell(value.decode(errors="backslashreplace"))
     if isinstance(value, Collection | complex):
         return COMPOUND
     if isinstance(value, datetime.datetime):
@@ -45,9 +48,14 @@ def as_cell(value: Any) -> Cell:
     return str(value)
 
 
-def as_text(cell: Cell) -> str:
+def as_text(value: Any) -> str:
     """Text as it was written. A stored 7.0 is "7"."""
+    cell = as_cell(value)
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16 else str(cell)
+
+
+def texts_of(row: Iterable[Any]) -> list[str]:
+    return list(map(as_text, row))
 
 
 def as_label(cell: Cell) -> str:

@@ -11,15 +11,16 @@ from pathlib import Path, PurePath
 from mfgfl.data.size_limits import require_file_fits, require_reading_fits
 from mfgfl.errors import InputError
 
-Content = bytes | dict[str, bytes]
-"""A file's bytes, or those of each table in a folder by the file's name."""
+Content = bytes | dict[str, bytes | None]
+"""A file's bytes, or by name those of each table in a folder, and None for whatever else is in it."""
 
 WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
-UNREAD_TABLES = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".pkl", ".npy", ".npz")
+UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".pkl", ".npy", ".npz")
 # The unread ones are refused, since to skip one would lose a client.
-_TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", *WORKBOOKS, *PARQUET, *UNREAD_TABLES)
+_TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".gz", *WORKBOOKS, *PARQUET, *UNREAD)
 # Hidden files, Excel's locks, and notes.
-_NO_TABLE = re.compile(r"[.~]|(readme|licen[cs]e|requirements)\b", re.IGNORECASE)
+_NO_TABLE = re.compile(r"\.|~\$|readme\b|(licen[cs]e|requirements)(-.*)?\.txt$", re.IGNORECASE)
+_GZIP = b"\x1f\x8b"
 _SAMPLE_BYTES = 2**20
 
 
@@ -31,7 +32,7 @@ def stem_and_suffix(name: str) -> tuple[str, str]:
 
 def is_table(name: str) -> bool:
     """Whether a file of this name in a folder is a client's."""
-    return stem_and_suffix(name)[1] in _TABLES and not _NO_TABLE.match(name)
+    return (stem_and_suffix(name)[1] or PurePath(name).suffix.lower()) in _TABLES and not _NO_TABLE.match(name)
 
 
 def tables_in(folder: Path) -> list[Path]:
@@ -56,7 +57,10 @@ def read_content(path: Path) -> Content:
                 raise InputError(f"data.file: {file} is not a file.")
         with files[0].open("rb") as first:
             _require_memory(path.name, size, first.read(_SAMPLE_BYTES))
-        return {file.name: file.read_bytes() for file in files} if is_folder else path.read_bytes()
+        if not is_folder:
+            return path.read_bytes()
+        skipped = sorted(entry.name for entry in path.iterdir() if not is_table(entry.name))
+        return {file.name: file.read_bytes() for file in files} | dict.fromkeys(skipped)
     except OSError as error:
         raise InputError(f"data.file: cannot read {error.filename or path}: {error.strerror}.") from None
 
@@ -64,13 +68,14 @@ def read_content(path: Path) -> Content:
 def sha256_of(content: Content) -> str:
     """A folder's covers the names too, since they name the clients."""
     if isinstance(content, dict):
-        content = json.dumps({name: sha256_of(part) for name, part in content.items()}, sort_keys=True).encode()
+        checksums = {name: sha256_of(part) for name, part in content.items() if part is not None}
+        content = json.dumps(checksums, sort_keys=True).encode()
     return hashlib.sha256(content).hexdigest()
 
 
 def unpacked_size(content: bytes, source: str, before: int = 0) -> int:
     """Found without keeping anything. `before` bytes of the same folder count towards the limit."""
-    if not _is_packed(content):
+    if not content.startswith(_GZIP):
         return len(content)
     size = 0
     try:
@@ -85,17 +90,13 @@ def unpacked_size(content: bytes, source: str, before: int = 0) -> int:
 
 def unpacked(content: bytes, source: str) -> bytes:
     """By the content and not the suffix, since browsers unpack a download and keep its name."""
-    if not _is_packed(content):
+    if not content.startswith(_GZIP):
         return content
     size = unpacked_size(content, source)
     with gzip.open(io.BytesIO(content)) as file:
         _require_memory(source, size, file.read(_SAMPLE_BYTES), packed=len(content))
         file.seek(0)
         return file.read(size)
-
-
-def _is_packed(content: bytes) -> bool:
-    return content.startswith(b"\x1f\x8b")
 
 
 def _require_memory(source: str, size: int, sample: bytes, packed: int = 0) -> None:

@@ -7,27 +7,22 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
+from statistics import mode
 
 from mfgfl.data.size_limits import MAX_FILE_BYTES, require_reading_fits
-from mfgfl.data.tables.cells import as_cell, quoted
-from mfgfl.data.tables.header import (
-    ROWS_SEARCHED,
-    header_score,
-    is_title,
-    is_unlike_data,
-    refuse_false_header,
-    texts_of,
-    without_empty,
-)
+from mfgfl.data.tables.cells import as_cell, as_text, quoted, texts_of
+from mfgfl.data.tables.header import ROWS_SEARCHED, header_score, is_title, is_unlike_data, refuse_false_header
 from mfgfl.data.tables.regular_rows import Irregular, RegularRows, parse_columns
 from mfgfl.data.tables.request import Request
-from mfgfl.data.tables.table import Table
+from mfgfl.data.tables.table import Table, without_empty
 from mfgfl.errors import InputError
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = ",;\t| "
+# NumPy's savetxt writes its header as a comment. But "# of visits" is a name.
+_COMMENT_MARK = re.compile(r'^# *(?!of )(?=[\w"])')
 _LINES_IN_A_HEADER = 20
 
 
@@ -43,12 +38,16 @@ class _Layout:
 def read_delimited(content: bytes, source: str, request: Request) -> Table:
     """`content` is UTF-8."""
     where = f"{source}, line"
-    with _fields_of_any_length():
+    with ExitStack() as afterwards:
+        afterwards.callback(csv.field_size_limit, csv.field_size_limit(MAX_FILE_BYTES))
         top = list(islice(_lines(content), ROWS_SEARCHED + _LINES_IN_A_HEADER))
-        layout = _given_layout(top, request.columns) if request.columns else _found_layout(top, request, where)
-        if layout is None:
+        if not any(name.startswith("#") for name in (*request.wanted, *request.columns)):
+            top = [_COMMENT_MARK.sub("", line) for line in top]
+        if not any(as_text(line).strip(_DELIMITERS + '"') for line in top[_delimiters(top)[0] :]):
             raise InputError(f"{source} is empty.")
-        start = len("".join(top[: layout.lines_above]).encode()) + 3 * content.startswith(codecs.BOM_UTF8)
+        layout = _given_layout(top, request.columns) if request.columns else _found_layout(top, request, where)
+        above = "".join(islice(_lines(content), layout.lines_above))
+        start = len(above.encode()) + 3 * content.startswith(codecs.BOM_UTF8)
         if request.wanted and not any(map(request.wants, layout.names)):
             # This may be no header at all, so the missing column is the thing to report.
             content, start = b"", 0
@@ -60,21 +59,12 @@ def read_delimited(content: bytes, source: str, request: Request) -> Table:
     return Table(source, without_empty(columns), layout.delimiter)
 
 
-@contextmanager
-def _fields_of_any_length() -> Iterator[None]:
-    limit = csv.field_size_limit(MAX_FILE_BYTES)
-    try:
-        yield
-    finally:
-        csv.field_size_limit(limit)
-
-
 def _lines(content: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
 
 
-def _first_record(lines: Sequence[str], delimiter: str) -> list[str]:
-    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
+def _record_at(lines: Sequence[str], start: int, delimiter: str) -> list[str]:
+    return next(csv.reader(lines[start : start + _LINES_IN_A_HEADER], delimiter=delimiter, skipinitialspace=True), [])
 
 
 def _delimiters(top: list[str]) -> tuple[int, str]:
@@ -83,43 +73,42 @@ def _delimiters(top: list[str]) -> tuple[int, str]:
     return (1, declared[1]) if declared else (0, _DELIMITERS)
 
 
-def _found_layout(top: list[str], request: Request, where: str) -> _Layout | None:
-    (first, delimiters), wanted = _delimiters(top), request.wanted
-    scores = {
-        (start, delimiter): header_score(_first_record(top[start : start + _LINES_IN_A_HEADER], delimiter), wanted)
-        for start in range(first, min(len(top), ROWS_SEARCHED))
-        for delimiter in delimiters
-    }
-    if not any(filled for _, filled in scores.values()):
-        return None
-    start, delimiter = max(scores, key=scores.__getitem__)
+def _found_layout(top: list[str], request: Request, where: str) -> _Layout:
+    first, delimiters = _delimiters(top)
+    spaced_width = mode(header_score(_record_at([line], 0, " "), ())[1] for line in reversed(top) if as_text(line))
+
+    def rank(candidate: tuple[int, str]) -> tuple[int, ...]:
+        found, filled = header_score(_record_at(top, *candidate), request.wanted)
+        if candidate[1] != " ":
+            return found, filled > 1, filled
+        # Any title has spaces, so they delimit only a line as wide as the rows. R leaves out the first name.
+        return (found, False, filled) if filled > 1 and spaced_width - filled in (0, 1) else ()
+
+    start, delimiter = max(product(range(first, min(len(top), ROWS_SEARCHED)), delimiters), key=rank)
     _, last_line, header = next(_records(iter(top[start:]), start, delimiter, 0, where))
-    rows = [header if line == start else _first_record([text], delimiter) for line, text in enumerate(top)]
+    rows = [header if line == start else _record_at([text], 0, delimiter) for line, text in enumerate(top)]
     refuse_false_header(rows, start, request, where)
     return _Layout(texts_of(header), delimiter, last_line)
 
 
-def _given_layout(top: list[str], columns: Sequence[str]) -> _Layout | None:
-    """The delimiter is the one that most often gives as many fields as there are names. UCI's tables may use spaces."""
+def _given_layout(top: list[str], columns: Sequence[str]) -> _Layout:
+    """The delimiter is the one that most often gives as many fields as there are names."""
     first, delimiters = _delimiters(top)
 
     def fit(delimiter: str) -> tuple[int, int]:
-        rows = [_first_record([line.rstrip(f"\r\n{delimiter}")], delimiter) for line in top[first:]]
+        rows = [_record_at([line.rstrip(f"\r\n{delimiter}")], 0, delimiter) for line in top[first:]]
         return sum(len(row) == len(columns) for row in rows), sum(map(len, rows)) * (delimiter != " ")
 
-    delimiter = max(delimiters + " " * (not first), key=fit) if len(columns) > 1 else delimiters[0]
-    for line in range(first, len(top)):
-        if not is_title(_first_record(top[line : line + _LINES_IN_A_HEADER], delimiter), columns):
-            return _Layout(texts_of(columns), delimiter, line, "data.columns")
-    if any(map(as_cell, top[first:])):
-        return _Layout(texts_of(columns), delimiter, first, "data.columns")
-    return None
+    delimiter = max(delimiters, key=fit) if len(columns) > 1 else delimiters[0]
+    rows = (line for line in range(first, len(top)) if not is_title(_record_at(top, line, delimiter), columns))
+    return _Layout(texts_of(columns), delimiter, next(rows, first), "data.columns")
 
 
 def _records(
     lines: Iterator[str], above: int, delimiter: str, width: int, where: str
 ) -> Iterator[tuple[int, int, list[str]]]:
     """The rows that are not blank, each after its first and last line."""
+    lines = map(str.rstrip, lines) if delimiter == " " else lines
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = above + 1
     try:
@@ -138,11 +127,8 @@ def _records(
 
 def _swallows_rows(row: list[str], delimiter: str, width: int) -> bool:
     """Two stray quotes in one column make a single well-formed row out of all the rows between them."""
-    for field in row:
-        breaks = len(field.splitlines()) - 1
-        if breaks > 0 and field.count(delimiter) == breaks * (width - 1):
-            return True
-    return False
+    breaks = {field: len(field.splitlines()) - 1 for field in row}
+    return any(count > 0 and field.count(delimiter) == count * (width - 1) for field, count in breaks.items())
 
 
 def _rewritten(content: bytes, layout: _Layout, source: str) -> RegularRows:

@@ -1,13 +1,14 @@
 """The tables of a folder as one table."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mfgfl.data.size_limits import BYTES_A_TEXT, require_reading_fits
-from mfgfl.data.tables.cells import ABSENT, as_cell, as_text
+from mfgfl.data.tables.cells import ABSENT, as_text
 from mfgfl.data.tables.content import stem_and_suffix
 from mfgfl.data.tables.request import Request
 from mfgfl.data.tables.table import Column, Table, name_key
@@ -36,24 +37,24 @@ def join_clients(tables: dict[str, Table], source: str, request: Request) -> Tab
     parts = {key: [columns.get(key) for columns in keyed] for key in firsts}
     singly = sum(_cells_seen_singly(own) for own in parts.values())
     require_reading_fits(source, 0, sum(sizes), sum(sizes) * (len(parts) + 1), kept=BYTES_A_TEXT * singly)
-    # One file's decimal mark says nothing of a file that another program wrote.
-    delimiters = {table.delimiter for table in tables.values()}
-    columns = []
-    for own in parts.values():
-        marks = {part.decimal_mark for part in own if part} - {""} if len(delimiters) == 1 else set()
-        name = next(part.name for part in own if part)
-        columns.append(Column(name, _joined(own, sizes), place, marks.pop() if len(marks) == 1 else ""))
+    columns = [Column(next(filter(None, own)).name, _joined(own, sizes), place) for own in parts.values()]
     clients = () if request.has_client else _client_names(list(tables), source)
     if clients:
         columns.append(Column(_CLIENT_COLUMN, np.repeat(np.array(clients, dtype=object), sizes), place))
     return Table(
         source,
         tuple(columns),
-        delimiter=";" if ";" in delimiters else max(delimiters),
         client=_CLIENT_COLUMN if clients else None,
         clients=clients,
         last_rows=tuple(np.unique(starts[starts > 0] - 1).tolist()),
+        files=tuple(_without_numbers(table) for table in tables.values() if table.row_count),
     )
+
+
+def _without_numbers(table: Table) -> Table:
+    """The joined table has a copy of them."""
+    columns = (replace(column, cells=np.empty(0)) if column.is_typed else column for column in table.columns)
+    return replace(table, columns=tuple(columns))
 
 
 def _by_key(table: Table) -> dict[tuple[str, int], Column]:
@@ -92,7 +93,7 @@ def _client_names(files: list[str], source: str) -> tuple[str, ...]:
     names, file_of = [], dict[str, str]()
     for file in files:
         # A name that is no Unicode cannot be stored.
-        names.append(as_text(as_cell(stem_and_suffix(file)[0].encode(errors="surrogateescape"))))
+        names.append(as_text(stem_and_suffix(file)[0].encode(errors="surrogateescape")))
         if (other := file_of.setdefault(composed(names[-1]), file)) != file:
             raise InputError(f"{source}: {other} and {file} are both the client '{names[-1]}'. Keep one of them.")
     return tuple(names)

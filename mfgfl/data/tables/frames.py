@@ -16,7 +16,13 @@ from mfgfl.errors import InputError
 def read_memory(table: Any, keeps_shapes: bool = False) -> Table:
     if isinstance(table, Mapping):
         return read_arrays(table, "data.table", keeps_shapes=keeps_shapes)
-    return _read_frame(table, "data.table")
+    if table.ndim != 2 or table.columns.nlevels > 1:
+        raise InputError("data.table should be a DataFrame with one level of column names.")
+    # A named index, as after `set_index` or `groupby`, holds data. An unnamed one only numbers the rows.
+    levels = {level: name for level, name in enumerate(table.index.names) if name not in (None, *table.columns)}
+    parts = [*((name, table.index.get_level_values(level)) for level, name in levels.items()), *table.items()]
+    columns = (Column(as_text(name), _cells(values), "data.table, row {}".format) for name, values in parts)
+    return Table("data.table", tuple(columns))
 
 
 def read_arrays(
@@ -29,7 +35,7 @@ def read_arrays(
         raise InputError(f"{source}: its pandas objects have different indexes, so their rows may not match.")
     columns: list[Column] = []
     for key, values in arrays.items():
-        name = as_text(as_cell(key))
+        name = as_text(key)
         if hasattr(values, "__array__") and not hasattr(values, "iloc"):
             try:
                 values = np.asanyarray(values)
@@ -60,27 +66,11 @@ def fingerprint(table: Table) -> str:
         if column.shape:
             digest.update(json.dumps([column.shape, column.cells.dtype.str]).encode())
             digest.update(np.ascontiguousarray(column.cells).data)
-        elif column.is_typed:
+        elif column.is_typed and (column.cells.dtype.kind == "f" or (np.abs(column.cells) < 2**53).all()):
             digest.update(column.cells.astype("<f8").tobytes())
         else:
             digest.update(json.dumps(column.cells.tolist()).encode())
     return digest.hexdigest()
-
-
-def _read_frame(frame: Any, source: str) -> Table:
-    if frame.ndim != 2 or frame.columns.nlevels > 1:
-        raise InputError(f"{source} should be a DataFrame with one level of column names.")
-    # A named index, as after `set_index` or `groupby`, holds data. An unnamed one only numbers the rows.
-    parts = [
-        (name, frame.index.get_level_values(level))
-        for level, name in enumerate(frame.index.names)
-        if name is not None and name not in frame.columns
-    ]
-    columns = (
-        Column(as_text(as_cell(name)), _cells(values), lambda row: f"{source}, row {row}")
-        for name, values in [*parts, *frame.items()]
-    )
-    return Table(source, tuple(columns))
 
 
 def _block(values: Any) -> NDArray[Any] | None:

@@ -1,21 +1,17 @@
 """Finding the header among a sheet's first rows."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from mfgfl.data.tables.cells import as_cell, as_text, quoted
-from mfgfl.data.tables.numbers import is_number, parse_number
+from mfgfl.data.tables.cells import texts_of
+from mfgfl.data.tables.numbers import either_value, is_number
 from mfgfl.data.tables.request import Request
-from mfgfl.data.tables.table import Column, name_key
+from mfgfl.data.tables.table import name_key
 from mfgfl.errors import InputError
 
 ROWS_SEARCHED = 100
 Row = Sequence[Any]
-
-
-def texts_of(row: Row) -> list[str]:
-    return [as_text(as_cell(value)) for value in row]
 
 
 def header_score(row: Row, wanted: Sequence[str]) -> tuple[int, int]:
@@ -64,35 +60,15 @@ def _looks_like_data(header: list[str], others: list[list[str]], is_named: bool)
     names = [name for name, _ in columns]
     # pandas calls unnamed columns 0, 1, 2, …, but 0 and 1 alone are as likely a row.
     if names == list(map(str, range(len(names)))) and (
-        len(names) > 2 or any(_value(cell) % 1 > 0 for _, cells in columns for cell in cells)
+        len(names) > 2 or any(either_value(cell) % 1 > 0 for _, cells in columns for cell in cells)
     ):
         return False
     if not is_named:
         return 2 * sum(is_number(name) or name in cells for name, cells in columns) >= len(columns) > 0
-    return all(name in (*cells, "?") or _is_among(_value(name), cells) for name, cells in columns)
-
-
-def _value(text: str) -> float:
-    point = parse_number(text, ".")[0]
-    return parse_number(text, ",")[0] if math.isnan(point) else point
+    return all(name in (*cells, "?") or _is_among(either_value(name), cells) for name, cells in columns)
 
 
 def _is_among(number: float, cells: list[str]) -> bool:
     """A year above a column of rates is a name."""
-    sizes = [abs(value) for value in map(_value, cells) if math.isfinite(value)]
+    sizes = [abs(value) for value in map(either_value, cells) if math.isfinite(value)]
     return bool(sizes) and min(sizes) / 10 - 1 <= abs(number) <= 10 * max(sizes) + 1
-
-
-def without_empty(columns: Iterable[Column]) -> tuple[Column, ...]:
-    """A column that has neither name nor values is dropped. A value just past the last name has slipped there."""
-    columns = list(columns)
-    past_header = max((position for position, column in enumerate(columns, 1) if column.name), default=0)
-    for column in columns[past_header : past_header + 1]:
-        if (spilt := column.filled()).any():
-            row = int(spilt.argmax())
-            raise InputError(
-                f"{column.place(row)}: {quoted(column.cell(row))} lies past the last column, "
-                f"'{columns[past_header - 1].name}', so the row may have slipped. "
-                "Correct it, or give that column a name."
-            )
-    return tuple(column for column in columns if column.name or column.filled().any())

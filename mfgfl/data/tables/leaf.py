@@ -2,12 +2,13 @@
 
 import json
 from dataclasses import replace
+from statistics import mode
 from typing import Any
 
 import numpy as np
 
 from mfgfl.data.size_limits import require_reading_fits
-from mfgfl.data.tables.cells import as_cell, as_text
+from mfgfl.data.tables.cells import as_text, texts_of
 from mfgfl.data.tables.frames import read_arrays
 from mfgfl.data.tables.table import Table
 from mfgfl.errors import InputError
@@ -45,11 +46,8 @@ def read_leaf(content: bytes, source: str) -> Table:
 
 def _parse(text: str, source: str) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        keys: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in keys:
-                raise InputError(f"{source}: the key '{key}' appears twice in one object.")
-            keys[key] = value
+        if len(keys := dict(pairs)) < len(pairs):
+            raise InputError(f"{source}: the key '{mode(key for key, _ in pairs)}' appears twice in one object.")
         return keys
 
     try:
@@ -65,27 +63,25 @@ def _parse(text: str, source: str) -> Any:
 def _samples_by_user(leaf: Any, source: str) -> dict[str, tuple[list[Any], list[Any]]]:
     if not (isinstance(leaf, dict) and isinstance(leaf.get("users"), list) and isinstance(leaf.get("user_data"), dict)):
         raise InputError(f"{source} is not LEAF's JSON, which has a list `users` and an object `user_data`.")
-    entries = {composed(as_text(as_cell(user))): entry for user, entry in leaf["user_data"].items()}
+    entries = {composed(as_text(user)): entry for user, entry in leaf["user_data"].items()}
     if len(entries) < len(leaf["user_data"]):
         raise InputError(f"{source}: two names in `user_data` differ only in spacing or Unicode form.")
     counts = leaf.get("num_samples")
     if counts is not None and not (isinstance(counts, list) and len(counts) == len(leaf["users"])):
         raise InputError(f"{source}: `num_samples` should have one number for each of `users`.")
+    users = texts_of(leaf["users"])
+    if len(listed := set(map(composed, users))) < len(users):
+        raise InputError(f"{source}: user '{mode(map(composed, users))}' is listed twice in `users`.")
     samples = {}
-    listed = set()
-    for position, user in enumerate(as_text(as_cell(user)) for user in leaf["users"]):
-        if composed(user) in listed:
-            raise InputError(f"{source}: user '{user}' is listed twice in `users`.")
-        listed.add(composed(user))
+    for position, user in enumerate(users):
         entry = entries.get(composed(user))
         if not (isinstance(entry, dict) and isinstance(entry.get("x"), list) and isinstance(entry.get("y"), list)):
             raise InputError(f"{source}: user '{user}' needs the lists `x` and `y` in `user_data`.")
         x, y = samples[user] = entry["x"], entry["y"]
         if len(x) != len(y):
             raise InputError(f"{source}: user '{user}' has {len(x)} samples in `x` and {len(y)} in `y`.")
-        if counts is not None and as_text(as_cell(counts[position])) != str(len(x)):
+        if counts is not None and as_text(counts[position]) != str(len(x)):
             raise InputError(f"{source}: user '{user}' has {len(x)} samples, but `num_samples` is {counts[position]}.")
-    for user in entries:
-        if user not in listed:
-            raise InputError(f"{source}: user '{user}' is in `user_data` but not in `users`.")
+    if unlisted := entries.keys() - listed:
+        raise InputError(f"{source}: user '{min(unlisted)}' is in `user_data` but not in `users`.")
     return samples

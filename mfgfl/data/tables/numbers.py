@@ -24,6 +24,10 @@ _SIGNED = re.compile(
     rf"(?P<after>[%{_CURRENCY}]?)"
 )
 _TYPOGRAPHY = str.maketrans("−–－＋．，％’\u00a0\u202f\u2009", "---+.,%'   ")
+_RESAVE = "Save this file with commas between its fields, decimal points and no thousands separators."
+_IN_A_FILE = 'Set data.decimal to "." or ",", whichever marks the decimals.'
+_IN_A_FOLDER = f"{_RESAVE} Only if all files have the same decimal mark, set data.decimal instead."
+_IN_A_MIXED_FOLDER = f"The files differ in form, so data.decimal cannot settle that. {_RESAVE}"
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -56,8 +60,14 @@ def parse_number(cell: Cell, mark: str) -> tuple[float, str]:
     return value / 100 if parts["after"] == "%" else value, parts["before"] + parts["after"]
 
 
+def either_value(cell: Cell) -> float:
+    """With a decimal point, or failing that with a comma."""
+    point = parse_number(cell, ".")[0]
+    return parse_number(cell, ",")[0] if math.isnan(point) else point
+
+
 def is_number(cell: Cell) -> bool:
-    return not all(math.isnan(parse_number(cell, mark)[0]) for mark in ".,")
+    return not math.isnan(either_value(cell))
 
 
 def has_numbers(column: Column) -> bool:
@@ -76,7 +86,7 @@ def truth_values(column: Column) -> Floats | None:
 
 @dataclass
 class NumberReader:
-    """Reads a table's columns. One that could have either decimal mark takes that of the others."""
+    """Reads a table's columns. One that could have either decimal mark takes that of the others in its file."""
 
     table: Table
     decimal: str | None
@@ -88,7 +98,7 @@ class NumberReader:
             values = column.cells.astype(float, copy=False)
         elif (truths := truth_values(column)) is not None:
             values = truths
-        elif self.decimal != "," and (plain := _plain_numbers(column.distinct[0])) is not None:
+        elif self.decimal != "," and (plain := _plain_numbers(column.distinct[0], bool(self.table.files))) is not None:
             values = plain[column.distinct[1]]
         else:
             values = self._read_formatted(column, remedy)
@@ -103,52 +113,70 @@ class NumberReader:
         point, comma = (np.array([value for value, _ in parsed[mark]])[codes] for mark in ".,")
         if (words := np.isnan(point) & np.isnan(comma)).any():
             raise column.error(words, f"{{cell}} is not a number{_unlike(column, ~words)}. Correct it, or {remedy}.")
-        differing = (point != comma) & ~np.isnan(point) & ~np.isnan(comma)
-        mark = self.decimal or self._decimal_mark(column, np.isnan(point), np.isnan(comma), differing)
-        values = point if mark == "." else comma
+        values = point.copy()
+        rows_by_file = np.split(np.arange(len(codes)), [row + 1 for row in self.table.last_rows[:-1]])
+        for file, rows in zip(self.table.files or [self.table], rows_by_file, strict=True):
+            if self._decimal_mark(column.keeping(rows), file, point[rows], comma[rows]) == ",":
+                values[rows] = comma[rows]
         if (unfit := np.isnan(values)).any():
-            raise column.error(unfit, f'{{cell}} is not a number under data.decimal = "{mark}".')
-        units = np.array([unit for _, unit in parsed[mark]])[codes]
+            raise column.error(unfit, f'{{cell}} is not a number under data.decimal = "{self.decimal}".')
+        units = np.array([unit or other for (_, unit), (_, other) in zip(*parsed.values(), strict=True)])[codes]
         if (other_unit := units != units[0]).any():
             raise column.error(other_unit, f"{{cell}} is not in the same unit{_unlike(column, ~other_unit, 'as')}.")
         if units[0] == "%":
-            self.warnings.append(
-                Code.PERCENTAGES(f"{column.at(0)}: percentages are read as fractions, this one as {values[0]:g}.")
-            )
-        if not self.decimal and (grouped := differing & (np.abs(values) > np.minimum(abs(point), abs(comma)))).any():
+            text = f"{column.at(0)}: percentages are read as fractions, this one as {values[0]:g}."
+            self.warnings.append(Code.PERCENTAGES(text))
+        grouped = np.abs(values) > np.minimum(abs(point), abs(comma))
+        # Beside other files' fractions, even a declared mark may be wrong for one file.
+        if grouped.any() and (not self.decimal or (self.table.files and (values % 1).any())):
             row = int(grouped.argmax())
-            self.warnings.append(
-                Code.THOUSANDS_SEPARATOR(
-                    f"{column.at(row)}: {quoted(column.cell(row))} is read as {values[row]:g}, with a thousands "
-                    f'separator. Set data.decimal = "{mark}" to confirm that.'
-                )
-            )
+            mark = "." if values[row] == point[row] else ","
+            confirm = "" if self.decimal or self.table.files else f' Set data.decimal = "{mark}" to confirm that.'
+            text = f"{quoted(column.cell(row))} is read as {values[row]:g}, with a thousands separator.{confirm}"
+            self.warnings.append(Code.THOUSANDS_SEPARATOR(f"{column.at(row)}: {text}"))
         return values
 
-    def _decimal_mark(self, column: Column, needs_comma: Mask, needs_point: Mask, differing: Mask) -> str:
-        if needs_comma.any() and needs_point.any():
+    def _decimal_mark(self, column: Column, file: Table, point: Floats, comma: Floats) -> str:
+        """`column` has the rows of this one file, and `point` and `comma` are its values under each mark."""
+        needs_comma, needs_point = np.isnan(point), np.isnan(comma)
+        if needs_comma.any() and needs_point.any() and not self.decimal:
             odd, usual = sorted((needs_comma, needs_point), key=np.count_nonzero)
             raise column.error(odd, f"{{cell}} does not have the same decimal mark{_unlike(column, usual, 'as')}.")
-        if needs_comma.any():
-            return ","
-        if needs_point.any() or not differing.any():
-            return "."
-        marks, delimiter = self._marks_in_table, self.table.delimiter
-        has_commas = any("," in str(cell) for cell in column.distinct[0])
+        if needs_comma.any() or needs_point.any() or (point == comma).all():
+            return self.decimal or ("," if needs_comma.any() else ".")
+        written = "," if any("," in str(cell) for cell in column.distinct[0]) else "."
+        if mark := self._mark_of_file(file, written):
+            return mark
+        remedy = _IN_A_MIXED_FOLDER if self._is_mixed else _IN_A_FOLDER if self.table.files else _IN_A_FILE
+        raise column.error(point != comma, f"{{cell}} could have a decimal mark or a thousands separator. {remedy}")
+
+    def _mark_of_file(self, file: Table, written: str) -> str | None:
+        """For cells such as 1.234, with the mark `written`. Another file never makes that a thousands separator."""
+        if self.decimal and (self.decimal == written or not self._is_mixed):
+            return self.decimal
+        shown = self._marks_shown[file]
+        if self.decimal:
+            return self.decimal if shown == {self.decimal} else None
         # A spreadsheet delimits by semicolons where the comma is the decimal mark, and by commas where it is not.
-        if marks == {"."} or (not marks and not has_commas and delimiter != ";"):
-            return "."
-        if marks == {","} and (has_commas or delimiter != ","):
-            return ","
-        raise column.error(
-            differing,
-            '{cell} could have a decimal mark or a thousands separator. Set data.decimal to "." or ",", '
-            "whichever marks the decimals.",
-        )
+        if len(shown) == 1:
+            return None if (*shown, written, file.delimiter) == (",", ".", ",") else min(shown)
+        if shown := shown or self._marks_shown[file.delimiter]:
+            return written if shown == {written} else None
+        is_usual = file.delimiter != ";" if written == "." else file.delimiter == ";" and self._is_mixed
+        return written if is_usual else None
 
     @cached_property
-    def _marks_in_table(self) -> set[str]:
-        return decimal_marks(self.table.columns)
+    def _is_mixed(self) -> bool:
+        return len({file.delimiter for file in self.table.files} - {""}) > 1
+
+    @cached_property
+    def _marks_shown(self) -> dict[Table | str, set[str]]:
+        """By each file, and by all the files of each delimiter."""
+        marks: dict[Table | str, set[str]] = {}
+        for file in self.table.files or [self.table]:
+            marks[file] = decimal_marks(file.columns)
+            marks.setdefault(file.delimiter, set()).update(marks[file])
+        return marks
 
 
 def decimal_marks(columns: Iterable[Column]) -> set[str]:
@@ -161,13 +189,14 @@ def decimal_marks(columns: Iterable[Column]) -> set[str]:
     return marks - {""}
 
 
-def _plain_numbers(cells: list[Cell]) -> Floats | None:
+def _plain_numbers(cells: list[Cell], is_folder: bool) -> Floats | None:
     """The fast path, for a column such as a program writes: nothing but digits and a sure decimal point."""
     texts = list(map(str, cells))
     if not _PLAIN_CHARACTERS.fullmatch(joined := "".join(texts)):
         return None
     written = (cell for cell in cells if isinstance(cell, str) and "." in cell)
-    if "." in joined and all(map(_EITHER_MARK.fullmatch, written)):
+    # A sure point in one file says nothing of another.
+    if "." in joined and (any if is_folder else all)(map(_EITHER_MARK.fullmatch, written)):
         return None
     try:
         return np.array(list(map(float, texts)))

@@ -21,7 +21,7 @@ def read_parquet(content: bytes, source: str, request: Request) -> Table:
         raise
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{source} is not a readable Parquet file: {error}") from None
-    columns = (Column(as_text(as_cell(name)), cells, lambda row: f"{source}, row {row + 1}") for name, cells in parts)
+    columns = (Column(as_text(name), cells, lambda row: f"{source}, row {row + 1}") for name, cells in parts)
     return Table(source, tuple(columns))
 
 
@@ -34,11 +34,14 @@ def _named_cells(content: bytes, source: str, request: Request) -> list[tuple[An
     texts = [field.name for field in schema if field.type in (pyarrow.string(), pyarrow.large_string())]
     # Unused text may still show a totals row or the table's decimal mark.
     used = [name for name in schema.names if request.uses_all or request.wants(name) or name in texts]
-    held = len(content) + 2 * sum(facts.row_group(group).total_byte_size for group in range(facts.num_row_groups))
+    groups = list(map(facts.row_group, range(facts.num_row_groups)))
+    held = len(content) + 2 * sum(group.total_byte_size for group in groups)
     numbers, kept = rows * len(used), 0
     require_reading_fits(source, held, rows, numbers)
-    # As a dictionary, a long text that every row repeats is unpacked once.
-    file = ParquetFile(pyarrow.BufferReader(content), read_dictionary=texts)
+    # As a dictionary, a long text that every row repeats is unpacked once. pyarrow cannot do that to delta encodings.
+    chunks = (group.column(index) for group in groups for index in range(group.num_columns))
+    deltas = {chunk.path_in_schema for chunk in chunks if any("DELTA" in name for name in chunk.encodings)}
+    file = ParquetFile(pyarrow.BufferReader(content), read_dictionary=list(set(texts) - deltas))
     parts = []
     for field in schema:
         cells: NDArray[Any] = np.broadcast_to(np.nan, rows)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -171,12 +171,9 @@ def parse_columns(rows: RegularRows, source: str, request: Request) -> list[Colu
     """Plain numbers become floats at once. A column that turns out to hold anything else is read again, as text."""
     as_text = {position for position, name in enumerate(rows.names) if request.holds_labels(name)}
     # A value just past the last name is refused, and is then quoted as it was written.
-    as_text |= {
-        position for position in range(1, len(rows.names)) if rows.names[position - 1] and not rows.names[position]
-    }
+    as_text |= {position for position, (before, name) in enumerate(pairwise(rows.names), 1) if before and not name}
     while True:
-        columns = _read(rows, source, request, as_text)
-        if columns is not None:
+        if (columns := _read(rows, source, request, as_text)) is not None:
             return columns
 
 

@@ -1,7 +1,7 @@
 """Named columns of cells that remember where each row came from."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -79,6 +79,10 @@ class Column:
         """The rows that have any of these entries."""
         return np.asarray(entries.any(axis=tuple(range(1, entries.ndim))))
 
+    def keeping(self, rows: Integers) -> "Column":
+        place = self.place
+        return replace(self, cells=self.cells[rows], place=lambda row: place(int(rows[row])))
+
     def at(self, row: int) -> str:
         return f"{self.place(row)}, column '{self.name}'"
 
@@ -100,7 +104,9 @@ class Table:
     classes: tuple[str, ...] = ()
     """All the clients, and the classes "0", "1", …, where the source lists them. Some may have no rows."""
     last_rows: tuple[int, ...] = (-1,)
-    """Of each file."""
+    files: tuple["Table", ...] = ()
+    """Of a folder: the last row of each file that has rows, and that file's text, which shows its conventions."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def row_count(self) -> int:
@@ -120,6 +126,21 @@ class Table:
         return found[0]
 
     def keeping(self, rows: Mask) -> "Table":
-        kept, place = np.flatnonzero(rows), self.columns[0].place
-        columns = (replace(old, cells=old.cells[kept], place=lambda row: place(int(kept[row]))) for old in self.columns)
-        return replace(self, columns=tuple(columns), last_rows=(-1,))
+        kept = np.flatnonzero(rows)
+        last_rows = tuple(np.searchsorted(kept, self.last_rows, side="right") - 1)
+        return replace(self, columns=tuple(column.keeping(kept) for column in self.columns), last_rows=last_rows)
+
+
+def without_empty(columns: Iterable[Column]) -> tuple[Column, ...]:
+    """A column that has neither name nor values is dropped. A value just past the last name has slipped there."""
+    columns = list(columns)
+    past_header = max((position for position, column in enumerate(columns, 1) if column.name), default=0)
+    for column in columns[past_header : past_header + 1]:
+        if (spilt := column.filled()).any():
+            row = int(spilt.argmax())
+            raise InputError(
+                f"{column.place(row)}: {quoted(column.cell(row))} lies past the last column, "
+                f"'{columns[past_header - 1].name}', so the row may have slipped. "
+                "Correct it, or give that column a name."
+            )
+    return tuple(column for column in columns if column.name or column.filled().any())

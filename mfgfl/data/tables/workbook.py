@@ -11,18 +11,10 @@ from typing import Any
 import numpy as np
 
 from mfgfl.data.size_limits import BYTES_A_TEXT, require_file_fits, require_reading_fits
-from mfgfl.data.tables.cells import UNCALCULATED, Cell, as_cell
-from mfgfl.data.tables.header import (
-    ROWS_SEARCHED,
-    header_score,
-    is_title,
-    is_unlike_data,
-    refuse_false_header,
-    texts_of,
-    without_empty,
-)
+from mfgfl.data.tables.cells import UNCALCULATED, Cell, as_cell, texts_of
+from mfgfl.data.tables.header import ROWS_SEARCHED, header_score, is_title, is_unlike_data, refuse_false_header
 from mfgfl.data.tables.request import Request
-from mfgfl.data.tables.table import Column, Table, name_key
+from mfgfl.data.tables.table import Column, Table, name_key, without_empty
 from mfgfl.errors import InputError, suggest
 
 _FOR_OPENPYXL = {
@@ -117,7 +109,9 @@ def _sheet_rows(sheet: Any, content: bytes, placeholders: tuple[int | None, ...]
     unsaved = set()
     for cells in sheet.iter_rows():
         rows.append([as_cell(_unescaped(cell.value)) for cell in cells])
-        unsaved |= {(cell.row, cell.column) for cell in cells if cell.value in placeholders and _may_be_formula(cell)}
+        # A mere gap between cells has no row, and a formula that was calculated to be "" has the type "str".
+        written = (cell for cell in cells if hasattr(cell, "row") and cell.data_type != "str")
+        unsaved |= {(cell.row, cell.column) for cell in written if cell.value in placeholders}
     if unsaved:
         for cells in _open(content, saved_values=False)[_unescaped(sheet.title)].iter_rows():
             for cell in cells:
@@ -127,11 +121,6 @@ def _sheet_rows(sheet: Any, content: bytes, placeholders: tuple[int | None, ...]
         while row and row[-1] == "":
             row.pop()
     return rows
-
-
-def _may_be_formula(cell: Any) -> bool:
-    """Not a mere gap between cells, nor a formula that was calculated to be "", whose type is "str"."""
-    return hasattr(cell, "row") and cell.data_type != "str"
 
 
 def _open(content: bytes, saved_values: bool) -> dict[str, Any]:
