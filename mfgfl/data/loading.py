@@ -9,6 +9,7 @@ from mfgfl.data.features import Feature, encode_features, read_features
 from mfgfl.data.federation import Federation, Rows
 from mfgfl.data.gaps import complete_rows
 from mfgfl.data.generators import generate
+from mfgfl.data.identifiers import refuse_rounded_ids
 from mfgfl.data.roles import Roles, assign_roles, request_of
 from mfgfl.data.splitting import held_out_rows, natural_clients, order_by_content, partition_clients
 from mfgfl.data.tables.content import Content, read_content, sha256_of
@@ -47,13 +48,14 @@ def read_federation(data: Data, content: Content | None = None) -> Federation:
             f'data.model: "{data.model}" stands for a model from Python, which files do not store. Pass the game '
             "again, as in train(game, result) or compare(result, game=game)."
         )
-    warnings: list[str] = []
     table, sha256 = _read_source(data, content)
+    warnings = list(table.warnings)
     roles = assign_roles(table, data, warnings)
     complete = complete_rows(table, roles, data.missing == "drop", warnings)
     if not complete.all():
         kept = table.keeping(complete)
         table, roles = kept, roles.moved(dict(zip(table.columns, kept.columns, strict=True)))
+    refuse_rounded_ids(roles)
     numbers = NumberReader(table, data.decimal, warnings)
     targets, classes = read_targets(roles.target, data, roles.target in roles.categorical, numbers, warnings)
     features = read_features(roles, numbers, warnings)
