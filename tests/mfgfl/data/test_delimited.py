@@ -1,6 +1,7 @@
 """CSV as people save it."""
 
 import hashlib
+import io
 
 import numpy as np
 import pytest
@@ -20,6 +21,12 @@ SAME_TABLE = {
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
+    "spaces": CLEAN.replace(",", " "),
+    "aligned by spaces": "".join("{:>8} {:>9} {:<5}\n".format(*line.split(",")) for line in CLEAN.splitlines()),
+    "spaces under a title": "Values of x and y at each site\n" + CLEAN.replace(",", " "),
+    "commas under a title of as many words": "site and y\n" + CLEAN,
+    "header as a comment": "# " + CLEAN,
+    "comments above the header": "# From the site register\n#" + CLEAN.replace(",", " "),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
@@ -70,6 +77,8 @@ def test_every_way_to_save_a_table_gives_its_values(load, content):
         ("site,x,x,y\na,1,2,3\n", "columns 2 and 3 are each called 'x'"),
         ("a,1,2\nsite,x,y\nb,1,2\n", "line 1: this looks like data"),
         ("sight;x;y\na;1;2\n", "data.client: t.csv has no column 'site'. Did you mean 'sight'"),
+        ("sight x y\na 1 2\n", "no column 'site'. Did you mean 'sight'"),
+        ("site x y\nNew York 1 2\nBern 1 2\nRome 1 2\n", "line 2: this row has 4 fields"),
         ("site,x,y\n", "no rows"),
         ("\n\n", "is empty"),
         ("", "is empty"),
@@ -79,6 +88,22 @@ def test_every_way_to_save_a_table_gives_its_values(load, content):
 def test_a_broken_table_is_refused_at_its_line(load, content, message):
     with pytest.raises(InputError, match=message):
         load(content)
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+@pytest.mark.parametrize("columns", [[], ["x", "site", "y"]])
+def test_numpys_savetxt_is_read(load, delimiter, columns):
+    rows = [[1, 1, 2], [-2.5, 1, -5], [3, 2, 6]]
+    np.savetxt(content := io.BytesIO(), rows, delimiter=delimiter, header=delimiter.join(["x", "site", "y"]))
+    federation = load(content.getvalue(), "t.txt", columns=columns)
+    assert federation.feature_names == ("intercept", "x")
+    assert federation.train.sizes.tolist() == [2, 1]
+    assert np.polyfit(federation.train.features[:, 1], federation.train.targets, 1) == pytest.approx([2, 0])
+
+
+@pytest.mark.parametrize(("name", "keys"), [("# of visits", {}), ("#", {}), ("#beds", {"features": ["#beds"]})])
+def test_a_name_may_start_with_a_number_sign(load, name, keys):
+    assert load(f"{name},site,y\n5,a,1\n3,a,2\n", **keys).feature_names == ("intercept", name)
 
 
 def test_faults_in_unused_columns_do_not_matter(load):

@@ -2,12 +2,15 @@
 
 import gzip
 import hashlib
+import io
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
 
 import mfgfl
 from mfgfl.data import size_limits
@@ -15,6 +18,7 @@ from mfgfl.data.loading import load_federation
 from mfgfl.errors import InputError
 from mfgfl.game.data_settings import Data
 from mfgfl.results.result import Origin
+from mfgfl.warnings import Code
 
 TABLE = b"site,x,y\na,1.5,10\nb,2,20\n"
 
@@ -112,6 +116,101 @@ def test_a_level_and_a_decimal_mark_are_shared_by_the_files(folder):
 def test_a_fault_in_a_folder_names_its_file(folder, other, message):
     with pytest.raises(InputError, match=message):
         load_federation(folder({"b.csv": "x,y\n0.5,2\n", **other}))
+
+
+def trained_slope(data, name):
+    training = {"algorithm": "fedsgd", "rounds": 300, "step": 0.5}
+    game = mfgfl.Game(data=data, training=training).updated({"data.standardize": True})
+    return mfgfl.train(game).summary()["coefficients"][name]
+
+
+POINTS = "dose,y\n1.125,11\n2.375,24\n3.625,36\n"
+COMMAS = "dose;y\n1,875;19\n2,125;21\n4,375;44\n"
+DOSES = [1.125, 2.375, 3.625, 1.875, 2.125, 4.375]
+
+
+def test_each_file_has_its_own_decimal_mark(folder):
+    slope = np.polyfit(DOSES, [11, 24, 36, 19, 21, 44], 1)[0]
+    assert slope == pytest.approx(10.060958, abs=1e-6)
+    assert trained_slope(folder({"Leeds.csv": POINTS, "Ulm.csv": COMMAS}), "dose") == pytest.approx(slope)
+
+
+@pytest.mark.parametrize(("mark", "file"), [(".", "Ulm"), (",", "Leeds")])
+def test_one_declared_mark_is_not_forced_on_files_that_differ(folder, mark, file):
+    with pytest.raises(InputError, match=rf"{file}\.csv, line 2.*data\.decimal cannot settle"):
+        load_federation(folder({"Leeds.csv": POINTS, "Ulm.csv": COMMAS}, decimal=mark))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "values"),
+    [
+        ("x\ty\n0.5\t1\n", "x\ty\n0,25\t1\n", [0.5, 0.25]),
+        ('x,y\n"1,250.5",1\n', "x;y\n1.250,5;1\n", [1250.5, 1250.5]),
+        ("x;y\n1.125;0.5\n", "x;y\n1,875;0,5\n", [1.125, 1.875]),
+        ("x,y\n0.5,1\n", "x;y\n1.875;0,5\n", [0.5, 1875]),
+        ("x,y\n12.5%,1\n", "x;y\n12,5 %;1\n", [0.125, 0.125]),
+        ("x,y\n,1\n1.125,1\n", "x;y\n;1\n1,875;1\n", [1.125, 1.875]),
+        ("x,y\n,1\n", "x;y\n0,5;1\n", [0.5]),
+    ],
+)
+def test_a_files_own_cells_settle_its_mark(folder, first, second, values):
+    federation = load_federation(folder({"a.csv": first, "b.csv": second}, missing="drop"))
+    assert federation.train.features[:, 1].tolist() == values
+
+
+def test_another_file_never_makes_a_mark_a_thousands_separator(folder):
+    files = {"a.tsv": "x\ty\n1.125\t1\n", "b.tsv": "x\ty\n0,875\t1\n"}
+    with pytest.raises(InputError, match=r"a\.tsv, line 2.*Only if all files have the same"):
+        load_federation(folder(files))
+    declared = load_federation(folder(files, decimal=","))
+    assert declared.train.features[:, 1].tolist() == [1125, 0.875]
+    assert [warning.code for warning in declared.warnings] == [Code.THOUSANDS_SEPARATOR]
+
+
+@pytest.mark.parametrize("name", ["c.gz", "Licence office.csv", "License.csv", "Requirements dept.txt", "~c.csv"])
+def test_a_client_is_not_left_out_for_its_files_name(folder, name):
+    third = b"x,y\n2,9\n3,12\n5,20\n"
+    files = {"a.csv": "x,y\n1,1\n2,2\n3,3\n", "b.csv": "x,y\n1,2\n2,3\n4,5\n"}
+    data = folder(files | {name: gzip.compress(third) if name.endswith(".gz") else third})
+    slope = np.polyfit([1, 2, 3, 1, 2, 4, 2, 3, 5], [1, 2, 3, 2, 3, 5, 9, 12, 20], 1)[0]
+    assert slope == pytest.approx(3.539063, abs=1e-6)
+    assert len(load_federation(data).clients) == 3
+    assert trained_slope(data, "x") == pytest.approx(slope)
+
+
+def test_all_that_is_skipped_is_named_in_a_run_and_in_a_sweep(folder):
+    skipped = [".hidden.csv", "LICENSE.txt", "README.csv", "b", "c.json", "d.mat", "e.csv.bak", "~$a.xlsx"]
+    data = folder({"a.csv": "x,y\n1,1\n2,3\n", **dict.fromkeys(skipped, "x,y\n5,5\n")})
+    (data.file / "more").mkdir()
+    game = mfgfl.Game(data=data, training={"rounds": 2})
+    (warning,) = mfgfl.train(game).warnings
+    assert warning.code == Code.SKIPPED_FILE
+    assert all(f"'{name}'" in warning for name in [*skipped, "more"])
+    assert "'a.csv'" not in warning
+    assert warning in mfgfl.sweep(game, {"training.seed": [0]}, verb="train", workers=1).outcomes[0].warnings
+
+
+def saved(save):
+    save(content := io.BytesIO())
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("t.mat", lambda file: scipy.io.savemat(file, {"y": np.arange(5.0)})),
+        ("packed.mat", lambda file: scipy.io.savemat(file, {"y": np.arange(500.0)}, do_compression=True)),
+        ("old.mat", lambda file: scipy.io.savemat(file, {"y": np.arange(5.0)}, format="4")),
+        ("t.dta", pd.DataFrame({"y": [1.5, 2.5]}).to_stata),
+        ("t.feather", pd.DataFrame({"y": [1.5, 2.5]}).to_feather),
+        ("t.pickle", pd.DataFrame({"y": [1.5, 2.5]}).to_pickle),
+        ("t.npy", lambda file: np.save(file, np.arange(5.0))),
+    ],
+)
+def test_another_programs_file_is_refused_with_the_formats(load, name, save):
+    with pytest.raises(InputError, match=r"not a table that mfgfl reads.*CSV, xlsx or Parquet") as refusal:
+        load(saved(save), name)
+    assert "as UTF-8" not in str(refusal.value)
 
 
 def test_a_folders_checksum_follows_its_tables_and_their_names_alone(folder):

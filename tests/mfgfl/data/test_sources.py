@@ -264,3 +264,15 @@ def test_parquet_numbers_of_any_type(load, kind):
 def test_a_parquet_range_index_can_be_the_client(load):
     content = pd.DataFrame({"y": [1, 2]}, index=pd.RangeIndex(10, 30, 10, name="site")).to_parquet()
     assert load(content, "t.parquet").clients == ("10", "20")
+
+
+@pytest.mark.parametrize("text", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.binary()])
+def test_parquet_in_any_encoding(load, text, kind):
+    table = pa.table({"site": pa.array(["Bern", "Berlin", "Bern"], kind), "x": [1, 2, 3], "y": [0.5, 1.5, 2.5]})
+    encodings = {"site": text, "x": "DELTA_BINARY_PACKED", "y": "BYTE_STREAM_SPLIT"}
+    keys = {"use_dictionary": False, "data_page_version": "2.0", "row_group_size": 2}
+    pyarrow.parquet.write_table(table, content := io.BytesIO(), column_encoding=encodings, **keys)
+    federation = load(content.getvalue(), "t.parquet")
+    assert federation.clients == ("Bern", "Berlin")
+    assert (federation.train.features[:, 1].tolist(), federation.train.targets.tolist()) == ([1, 3, 2], [0.5, 2.5, 1.5])
