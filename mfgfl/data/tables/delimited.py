@@ -79,10 +79,9 @@ def _found_layout(top: list[str], request: Request, where: str) -> _Layout:
 
     def rank(candidate: tuple[int, str]) -> tuple[int, ...]:
         found, filled = header_score(_record_at(top, *candidate), request.wanted)
-        if candidate[1] != " ":
-            return found, filled > 1, filled
-        # Any title has spaces, so they delimit only a line as wide as the rows. R leaves out the first name.
-        return (found, False, filled) if filled > 1 and spaced_width - filled in (0, 1) else ()
+        is_spaced = candidate[1] == " "
+        # Any title has spaces, so they count for less, and most in a line as wide as the rows.
+        return found, not is_spaced or 1 < filled == spaced_width, not is_spaced and filled > 1, filled
 
     start, delimiter = max(product(range(first, min(len(top), ROWS_SEARCHED)), delimiters), key=rank)
     _, last_line, header = next(_records(iter(top[start:]), start, delimiter, 0, where))

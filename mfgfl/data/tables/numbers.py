@@ -24,10 +24,12 @@ _SIGNED = re.compile(
     rf"(?P<after>[%{_CURRENCY}]?)"
 )
 _TYPOGRAPHY = str.maketrans("−–－＋．，％’\u00a0\u202f\u2009", "---+.,%'   ")
-_RESAVE = "Save this file with commas between its fields, decimal points and no thousands separators."
 _IN_A_FILE = 'Set data.decimal to "." or ",", whichever marks the decimals.'
-_IN_A_FOLDER = f"{_RESAVE} Only if all files have the same decimal mark, set data.decimal instead."
-_IN_A_MIXED_FOLDER = f"The files differ in form, so data.decimal cannot settle that. {_RESAVE}"
+_IN_A_FOLDER = (
+    "Save this file with commas between its fields, decimal points and no thousands separators. "
+    "Only if all files have the same decimal mark, set data.decimal instead."
+)
+_IF_DECLARED = "The files differ in form, so data.decimal cannot settle that. Remove it, or save all files alike."
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -147,7 +149,7 @@ class NumberReader:
         written = "," if any("," in str(cell) for cell in column.distinct[0]) else "."
         if mark := self._mark_of_file(file, written):
             return mark
-        remedy = _IN_A_MIXED_FOLDER if self._is_mixed else _IN_A_FOLDER if self.table.files else _IN_A_FILE
+        remedy = _IF_DECLARED if self.decimal else _IN_A_FOLDER if self.table.files else _IN_A_FILE
         raise column.error(point != comma, f"{{cell}} could have a decimal mark or a thousands separator. {remedy}")
 
     def _mark_of_file(self, file: Table, written: str) -> str | None:

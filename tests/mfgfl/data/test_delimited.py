@@ -79,6 +79,7 @@ def test_every_way_to_save_a_table_gives_its_values(load, content):
         ("sight;x;y\na;1;2\n", "data.client: t.csv has no column 'site'. Did you mean 'sight'"),
         ("sight x y\na 1 2\n", "no column 'site'. Did you mean 'sight'"),
         ("site x y\nNew York 1 2\nBern 1 2\nRome 1 2\n", "line 2: this row has 4 fields"),
+        ("site blood pressure y\na 1 2\nb 1 2\n", "line 2: this row has 3 fields, and the header has 4"),
         ("site,x,y\n", "no rows"),
         ("\n\n", "is empty"),
         ("", "is empty"),
