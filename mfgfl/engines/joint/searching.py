@@ -7,8 +7,9 @@ import numpy as np
 from mfgfl.engines.joint.descending import Method, by_fresh_runs, by_moments
 from mfgfl.engines.joint.planned_run import PlannedRun
 from mfgfl.errors import InputError
+from mfgfl.game.remedies import fewer_rates, less_work, shorter_steps
 from mfgfl.game.settings import Solver
-from mfgfl.limits import require_feasible
+from mfgfl.limits import is_feasible, require_feasible
 from mfgfl.progress import Progress
 from mfgfl.training.contenders import baseline_families, tune_families, tuning_budget
 from mfgfl.training.least_risk import known_least_risk
@@ -43,7 +44,7 @@ def tuned_start(run: PlannedRun, progress: Progress) -> Plan:
         families, trainer, budget, lambda own: float(run.objectives(run.plan_of(own), budget.seeds).mean()), report
     )[names[-1]]
     if not np.isfinite(tuned.risk):
-        raise InputError("Training diverges at every rate that was tried. Lower control.min or training.step.")
+        raise InputError(f"Training diverges at every rate that was tried. {shorter_steps(trainer.game)}")
     return run.plan_of(families[names[-1]].build(trainer, tuned.settings))
 
 
@@ -114,9 +115,10 @@ def _shared_rates(run: PlannedRun, plan: Plan) -> Floats:
 
 def _require_feasible(seconds: float, run: PlannedRun) -> None:
     rounds, types = run.trainer.game.round_count, run.types
-    require_feasible(
-        f"Planning {rounds:,} rounds",
-        memory=rounds * (500.0 * run.freedom.lowest.size + 40.0 * len(types.names) * len(types.parameters)),
-        seconds=seconds,
-        remedy='Lower training.rounds, local_steps or fraction, or set control.shape = "scalar".',
-    )
+    memory = rounds * (500.0 * run.freedom.lowest.size + 40.0 * len(types.names) * len(types.parameters))
+    # The cohort sets the time, and the number of rates sets the memory.
+    remedy = less_work(types.game, run.trainer.setup.participation.seats)
+    if not is_feasible(memory=memory):
+        remedy = f"Lower training.rounds.{fewer_rates(types.game, len(types.parameters))}"
+        remedy += " Or set control.shared = true." * (not types.game.control.shared)
+    require_feasible(f"Planning {rounds:,} rounds", memory=memory, seconds=seconds, remedy=remedy)

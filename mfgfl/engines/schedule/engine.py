@@ -12,6 +12,7 @@ from mfgfl.engines.schedule.history import describe_clients
 from mfgfl.engines.schedule.setup import schedule_game
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
+from mfgfl.game.remedies import shorter_steps
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
@@ -40,8 +41,8 @@ def solve_for_schedules(
     usual = stable_schedule(game, solver.objective, stream)
     if usual is None:
         raise InputError(
-            "The costs are not finite even at the lowest rates. Lower control.min or training.step, and check "
-            "that the losses are finite where the clients go."
+            f"The costs are not finite even at the lowest rates. {shorter_steps(types.game)} Also check that the "
+            "losses are finite where the clients go."
         )
     search = Search(
         solver.objective, solver.tolerance, solver.max_iterations, stream, lambda: update_rule(solver),

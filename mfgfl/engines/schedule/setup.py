@@ -7,6 +7,7 @@ import numpy as np
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.game.losses import Formula
+from mfgfl.game.remedies import fewer_rates
 from mfgfl.limits import require_feasible
 from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.problem.client_types import ClientTypes
@@ -196,9 +197,11 @@ def _curvature(types: ClientTypes) -> float:
 
 
 def _require_feasible(types: ClientTypes, steps: int, memory: float, pass_seconds: float) -> None:
+    in_rounds = types.game.dynamics.aggregation == "rounds"
+    clock = "rounds or local steps" if in_rounds else "grid.steps or control.intervals"
     require_feasible(
         f"A schedule for {types.clients.size:,} clients, {len(types.parameters):,} weights and {steps:.3g} steps",
         memory=memory,
         seconds=pass_seconds * _TYPICAL_PASSES,
-        remedy='Use fewer rounds, local steps or control.intervals, a smaller model, or control.shape = "scalar".',
+        remedy=f"Use fewer {clock}, or a smaller model.{fewer_rates(types.game, len(types.parameters))}",
     )

@@ -1,0 +1,34 @@
+"""Advice that names only the settings that a game can still change."""
+
+import numpy as np
+
+from mfgfl.game.game import Game
+
+
+def less_work(game: Game, cohort: int, *others: str) -> str:
+    """For a run that would take too long with `cohort` clients a round. `others` can be lowered too."""
+    training = game.training
+    can_fall = {
+        "training.rounds": game.round_count > 1,
+        "training.local_steps": training.steps_per_round > 1 and not training.epochs,
+        "training.fraction": cohort > 1,
+    }
+    return _lower([*others, *(key for key, can in can_fall.items() if can)])
+
+
+def fewer_rates(game: Game, weights: int) -> str:
+    """A sentence to add, with its leading space, where each weight has a rate of its own."""
+    has_rates_by_weight = game.control.shape == "diagonal" and weights > 1 and not game.control.shared
+    return ' Or set control.shape = "scalar".' * has_rates_by_weight
+
+
+def shorter_steps(game: Game) -> str:
+    """For training that diverges even at the lowest rates."""
+    return _lower(["control.min"] * bool(np.max(game.control.min) > 0) + ["training.step"])
+
+
+def _lower(keys: list[str]) -> str:
+    if not keys:
+        return "Use fewer clients or weights."
+    *first, last = keys
+    return f"Lower {', '.join(first)} or {last}." if first else f"Lower {last}."
