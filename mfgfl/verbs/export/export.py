@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mfgfl.errors import InputError
+from mfgfl.game.remedies import fewer_rates
 from mfgfl.limits import require_feasible
 from mfgfl.output import replacing
 from mfgfl.replay.solved_rates import equilibrium_of, rates_by_round, replay_warnings, type_by_client
@@ -46,7 +47,7 @@ def rate_document(result: Any) -> dict[str, Any]:
     game, training = solved.game, solved.game.training
     kinds = {name: kind for name, kind in type_by_client(solved).items() if kind >= 0}
     count = game.round_count * len(kinds) * (1 if solved.shape == "scalar" else len(solved.parameters))
-    remedy = 'Use fewer rounds, or control.shape = "scalar".'
+    remedy = f"Plan for fewer rounds or clients.{fewer_rates(game, len(solved.parameters))}"
     require_feasible(
         f"Exporting {count:,} rates", memory=count * _BYTES_A_RATE, seconds=count * _SECONDS_A_RATE, remedy=remedy
     )
