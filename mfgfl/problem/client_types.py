@@ -11,13 +11,16 @@ from mfgfl.data.federation import Federation
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.game.interactions import spread_weight
-from mfgfl.problem.clustering import Clustering, cluster_clients
+from mfgfl.problem.clustering import Clustering, cluster_clients, singled_out
 from mfgfl.problem.participation import averaging_weights, sampler_of
 from mfgfl.problem.population import Population, first_step_from
 from mfgfl.problem.type_losses import FormulaLoss, RowsLoss, TypeLoss
 from mfgfl_solvers.models.row_losses import LINEAR, LOGISTIC
 from mfgfl_solvers.motion import Costs, Motion
 from mfgfl_solvers.runtime.arrays import Floats, Integers
+
+# Beyond this, the clients of a shared plan are one type, since they all have the same numbers.
+_MOST_COPIES_OF_SHARED_RATES = 10**6
 
 
 class ClientTypes:
@@ -93,8 +96,11 @@ def client_influence(game: Game, population: Population) -> Floats:
 def _grouping(game: Game, population: Population, influence: Floats) -> Clustering:
     federation = population.federation
     clients = np.flatnonzero(population.sizes > 0) if federation else np.arange(len(population.names))
-    if federation and game.data and game.data.types and game.data.types < clients.size:
-        return cluster_clients(game, game.data.types, population, influence)
+    count = game.data.types if game.data else None
+    if not count and game.control.shared and clients.size * game.round_count > _MOST_COPIES_OF_SHARED_RATES:
+        count = 1 + len(singled_out(population))
+    if federation and count and count < clients.size:
+        return cluster_clients(game, count, population, influence)
     return Clustering(tuple(population.names[client] for client in clients), tuple(clients[:, None]))
 
 

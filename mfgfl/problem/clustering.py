@@ -26,10 +26,15 @@ class Clustering:
     warnings: tuple[CodedWarning, ...] = ()
 
 
+def singled_out(population: Population) -> set[int]:
+    """The clients with a fault or with settings of their own."""
+    return {*population.overridden, *(client for client, _ in population.faults)}
+
+
 def cluster_clients(game: Game, types: int, population: Population, influence: Floats) -> Clustering:
     """A client with a fault or with settings of its own stays a type of its own."""
     clients = np.flatnonzero(population.sizes > 0)
-    named = {*population.overridden, *(client for client, _ in population.faults)}
+    named = singled_out(population)
     is_alone = np.array([client in named for client in clients])
     count = types - int(is_alone.sum())
     if count < 1:
