@@ -34,6 +34,8 @@ class ForecastCheck(Record):
     agrees: bool
     """Whether the largest distance is within `tolerance` plus `sampling_floor`, and `risk_gap` within `tolerance` plus
     three standard errors. If real runs diverge: whether the forecast said that runs do."""
+    cause: str | None = None
+    """The likely cause of a disagreement, in words."""
     diverged: int
     """How many of the runs diverged."""
     distances: Floats = stored("parameter")
@@ -54,10 +56,12 @@ class ForecastCheck(Record):
     def summary(self) -> dict[str, Any]:
         scalars = ("runs", "distance", "sampling_floor", "risk_gap", "tolerance", "agrees", "diverged", "seconds")
         arrays = ("final_server", "final_server_std", "risk", "risk_std")
-        return {key: getattr(self, key) for key in scalars} | {key: getattr(self, key).tolist() for key in arrays}
+        own = {key: getattr(self, key) for key in (*scalars, "cause")}
+        return own | {key: getattr(self, key).tolist() for key in arrays}
 
     def verdict(self) -> str:
         outcome = f"{self.runs:,} real runs {'agree' if self.agrees else 'do NOT agree'} with the forecast"
+        outcome += f". The likely cause: {self.cause}" if self.cause else ""
         if self.diverged:
             return f"{outcome}: {self.diverged:,} of them diverged."
         return (
