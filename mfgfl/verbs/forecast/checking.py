@@ -17,6 +17,8 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 TOLERANCE = 0.15
 _KEPT_RUNS = 40
+_FEW_POINTS = 100
+_DIGITS_OF_A_POINT = 4
 # A spread below this share of the weights' size is rounding, in either precision.
 _NO_SPREAD = {"float64": 1e-9, "float32": 1e-4}
 
@@ -48,6 +50,7 @@ def check_forecast(law: RunLaw, own_runs: RealRuns | None, real: RealRuns, preci
         sampling_floor=floor,
         risk_gap=risk_gap,
         agrees=bool(agrees),
+        cause=None if agrees or real.diverged_in else _cause(law, own_runs, real, unit, TOLERANCE + floor, distances),
         diverged=len(real.diverged_in),
         distances=distances,
         final_server=real.law.server[-1],
@@ -56,6 +59,28 @@ def check_forecast(law: RunLaw, own_runs: RealRuns | None, real: RealRuns, preci
         risk_std=real.law.risk_std,
         some_risks=real.risks[:_KEPT_RUNS],
     )
+
+
+def _cause(
+    law: RunLaw, own_runs: RealRuns | None, real: RealRuns, unit: Floats, allowed: float, distances: Floats
+) -> str:
+    """Why a forecast and runs that did not diverge disagree. `allowed` and `distances` are in the weights' `unit`."""
+    if own_runs and own_runs.diverged_in:
+        return "runs diverge only rarely: some of the forecast's own did, and none of these"
+    if own_runs:
+        return f"chance, since the forecast is itself a sample, of {len(own_runs.finals):,} runs"
+    gaps = np.array([law.server[-1] - real.law.server[-1], law.server_std[-1] - real.law.server_std[-1]]) / unit
+    moments_hold = np.abs(gaps).max() <= allowed
+    points = len(np.unique(np.round((real.finals - real.finals[0]) / unit, _DIGITS_OF_A_POINT), axis=0))
+    if 1 < points <= min(_FEW_POINTS, len(real.finals) / 2):
+        shape = f"the runs end at only {points} different points, which no normal law describes"
+    elif distances.max() <= allowed:
+        return "the risk is far from quadratic across the spread of the weights, which themselves agree"
+    elif moments_hold:
+        shape = "the final weights are not normal, as when a run draws few clients or rows"
+    else:
+        return "the forecast takes gradients as linear across a normal cloud, and that misses the means or spreads"
+    return shape + ". The forecast's means and spreads hold, but its band may not" * bool(moments_hold)
 
 
 def _of_runs(values: Floats) -> Distribution:
