@@ -20,6 +20,10 @@ class Marginal(NamedTuple):
     spacing: float
     masses: Floats
 
+    @property
+    def mean(self) -> float:
+        return float(self.origin + self.spacing * np.average(np.arange(self.masses.size), weights=self.masses))
+
 
 class Density(Protocol):
     """Each type's law at the compared times. `time` and `kind` are indices."""

@@ -1,6 +1,7 @@
 """Measuring a simulation's distance from a density, and its costs' from the solved ones."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from mfgfl_solvers.particles.distance import of_cells, of_samples, sampling_floo
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.threads import Team
 
+ERRORS_BY_CHANCE = 3.0
+"""The standard errors that sampling may account for."""
 _BINS, _SAMPLES_FOR_THREADS = 64, 5000
 _MOST_KEPT_SAMPLES, _KEPT_NUMBERS = 300, 1e6
 # A simulation that gets this far has diverged, and squares of its numbers would overflow.
@@ -50,10 +53,17 @@ def run_check(density: Density, simulation: Simulation, tolerance: float, progre
     measures, joint, samples, server = list[_Measures](), list[Floats | None](), [], []
     team = Team(len(shares), simulation.count >= _SAMPLES_FOR_THREADS)
 
-    def measure_type(time: int, by_type: list[Floats], kind: int) -> tuple[_Measures, Floats | None]:
+    server_error = np.zeros(shape[2])
+
+    def measure_type(time: int, by_type: list[Floats], kind: int) -> _Measures:
         first = np.ravel_multi_index((time, kind, 0), shape)
-        own = _measure(by_type[kind], shares[kind], marginals[first : first + shape[2]])
-        return own, _joint_distances(by_type[kind], shares[kind], own, density, time, kind)
+        return _measure(by_type[kind], shares[kind], marginals[first : first + shape[2]])
+
+    def measure_jointly(time: int, by_type: list[Floats], shift: Floats, kind: int) -> Floats | None:
+        own = measures[time * shape[1] + kind]
+        return _joint_distances(
+            by_type[kind], shares[kind], own, shift, partial(density.along, time, kind), density.least_unit
+        )
 
     with np.errstate(all="ignore"):
         for step in simulation.steps:
@@ -63,9 +73,13 @@ def run_check(density: Density, simulation: Simulation, tolerance: float, progre
             for time in np.flatnonzero(compared_steps == step).tolist():
                 positions = cloud.positions
                 samples.append(positions[:, picks].swapaxes(0, 1))
-                by_type = team.map(partial(measure_type, time, np.split(positions, ends[:-1], axis=1)))
-                measures += [own for own, _ in by_type]
-                joint += [own for _, own in by_type]
+                by_type = np.split(positions, ends[:-1], axis=1)
+                measures += team.map(partial(measure_type, time, by_type))
+                stds = np.array([own.std for own in measures[-shape[1] :]])
+                server_error = np.fmax(server_error, np.sqrt(result.share**2 @ stds**2 / simulation.count))
+                gap = np.abs(np.reshape(server, (-1, shape[2])) - density.server[: len(server)]).max(axis=0, initial=0)
+                shift = np.fmin(gap, ERRORS_BY_CHANCE * server_error)
+                joint += team.map(partial(measure_jointly, time, by_type, shift))
     absolute, mean, std, origin, spacing, histogram = (
         np.reshape(column, shape[:2] + column[0].shape) for column in zip(*measures, strict=True)
     )
@@ -140,22 +154,31 @@ def _measure(samples: Floats, shares: Floats, marginals: list[Marginal]) -> _Mea
 
 
 def _joint_distances(
-    samples: Floats, shares: Floats, measures: _Measures, density: Density, time: int, kind: int
+    samples: Floats,
+    shares: Floats,
+    measures: _Measures,
+    shift: Floats,
+    density_along: Callable[[Floats], Marginal | None],
+    least_unit: Floats,
 ) -> Floats | None:
-    """Along the principal axes of the standardised samples, which the weights' units cannot turn."""
-    unit = np.fmax(measures.std, density.least_unit)
+    """Along the principal axes of the standardised samples, which the weights' units cannot turn.
+
+    The samples' own server is off by chance, by up to `shift` in each weight, and moves every cloud with it. Across a
+    thin cloud that would be many times the sampling floor, so that much of the gap between the means does not count.
+    """
+    unit = np.fmax(measures.std, least_unit)
     if len(samples) == 1 or not np.isfinite(measures.distance).all():
         return measures.distance / unit
     offsets = samples - measures.mean[:, None]
     variances, axes = np.linalg.eigh((offsets * shares) @ offsets.T / np.outer(unit, unit))
     distances = np.empty(len(samples))
     for index, (variance, direction) in enumerate(zip(variances[::-1], axes.T[::-1] / unit, strict=True)):
-        if (marginal := density.along(time, kind, direction)) is None:
+        if (marginal := density_along(direction)) is None:
             return None
-        distance = wasserstein(of_cells(*marginal), of_samples(*_ordered(direction @ samples, shares)))
-        distances[index] = distance / np.sqrt(
-            max(variance, _THINNEST**2, np.sum((direction * density.least_unit) ** 2))
-        )
+        by_chance = np.abs(direction) @ shift
+        gap = np.clip(direction @ measures.mean - marginal.mean, -by_chance, by_chance)
+        distance = wasserstein(of_cells(*marginal), of_samples(*_ordered(direction @ samples - gap, shares)))
+        distances[index] = distance / np.sqrt(max(variance, _THINNEST**2, np.sum((direction * least_unit) ** 2)))
     return distances
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from mfgfl.results.comparison import Check
 from mfgfl.results.tables import printable
 from mfgfl.verbs.compare.density import Density
-from mfgfl.verbs.compare.measuring import distance_between
+from mfgfl.verbs.compare.measuring import ERRORS_BY_CHANCE, distance_between
 from mfgfl.warnings import Code
 
-_ERRORS_BY_CHANCE, _MOST_NAMED_TYPES = 3.0, 6
+_MOST_NAMED_TYPES = 6
 _PILES = "The likely cause is that clients pile up where their rate is 0, which no grid resolves: raise cost.effort."
 
 
@@ -74,9 +74,12 @@ def _on_fedavg(density: Density, particles: Check, fedavg: Check) -> Verdict:
             "data.types would narrow the gap.",
             "model",
         )
+    remedy = "Use more training.local_steps of a smaller training.step"
+    if not (result.game.data and result.game.training.batch_rows):
+        return Verdict(f"{miss} The likely cause is the step size. {remedy}.", "step size")
     return Verdict(
         f"{miss} The likely cause is the step size: a round has too few minibatches for their noise to be normal. "
-        "Use more training.local_steps of a smaller training.step, or a larger training.batch.",
+        f"{remedy}, or a larger training.batch.",
         "step size",
     )
 
@@ -97,10 +100,12 @@ def _not_normal(density: Density, check: Check) -> str:
 def _may_be_chance(density: Density, check: Check) -> bool:
     """The error of a sample's own server shifts all its clouds, which is much for one of almost no width."""
     server_error = np.sqrt(np.sum(density.result.share**2 @ check.std**2, axis=0) / check.count)
-    shift = np.minimum(check.server_gap, _ERRORS_BY_CHANCE * server_error)
+    shift = np.minimum(check.server_gap, ERRORS_BY_CHANCE * server_error)
     unexplained = np.max((check.absolute_distances - shift) / np.fmax(check.std, density.least_unit))
-    jointly = (check.joint_distance or 0.0) - np.linalg.norm(shift / density.least_unit)
-    return bool(max(unexplained, jointly) <= _ERRORS_BY_CHANCE * check.sampling_floor + check.tolerance)
+    # Chance adds little to a gap that is far larger than the floor, and more samples would only confirm that gap.
+    by_chance = np.hypot(ERRORS_BY_CHANCE * check.sampling_floor, check.tolerance)
+    is_chance_jointly = (check.joint_distance or 0.0) <= max(by_chance, check.distance)
+    return bool(unexplained <= by_chance and is_chance_jointly)
 
 
 def _on_costs(check: Check) -> str:

@@ -74,3 +74,25 @@ def test_eleven_weights_on_the_heart_data():
     found = mfgfl.compare(mfgfl.solve(case("heart_schedule")))
     assert found.fedavg.distance < 0.15
     assert found.particles.agrees
+
+
+@pytest.fixture(scope="module")
+def thin_cloud():
+    """Client d has three rows for three weights, so its cloud is nearly flat."""
+    return mfgfl.solve(case("thin_cloud"))
+
+
+@pytest.mark.parametrize("seed", [44, 1, 2, 3])
+def test_across_a_thin_cloud_the_joint_distance_is_near_its_floor(thin_cloud, seed):
+    for count in (1000, 10_000):
+        check = mfgfl.compare(thin_cloud, particles=count, replicas=0, seed=seed).particles
+        assert check.agrees
+        assert check.joint_distance < 2.5 * check.sampling_floor
+
+
+def test_more_copies_are_not_advised_for_a_gap_that_they_confirm(thin_cloud):
+    """Batches from three rows are not normal, so FedAvg's gap stays as the floor falls."""
+    few, many = (mfgfl.compare(thin_cloud, particles=5000, replicas=count) for count in (10_000, 200_000))
+    assert many.fedavg.distance == pytest.approx(few.fedavg.distance, abs=few.fedavg.sampling_floor)
+    assert (many.fedavg.agrees, many.cause) == (False, "not normal")
+    assert "--replicas" not in many.verdict
