@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from mfgfl.figures.choices import FigureChoices
+from mfgfl.results.held_out import NOTABLE_RISE, loss_on
 from mfgfl.results.record import stored
 from mfgfl.results.result import Result
 from mfgfl.results.tables import listed, text_table
@@ -48,6 +49,9 @@ class Baselines(Result):
     splits: tuple[str, ...] | None = stored("split", name="split", optional=True)
     metrics: tuple[str, ...] | None = stored("metric", name="metric", optional=True)
     score: Floats | None = stored("contender", "seed", "split", "metric", optional=True)
+    references: tuple[str, ...] | None = stored("reference", name="reference", optional=True)
+    reference_score: Floats | None = stored("reference", "seed", "split", "metric", optional=True)
+    """Where rows are held out: the scores of the game's own run, with no schedule, and of the untrained model."""
     clients: tuple[str, ...] | None = stored("client", name="client", optional=True)
     rounds_at_zero: Integers | None = stored("client", optional=True)
     rounds_at_bound: Integers | None = stored("client", optional=True)
@@ -74,7 +78,20 @@ class Baselines(Result):
     @property
     def test_outcome(self) -> str | None:
         """The same for the loss on held-out rows, if there are any."""
-        return None if self._test_loss is None else str(self._paired(self.best_baseline, self._test_loss)["outcome"])
+        losses = self._losses_on("test")
+        return str(_paired_test(losses["schedule"], losses[self.best_baseline])["outcome"]) if losses else None
+
+    @property
+    def best_on_test(self) -> str | None:
+        """The contender or reference with the least loss on held-out rows, if there are any."""
+        losses = self._losses_on("test")
+        return min(losses, key=lambda name: losses[name].mean(), default=None)
+
+    @property
+    def overfits(self) -> bool:
+        """Whether another run fits the training rows less well than the schedule, and the held-out rows better."""
+        train = self._losses_on("train")
+        return any(train[name].mean() > train["schedule"].mean() for name in self._better_on_test_than("schedule"))
 
     @property
     def verdict(self) -> str:
@@ -82,32 +99,57 @@ class Baselines(Result):
             return f"The schedule loses: it diverged on {diverged} of {self.seeds.size} seeds."
         rivals = {self.best_shape: "the best tuned shape", self.best_baseline: "the best baseline"}
         sentences = [self._sentence(name, role) for name, role in reversed(rivals.items())]
+        if self.overfits:
+            return " ".join([self._overfitting(), "The rest is about training risk alone.", *sentences])
         return " ".join([*sentences, *self._worth()])
 
-    @property
-    def _test_loss(self) -> Floats | None:
-        """(contender, seed), infinite for a run that diverged."""
-        if self.score is None or not self.metrics or not self.splits or "test" not in self.splits:
-            return None
-        metric = self.metrics.index("mse" if "mse" in self.metrics else "log_loss")
-        return np.nan_to_num(self.score[..., self.splits.index("test"), metric], nan=np.inf, posinf=np.inf)
+    def _losses_on(self, split: str) -> dict[str, Floats]:
+        """By seed, for each contender and reference. It is empty if there are no such rows."""
+        if self.score is None or not self.metrics or not self.splits or split not in self.splits:
+            return {}
+        score = self.score if self.reference_score is None else np.concatenate([self.score, self.reference_score])
+        names = (*self.contenders, *(self.references or ()))
+        return dict(zip(names, loss_on(split, score, self.splits, self.metrics), strict=True))
+
+    def _better_on_test_than(self, name: str) -> list[str]:
+        losses = self._losses_on("test")
+        return [
+            other
+            for other, loss in losses.items()
+            if (1 + NOTABLE_RISE) * loss.mean() < losses[name].mean()
+            and _paired_test(loss, losses[name])["outcome"] == "wins"
+        ]
+
+    def _overfitting(self) -> str:
+        losses = {name: loss.mean() for name, loss in self._losses_on("test").items()}
+        best = str(self.best_on_test)
+        others = (name for name in (self.best_baseline, *(self.references or ())) if name != best)
+        return (
+            f"The schedule overfits: on this one set of held-out rows its loss is {losses['schedule']:.3g}, and the "
+            f"best there is {best}, with {losses[best]:.3g}"
+            + "".join(f"; {name} has {losses[name]:.3g}" for name in others)
+            + "."
+        )
 
     def _worth(self) -> Iterator[str]:
         """What the outcome means for new rows."""
         best, gain = self.best_baseline, -self._paired(self.best_baseline)["difference"]
-        if self._test_loss is not None and self.test_outcome:
-            own, other = self._test_loss[[0, self.contenders.index(best)]].mean(axis=1)
-            error = self._paired(best, self._test_loss)["difference_error"]
+        if (losses := self._losses_on("test")) and self.test_outcome:
+            own, other = losses["schedule"].mean(), losses[best].mean()
+            error = _paired_test(losses["schedule"], losses[best])["difference_error"]
             yield (
                 f"On this one set of held-out rows it {_VERBS[self.test_outcome]} {best}: the loss is {own:.5g} "
                 f"against {other:.5g}, a paired difference of {own - other:+.2g} ± {error:.1g}."
             )
-            if self.outcome == "wins" and (self.test_outcome != "wins" or other - own < _NOTABLE_TEST_GAIN * other):
+            if (leader := str(self.best_on_test)) in self._better_on_test_than(best) and leader != "schedule":
+                yield f"The best on those rows is {leader}, with {losses[leader].mean():.5g}."
+            elif self.outcome == "wins" and (self.test_outcome != "wins" or other - own < _NOTABLE_TEST_GAIN * other):
                 yield f"So the gain in training risk is not worth having: {best} at its tuned settings would do."
-        elif self.outcome == "wins" and self.table_error and gain < _NOTABLE_SHARE_OF_TABLE_ERROR * self.table_error:
+        elif self.outcome == "wins" and self.table_error and gain < self.table_error:
+            worth = "is not" if gain < _NOTABLE_SHARE_OF_TABLE_ERROR * self.table_error else "may not be"
             yield (
-                f"The gain is not worth having: on new rows, any fit to a table of this size is off by about "
-                f"{self.table_error:.1g}."
+                f"The gain {worth} worth having: on new rows, any fit to a table of this size is off by about "
+                f"{self.table_error:.1g}. Rows held out by data.test would show it."
             )
 
     def _sentence(self, name: str, role: str) -> str:
@@ -118,19 +160,8 @@ class Baselines(Result):
             f"{paired['difference_error']:.1g}."
         )
 
-    def _paired(self, name: str, losses: Floats | None = None) -> dict[str, Any]:
-        """Student's two-sided test of the schedule's final risk, or other loss, minus the baseline's, seed by seed."""
-        from scipy.special import stdtrit
-
-        own, other = (self.risk[..., -1] if losses is None else losses)[[0, self.contenders.index(name)]]
-        with np.errstate(all="ignore"):
-            difference, error = map(float, mean_and_error(own - other))
-        if np.isinf([own, other]).any():
-            outcome = "loses" if np.isinf(own).any() else "wins"
-        else:
-            margin = stdtrit(own.size - 1, (1 + _CONFIDENCE) / 2) * error + _ROUNDING * np.abs(own).max()
-            outcome = "ties" if abs(difference) <= margin else "wins" if difference < 0 else "loses"
-        return {"difference": difference, "difference_error": error, "outcome": outcome}
+    def _paired(self, name: str) -> dict[str, Any]:
+        return _paired_test(self.risk[0, :, -1], self.risk[self.contenders.index(name), :, -1])
 
     def _contender(self, index: int) -> dict[str, Any]:
         name, (risk, error) = self.contenders[index], mean_and_error(self.risk[index])
@@ -158,7 +189,7 @@ class Baselines(Result):
         return {
             **{key: getattr(self, key) for key in keys},
             **{key: getattr(self, key) for key in ("noise_floor", "table_error")},
-            **({"test_outcome": self.test_outcome} if self.test_outcome else {}),
+            **{key: getattr(self, key) for key in ("test_outcome", "best_on_test", "overfits") if self.test_outcome},
             "tuned_on": "pilot" if self.tuned_on_pilot else "game",
             "clients_at_zero": self._by_client(self.rounds_at_zero),
             "clients_at_bound": self._by_client(self.rounds_at_bound),
@@ -175,7 +206,7 @@ class Baselines(Result):
 
     def _notes(self) -> Iterator[str]:
         rounds = self.risk.shape[2] - 1
-        if self.outcome == "ties":
+        if self.outcome == "ties" and self._paired(self.best_baseline)["difference_error"] > _ROUNDING:
             yield "More --seeds may break the tie."
         if self.noise_floor:
             yield f"The noise floor is {self.noise_floor:.2g}: the excess risk of an efficient fit to the drawn rows."
@@ -229,9 +260,24 @@ class Baselines(Result):
 
         excess = self.risk - self.least_risk
         title = f"The schedule {self.outcome} against the best baseline, {self.best_baseline}"
+        title += f", in training risk. It overfits: on held-out rows {self.best_on_test} is best." * self.overfits
         return draw_baselines(
             choices, title, self.contenders, ExcessRisk(excess, *mean_and_error(excess.swapaxes(0, 1)))
         )
+
+
+def _paired_test(own: Floats, other: Floats) -> dict[str, Any]:
+    """Student's two-sided test of one run's final risk, or other loss, minus another's, seed by seed."""
+    from scipy.special import stdtrit
+
+    with np.errstate(all="ignore"):
+        difference, error = map(float, mean_and_error(own - other))
+    if np.isinf([own, other]).any():
+        outcome = "loses" if np.isinf(own).any() else "wins"
+    else:
+        margin = stdtrit(own.size - 1, (1 + _CONFIDENCE) / 2) * error + _ROUNDING * np.abs(own).max()
+        outcome = "ties" if abs(difference) <= margin else "wins" if difference < 0 else "loses"
+    return {"difference": difference, "difference_error": error, "outcome": outcome}
 
 
 def _with_error(value: float, error: float) -> str:

@@ -44,7 +44,7 @@ class JointPlan(ScheduleEquilibrium):
         return super().summary() | own
 
     def report(self) -> str:
-        rival, least = "FedAvgM" if self.plans_server else "decay", self.least_value or 0.0
+        least = self.least_value or 0.0
         what = "objective" if self.least_value is None else "objective's excess over the optimum"
         rates = self.schedule.mean(axis=2)
         columns = (
@@ -61,8 +61,8 @@ class JointPlan(ScheduleEquilibrium):
         return "\n".join(
             [
                 f"{'' if self.converged else 'NOT CONVERGED. '}On {self.paths:,} fresh runs, the {what} is "
-                f"{self.objective_value - least:.3g} ± {self.objective_error:.1g}, where the best tuned {rival} has "
-                f"{self.start_value - least:.3g}.",
+                f"{self.objective_value - least:.3g} ± {self.objective_error:.1g}.",
+                "A tuned optimiser such as SCAFFOLD may do better: `baselines` tests that.",
                 self._method_line(),
                 "",
                 text_table(["round", *columns, "risk after"], rows),

@@ -13,16 +13,19 @@ from mfgfl.game.game import Game
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.held_out import NOTABLE_RISE, loss_on
 from mfgfl.results.joint_plan import JointPlan
 from mfgfl.training.warnings import run_warnings
 from mfgfl.warnings import Code
 from mfgfl_solvers.planning.joint.plan import Plan
-from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.averages import mean_and_error
 
 _CONFIRMING = 6
 _CONFIRMATION_SECONDS, _CONFIRMATION_RUNS = 0.25, (8, 1000)
 _NOTABLE_LATE_GAIN = 0.1
+_SCORED_RUNS = 8
+_SCORED_ROUNDS = 11
 
 
 @np.errstate(all="ignore")  # A trial plan may diverge, and is then rejected.
@@ -58,10 +61,12 @@ def solve_for_joint_plan(
                 "Raise solver.max_iterations, or solve again with this result as the guess."
             )
         )
+    paths = run.paths(plan, seeds)
+    warnings += _overfitting(run, paths)
     value, error = map(float, mean_and_error(values))
     return JointPlan(
         **described_types(types),
-        **_described_run(run, plan, seeds),
+        **_described_run(run, plan, paths),
         warnings=tuple(warnings),
         engine="schedule",
         converged=residual <= tolerance,
@@ -111,8 +116,32 @@ def _plan_near(guess: Equilibrium, start: Plan, run: PlannedRun) -> Plan:
     return Plan(rates, np.ones(rounds), np.zeros(rounds))
 
 
-def _described_run(run: PlannedRun, plan: Plan, seeds: Integers) -> dict[str, Any]:
-    game, paths = run.types.game, run.paths(plan, seeds)
+def _overfitting(run: PlannedRun, paths: Floats) -> list[str]:
+    """The plan's runs, (seed, round, weight), show it if they end worse on held-out rows than they once were."""
+    scorer = run.trainer.scorer
+    if "test" not in scorer.splits:
+        return []
+    rounds = np.unique(np.linspace(0, paths.shape[1] - 1, _SCORED_ROUNDS).round().astype(int))
+    models = paths[:_SCORED_RUNS, rounds]
+    scores = scorer.history(models.reshape(-1, paths.shape[2]), lambda fraction: None)[1].pooled
+    train, test = (
+        loss_on(split, scores, scorer.splits, scorer.metrics).reshape(models.shape[:2]).mean(axis=0)
+        for split in ("train", "test")
+    )
+    best = test.argmin()
+    if test[-1] <= (1 + NOTABLE_RISE) * test[best] or train[-1] >= train[best]:
+        return []
+    earlier = f"It was {test[best]:.3g} after {rounds[best]} of the {rounds[-1]} rounds. " if best else ""
+    return [
+        Code.OVERFITS(
+            f"The plan overfits: it minimises the training risk, and its loss on held-out rows ends at {test[-1]:.3g}. "
+            f"{earlier}The untrained model has {test[0]:.3g}."
+        )
+    ]
+
+
+def _described_run(run: PlannedRun, plan: Plan, paths: Floats) -> dict[str, Any]:
+    game = run.types.game
     time, risk = np.arange(game.round_count + 1) * game.round_length, run.risks(paths).mean(axis=0)
     server, std, counted = paths.mean(axis=0), paths.std(axis=0, ddof=1), np.flatnonzero(run.cost.risk_weights)
     schedule, gradient = plan.rates + np.zeros(paths.shape[2]), run.trainer.losses.risk.gradients(server)
@@ -122,8 +151,8 @@ def _described_run(run: PlannedRun, plan: Plan, seeds: Integers) -> dict[str, An
 
     return {
         "steps": game.sgd_steps,
-        "paths": seeds.size,
-        "sampling_error": float(std[-1].max() / np.sqrt(seeds.size)),
+        "paths": len(paths),
+        "sampling_error": float(std[-1].max() / np.sqrt(len(paths))),
         "time": time,
         "step_time": time,
         "interval": time[:-1],

@@ -22,10 +22,11 @@ from mfgfl.training.round_cost import round_cost
 from mfgfl.training.schedules import Schedule
 from mfgfl.training.trainer import Trainer
 from mfgfl.training.warnings import run_warnings
+from mfgfl.verbs.baselines.bound import bound_warnings
 from mfgfl.verbs.baselines.tuned import rate_bounds, tuned_baselines
-from mfgfl.warnings import distinct
+from mfgfl.warnings import Code, distinct
 from mfgfl_solvers.federated.rates import RateTable
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _SCORING = 1
 
@@ -59,6 +60,7 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
         scored = [[_score(trainer, path, limit) for path in trainer.run_many(fresh, own)] for own in schedules]
         optimum, doubts = least_risk(trainer, min((one for row in scored for one in row), key=_final_risk).model)
         floors = {} if doubts else _floors(trainer, optimum.weights)
+        references = _references(trainer, fresh, limit)
     scorer, federation = trainer.scorer, trainer.population.federation
     setting_names = tuple(dict.fromkeys(key for own in settings.values() for key in own))
     report = Baselines(
@@ -67,6 +69,7 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
         objective=solved.objective,
         least_risk=optimum.risk,
         **floors,
+        **references,
         **_rounds_at_bounds(solved, trainer, replay),
         tuned_on_pilot=rivals.is_on_pilot,
         contenders=tuple(settings),
@@ -79,14 +82,28 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
         metrics=scorer.metrics or None,
         score=np.array([[one.score for one in row] for row in scored]) if scorer.splits else None,
     )
-    best = report.best_baseline
-    report = replace(report, warnings=(*report.warnings, *rivals.warnings(best, report.excess_risk[best])))
+    advice = []
+    if not report.overfits:
+        advice = [*bound_warnings(solved, trainer, rivals, report), *rivals.warnings(report)]
+    elif Code.OVERFITS not in report.warning_codes:
+        advice = [Code.OVERFITS(f"The schedule overfits: on held-out rows, {report.best_on_test} does better.")]
+    report = replace(report, warnings=(*report.warnings, *advice))
     log_warnings(report.warnings)
     return report
 
 
 def _final_risk(scored: _Scored) -> float:
     return float(scored.risk[-1])
+
+
+def _references(trainer: Trainer, seeds: Integers, limit: float) -> dict[str, Any]:
+    """Every contender is tuned for training risk, so all of them may overfit."""
+    if "test" not in trainer.scorer.splits:
+        return {}
+    paths = trainer.run_many(seeds, trainer.schedule(None))
+    models = {"the game's own run": paths, "the untrained model": paths[:, :1]}
+    scores = [[_score(trainer, path, limit).score for path in own] for own in models.values()]
+    return {"references": tuple(models), "reference_score": np.array(scores)}
 
 
 def _floors(trainer: Trainer, optimum: Floats) -> dict[str, Any]:

@@ -7,17 +7,19 @@ import numpy as np
 
 from mfgfl.engines.solved_game import solved_types
 from mfgfl.errors import InputError
+from mfgfl.game.remedies import less_work
 from mfgfl.limits import require_feasible
 from mfgfl.problem.population import build_population
 from mfgfl.progress import Progress
 from mfgfl.replay.solved_rates import added_rate
+from mfgfl.results.baselines import Baselines
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.joint_plan import is_shared
-from mfgfl.training.contenders import RATE_SETTINGS, BaselineFamily, baseline_families, tune_families, tuning_budget
+from mfgfl.training.contenders import BaselineFamily, baseline_families, tune_families, tuning_budget
 from mfgfl.training.schedules import Schedule
 from mfgfl.training.trainer import Trainer
 from mfgfl.training.tuning import Tuned
-from mfgfl.warnings import Code
+from mfgfl.warnings import Code, CodedWarning
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 # Of the best baseline's excess risk.
@@ -30,18 +32,8 @@ class TunedBaselines(NamedTuple):
     seeds: Integers
     is_on_pilot: bool
 
-    def warnings(self, best: str, excess: float) -> Iterator[str]:
-        """`best` names the best baseline, and `excess` is its excess risk."""
-        for name in dict.fromkeys(("constant", best)):
-            ranges, settings = self.families[name].ranges, self.tuned[name].settings
-            rates = [(ranges[key], settings[key]) for key in RATE_SETTINGS if key in settings]
-            if any(own.least < 0.99 * own.most < rate for own, rate in rates):
-                whose = "The best constant rate" if name == "constant" else f"A rate of the best baseline, {name},"
-                yield Code.AT_THE_BOUND(
-                    f"{whose} is the highest allowed. The bound holds for every contender, so the comparison is fair. "
-                    "To see what it costs, double control.max and solve again, until the risks stop falling."
-                )
-                break
+    def warnings(self, report: Baselines) -> Iterator[CodedWarning]:
+        excess = report.excess_risk[report.best_baseline]
         least = min(own.risk for own in self.tuned.values())
         if late := [
             name
@@ -74,7 +66,7 @@ def tuned_baselines(result: Equilibrium, trainer: Trainer, seeds: int, progress:
         memory=runs * (1000 + 32.0 * rounds + 8.0 * len(trainer.population.parameters)),
         seconds=sum(map(budget.trials, families.values())) * budget.seconds_a_trial
         + runs * (trainer.seconds(seeds) / seeds + rounds * scoring),
-        remedy="Lower --seeds, training.rounds, local_steps or fraction.",
+        remedy=less_work(trainer.game, trainer.setup.participation.seats, *["--seeds"] * (seeds > 2)),
     )
     if tuner is not trainer:
         families.pop("drop faulty", None)

@@ -9,10 +9,13 @@ import pytest
 import mfgfl
 from mfgfl.data.loading import load_federation
 from mfgfl.engines.joint.planned_run import PlannedRun
+from mfgfl.engines.joint.searching import tuned_start
 from mfgfl.problem.game_scope import client_types
+from mfgfl.progress import showing_progress
 from mfgfl.training.closure import TrainingClosure
 from mfgfl_solvers.planning.joint.gradients import by_closure, by_runs
 from mfgfl_solvers.planning.joint.plan import Plan
+from support import case
 
 
 def example(**settings):
@@ -127,3 +130,53 @@ def test_a_shared_plan_runs_on_clients_that_it_never_saw(plan, shared):
 def test_what_cannot_be_planned_is_refused(settings, remedy):
     with pytest.raises(mfgfl.InputError, match=remedy):
         mfgfl.solve(example(**settings))
+
+
+def test_a_plan_claims_no_gain_over_the_one_baseline_that_it_started_from(plan):
+    report = plan.report()
+    assert f"{plan.objective_value - plan.least_value:.3g} ±" in report
+    assert "FedAvgM" not in report
+    assert "SCAFFOLD may do better" in report
+
+
+def test_a_shared_plan_is_the_same_if_its_clients_are_one_type(shared, monkeypatch):
+    monkeypatch.setattr("mfgfl.problem.client_types._MOST_COPIES_OF_SHARED_RATES", 0)
+    found = mfgfl.solve(shared.game)
+    assert len(found.types) == 1 < len(shared.types)
+    np.testing.assert_allclose(found.schedule[:, 0], shared.schedule[:, 0], atol=1e-3)
+    assert found.objective_value == pytest.approx(shared.objective_value, abs=0.1 * shared.objective_error)
+    assert mfgfl.train(found.game, found).final_risk == pytest.approx(
+        mfgfl.train(shared.game, shared).final_risk, rel=1e-4
+    )
+
+
+@pytest.mark.slow
+def test_a_thousand_shared_rounds_of_a_fleet_fit_in_a_gigabyte(monkeypatch):
+    """With a copy of the rates for each of the 100,000 clients they would need 66 GB."""
+    monkeypatch.setenv("MFGFL_MAX_GB", "1")
+    run = PlannedRun(client_types(case("fleet", training__rounds=1000)))
+    with showing_progress("") as progress:
+        start = tuned_start(run, progress)
+    assert sum(part.size for part in start) == 3000
+
+
+@pytest.mark.parametrize(
+    ("limit", "settings", "remedy"),
+    [
+        (
+            "GB",
+            {"control__shape": "diagonal"},
+            'rounds. Or set control.shape = "scalar". Or set control.shared = true.',
+        ),
+        ("GB", {"control__shape": "scalar"}, "Lower training.rounds. Or set control.shared = true."),
+        ("GB", {"control__shape": "diagonal", "control__shared": True}, "Lower training.rounds."),
+        ("HOURS", {}, "Lower training.rounds, training.local_steps or training.fraction."),
+        ("HOURS", {"training__local_steps": 1, "training__fraction": 0.01}, "Lower training.rounds."),
+    ],
+)
+def test_a_refusal_never_advises_what_the_game_has_already(monkeypatch, limit, settings, remedy):
+    run = PlannedRun(client_types(example(**settings)))
+    monkeypatch.setenv(f"MFGFL_MAX_{limit}", "1e-9")
+    with pytest.raises(mfgfl.InputError) as refusal, showing_progress("") as progress:
+        tuned_start(run, progress)
+    assert str(refusal.value).endswith(remedy)
