@@ -10,7 +10,9 @@ COUNTS = (100, 400, 1600, 6400, 25_600)
 
 
 def main() -> None:
-    chosen, equilibrium = options(__doc__, seeds=8), mfgfl.solve(mfgfl.load_game("smooth"))
+    chosen = options(__doc__, seeds=8)
+    # The default grid's cells alone are 0.02 standard deviations from the law.
+    equilibrium = mfgfl.solve(mfgfl.load_game("smooth", {"grid.points": 401}))
     checks = [
         [mfgfl.compare(equilibrium, particles=count, replicas=0, seed=seed).particles for count in COUNTS]
         for seed in range(chosen.seeds)
