@@ -3,6 +3,8 @@ import pytest
 from mfgfl.cli.app import main
 from support import Outcome
 
+pytest.register_assert_rewrite("experiment_checks")
+
 
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
-"""Every experiment runs to its end with `--quick`. `.ci/run` does the same for the benchmarks."""
+"""Every experiment prints the right numbers with `--quick`. `.ci/run` runs the benchmarks likewise."""
 
+import ast
 import logging
 import runpy
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import experiment_checks
 from support import needs_public_data
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -22,9 +24,18 @@ def marked(script):
     return pytest.param(script, id=script.stem, marks=[needs_public_data] * ("chosen.data" in text))
 
 
+def asserts_for_itself(script):
+    return any(isinstance(node, ast.Assert) for node in ast.walk(ast.parse(script.read_text(encoding="utf-8"))))
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
+def test_every_experiment_has_a_check(script):
+    assert hasattr(experiment_checks, script.stem) or asserts_for_itself(script)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("script", [marked(script) for script in SCRIPTS])
-def test_an_experiment_prints_its_numbers_and_leaves_the_manuals_figures(script, monkeypatch, capsys, caplog):
+def test_an_experiment_prints_the_right_numbers_and_leaves_the_manuals_figures(script, monkeypatch, capsys, caplog):
     def figures():
         return {path: path.stat().st_mtime_ns for path in (ROOT / "docs" / "figures").iterdir()}
 
@@ -32,7 +43,8 @@ def test_an_experiment_prints_its_numbers_and_leaves_the_manuals_figures(script,
     caplog.set_level(logging.ERROR, "mfgfl")  # The scripts set this level, and pytest then puts it back.
     monkeypatch.setattr(sys, "argv", [str(script), "--quick"])
     runpy.run_path(str(script), run_name="__main__")
-    words = capsys.readouterr().out.split()
-    assert any(word[0].isdigit() for word in words)
-    assert "nan" not in words
+    output = capsys.readouterr().out
+    assert "nan" not in output.split()
+    if check := getattr(experiment_checks, script.stem, None):
+        check(output)
     assert figures() == before
