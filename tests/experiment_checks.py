@@ -81,7 +81,7 @@ def deviation(output):
     assert gains[-1] == pytest.approx(-1, abs=0.1)
     # With four times the clients, a gain of a / p + b / p² falls by a factor between 4 and 16.
     factors = gains[:-2] / gains[1:-1]
-    assert np.all((0.9 * 4 < factors) & (factors < 16))
+    assert np.all((factors > 0.9 * 4) & (factors < 16))
 
 
 def nba(output):
@@ -122,7 +122,7 @@ def stragglers(output):
 
 def fairness(output):
     accuracy, worst, variance, cut = np.transpose(list(numbers_by_name(output).values()))
-    assert np.all((0 <= worst) & (worst < accuracy) & (50 < accuracy) & (accuracy <= 100))
+    assert np.all((worst >= 0) & (worst < accuracy) & (accuracy > 50) & (accuracy <= 100))
     assert np.all(variance < 50**2)
     assert cut[1:] == pytest.approx(100 * (1 - variance[1:] / variance[0]), abs=0.6)
     assert np.all(cut[1:] > 5)
@@ -141,7 +141,7 @@ def adaptation(output):
 
 
 def plans(output):
-    """FedAvgM can do all that a decay can, FedAdam can mimic it, and a plan starts from it. The margins are for two seeds."""
+    """FedAvgM can do all that a decay can, FedAdam can mimic it, and a plan starts from it. There are two seeds."""
     rows = numbers_by_name(output)
     assert rows.keys() == {"heart", "Chem97, from a pilot"}
     for plan, decay, fedavgm, fedadam, scaffold, ratio, _ in rows.values():

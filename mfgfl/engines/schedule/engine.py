@@ -118,9 +118,10 @@ def _warnings(types: ClientTypes, found: SearchResult, certain_regret: float, co
             "The rates are only locally best: a very different schedule would serve some type better."
         )
     if game.training.fraction < 1 and game.solver.objective == "server":
+        in_rounds = ' and dynamics.aggregation = "rounds"' * (game.dynamics.aggregation != "rounds")
         yield Code.PLANNED_FOR_ALL(
             "The plan assumes that every client trains in every round. To plan for the cohorts of training.fraction, "
-            "set control.server = true."
+            f"set control.server = true{in_rounds}."
         )
     if game.dynamics.aggregation == "continuous" and game.grid.steps and game.grid.steps % len(found.schedule):
         yield Code.ROUNDED_SETTING(
