@@ -16,11 +16,11 @@ ROUNDS = {"aggregation": "rounds"}
 def wide_plan():
     """Nearly as many weights as training rows, and a noisy target, so that the best fit has memorised the noise."""
     generator = np.random.default_rng(0)
-    x = generator.normal(size=(120, 40))
-    table = {"site": np.arange(120) % 4, "x": x, "y": x[:, 0] + generator.normal(size=120)}
+    x = generator.normal(size=(40, 12))
+    table = {"site": np.arange(40) % 4, "x": x, "y": x[:, 0] + generator.normal(size=40)}
     game = mfgfl.Game(
         data={"table": table, "client": "site", "target": "y", "test": {"fraction": 0.6}},
-        training={"rounds": 10, "local_steps": 2, "step": 0.005, "batch": 8},
+        training={"rounds": 10, "local_steps": 2, "step": 0.005, "batch": 4},
         dynamics=ROUNDS,
         control={"max": 2.0, "server": True, "shared": True},
         cost={"running": 0.0, "effort": 0.0},
@@ -31,7 +31,7 @@ def wide_plan():
 
 @pytest.fixture(scope="module")
 def wide_report(wide_plan):
-    return mfgfl.baselines(wide_plan, seeds=4)
+    return mfgfl.baselines(wide_plan, seeds=40)
 
 
 def held_out_losses(plan, seeds, schedule):
