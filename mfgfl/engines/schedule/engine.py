@@ -12,6 +12,7 @@ from mfgfl.engines.schedule.history import describe_clients
 from mfgfl.engines.schedule.setup import schedule_game
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
+from mfgfl.game.remedies import shorter_steps
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
@@ -40,8 +41,8 @@ def solve_for_schedules(
     usual = stable_schedule(game, solver.objective, stream)
     if usual is None:
         raise InputError(
-            "The costs are not finite even at the lowest rates. Lower control.min or training.step, and check "
-            "that the losses are finite where the clients go."
+            f"The costs are not finite even at the lowest rates. {shorter_steps(types.game)} Also check that the "
+            "losses are finite where the clients go."
         )
     search = Search(
         solver.objective, solver.tolerance, solver.max_iterations, stream, lambda: update_rule(solver),
@@ -118,9 +119,10 @@ def _warnings(types: ClientTypes, found: SearchResult, certain_regret: float, co
         )
     is_partial = game.training.fraction < 1 or 0 < (game.training.cohort or 0) < types.population.candidates.size
     if is_partial and game.solver.objective == "server":
+        in_rounds = ' and dynamics.aggregation = "rounds"' * (game.dynamics.aggregation != "rounds")
         yield Code.PLANNED_FOR_ALL(
             "The plan assumes that every client trains in every round. To plan for the game's cohorts, "
-            "set control.server = true."
+            f"set control.server = true{in_rounds}."
         )
     if game.dynamics.aggregation == "continuous" and game.grid.steps and game.grid.steps % len(found.schedule):
         yield Code.ROUNDED_SETTING(
