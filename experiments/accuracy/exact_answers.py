@@ -65,14 +65,18 @@ class Regulator:
 
         def ends(first, last):
             starts = first[1] - 2 * np.log(self.std), first[3] - self.mean, first[4]
-            return np.array([last[0] - self.terminal - self.terminal_spread, last[2] - self.terminal * last[3], *starts])
+            return np.array(
+                [last[0] - self.terminal - self.terminal_spread, last[2] - self.terminal * last[3], *starts]
+            )
 
         times = self.horizon * np.sin(np.linspace(0, np.pi / 2, 400)) ** 2
         states = np.outer([1 + self.spread**0.5, 2 * np.log(self.std), 0, 0, 0], np.ones(times.size))
         # The entropy is raised in stages, each from the last one's solution.
         for entropy in self.entropy * np.append(0, np.geomspace(1e-3, 1, 16 if self.entropy else 1)):
             with np.errstate(all="ignore"):
-                found = solve_bvp(lambda t, y, own=entropy: slopes(t, y, own), ends, times, states, tol=1e-6, max_nodes=10**5)
+                found = solve_bvp(
+                    lambda t, y, own=entropy: slopes(t, y, own), ends, times, states, tol=1e-6, max_nodes=10**5
+                )
             assert found.success, found.message
             states = found.sol(times)
         _, log_variance, _, mean, paid = found.y[:, -1]

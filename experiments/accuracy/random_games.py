@@ -9,11 +9,12 @@ from experiments.accuracy.exact_answers import FixedRate, Herding, Regulator, Wa
 from mfgfl.engines.grid.engine import grid_study
 from mfgfl.engines.grid.mesh import Mesh, WindowSize
 from mfgfl.engines.grid.solved_policy import mean_field_of
+from mfgfl.engines.grid.warnings import is_too_coarse
 from mfgfl.engines.grid.windowing import WindowRunner
 from mfgfl.problem.game_scope import client_types
 from mfgfl.progress import Progress
 from mfgfl_solvers.pde.lattice import Lattice
-from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE
+from mfgfl_solvers.pde.schemes import HIGH_ORDER
 
 EXACT_KINDS = (
     *("entropy", "long horizon", "narrow start", "short fault", "tight box"),
@@ -68,7 +69,12 @@ def random_game(seed: int) -> RandomGame:
 
 def exact_model(seed: int, kind: str) -> Regulator | FixedRate | Herding | WavyTarget:
     uniform = np.random.default_rng(seed).uniform
-    start = {"horizon": uniform(0.5, 2), "noise": uniform(0.3, 0.8), "mean": uniform(-1.5, 1.5), "std": uniform(0.3, 0.6)}
+    start = {
+        "horizon": uniform(0.5, 2),
+        "noise": uniform(0.3, 0.8),
+        "mean": uniform(-1.5, 1.5),
+        "std": uniform(0.3, 0.6),
+    }
     match kind:
         case "entropy":
             return Regulator(**start, terminal=uniform(0, 1), entropy=uniform(0.1, 0.8))
@@ -139,20 +145,13 @@ def federation(seed: int, kind: str) -> dict:
 
 
 def finer_solve(game: mfgfl.Game, result: mfgfl.Equilibrium, is_quick: bool) -> np.ndarray:
-    """By the other scheme, in a wider box. The monotone scheme's two grids are extrapolated."""
-    scheme, cells = (MONOTONE, 600) if result.scheme == HIGH_ORDER.name else (HIGH_ORDER, 900)
-    cells //= 4 if is_quick else 1
+    """By the high-order scheme, on at least three times the cells, in a wider box."""
+    cells = 300 if is_quick else max(1500, 3 * result.w1.size * (result.scheme == HIGH_ORDER.name))
     study = grid_study(client_types(game), Progress("")).with_solver(max_iterations=15)
-    box = result.w1[[0, -1]] + 0.08 * np.ptp(result.w1) * np.array([-1, 1])
+    box = result.w1[[0, -1]] + 0.15 * np.ptp(result.w1) * np.array([-1, 1])
     lattice = Lattice.on(box[None], (cells + 1,))
-    lattice = Mesh(lattice, scheme, 1e-7, anchor=study.types.population.start_mean).on(lattice).lattice
-    # Where the noise is small, the fixed grid's own diffusion would spoil the reference.
-    needs_windows = game.dynamics.aggregation == "rounds" or (scheme is MONOTONE and game.dynamics.noise < 0.05)
-    found, steps = [], None
-    for factor in (1, 2):
-        mesh = Mesh(replace(lattice, shape=(factor * cells + 1,)), scheme, 1e-7, steps=steps)
-        trial = study.solve(mesh, mean_field_of(result))
-        steps = 4 * trial.steps if scheme is MONOTONE else None
-        windows = WindowRunner(trial.grid, WindowSize(400, is_wide=False, refinement=4 * factor))
-        found.append(figures(*(windows.estimates(trial) if needs_windows else trial.estimates)))
-    return found[1] + (found[1] - found[0]) / 3 * (scheme is MONOTONE)
+    mesh = Mesh(lattice, HIGH_ORDER, 1e-9, anchor=study.types.population.start_mean).on(lattice)
+    trial = study.solve(mesh, mean_field_of(result))
+    if game.dynamics.aggregation == "continuous" and not is_too_coarse(trial.resolution):
+        return figures(*trial.estimates)
+    return figures(*WindowRunner(trial.grid, WindowSize(400, is_wide=False, refinement=8)).estimates(trial))

@@ -12,7 +12,7 @@ from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _COMPARED_TIMES = 10
 # So that particles do not share the error of a grid with very long steps.
-_LEAST_SIMULATED_STEPS = 400
+LEAST_SIMULATED_STEPS = 400
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def clock_of(game: Game, grid_steps: int, saved_times: int) -> Clock:
         ticks = simulated = game.sgd_steps
         compared = _evenly(ticks, game.round_count + 1)
     else:
-        ticks, simulated = grid_steps, grid_steps * math.ceil(_LEAST_SIMULATED_STEPS / grid_steps)
+        ticks, simulated = grid_steps, grid_steps * math.ceil(LEAST_SIMULATED_STEPS / grid_steps)
         compared = _evenly(ticks, _COMPARED_TIMES + 1)
     saved = saved_ticks(game, ticks, saved_times)
     kept = saved if game.dynamics.aggregation == "rounds" else np.union1d(saved, compared)

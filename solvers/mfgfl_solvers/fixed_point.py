@@ -148,6 +148,11 @@ class NewtonKrylov:
             self._pseudo_step *= np.clip(0.5 / max(miss, 1e-9), 0.25, 4.0) if np.isfinite(miss) else 0.25
             if miss < 1:
                 break
+        # Where the learning grows at some rate, a longer step than its inverse would lead back to what repels it.
+        weighted_step = residual.weights * step
+        growth = weighted_step @ (residual.weights * reached.values - residual.weighted)
+        if reached.norm > residual.norm and growth > 0:
+            self._pseudo_step = min(self._pseudo_step, 0.5 * (weighted_step @ weighted_step) / growth)
         return point + step
 
     def _step(self, point: Floats, residual: Residual) -> Floats:

@@ -99,10 +99,10 @@ class Discretisation:
         return (PlannerPasses if is_planned else Passes)(problem, room)
 
     def with_opening_knots(self, knots: Floats) -> Floats:
-        """With the first interval halved until it is as short as the time in which the noise opens the start."""
+        """With the first interval halved until it is short beside the time in which the noise opens the start."""
         width = np.maximum(self.types.population.start_std, self.lattice.spacing)
         speed = np.max(self.largest_variance / width**2) * self.types.game.duration
-        while knots.size and knots[1] * speed > 1:
+        while knots.size and knots[1] * speed > 0.25:
             knots = np.insert(knots, 1, knots[1] / 2)
         return knots
 

@@ -21,10 +21,10 @@ ROUNDING = 1e-13
 # Where a rate meets an end of its box the errors change sign from grid to grid, and can be small by luck. So no higher
 # order is believed than the scheme is sure to have there.
 _LEAST_ORDER = 0.7
-CELL_ORDER = {MONOTONE: 2.0, HIGH_ORDER: 3.5}
+CELL_ORDER = {MONOTONE: 2.0, HIGH_ORDER: 3.0}
 TIME_ORDER = {MONOTONE: 1.0, HIGH_ORDER: 2.0}
 WINDOW_ORDER = 2.0
-_MARGIN = 1.5
+_JUMPING_MASS = 2e-3
 # As shares of the box. A user's functions may not be defined beyond `grid.bounds`, so those walls are drawn in.
 _PUSHED_OUT, _DRAWN_IN = 0.15, -0.03
 
@@ -40,6 +40,7 @@ class Source(StrEnum):
 
 
 Errors = dict[Source, Estimates]
+_MARGINS = {Source.STEPS: 1.05, Source.WALLS: 3.0, Source.KNOTS: 2.0, Source.FLOOR: 1.5}
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,11 @@ class _Sample:
 
 
 class ErrorMeter:
-    """For the trials of one ladder, whose meshes differ only in their cells."""
+    """For the trials of one ladder, whose meshes differ only in their cells and steps."""
 
-    def __init__(self, first: Trial, windows: WindowRunner | None, amplification: float) -> None:
-        """`amplification` turns a residual into a distance from the fixed point."""
+    def __init__(self, first: Trial, windows: WindowRunner | None, amplification: float, tolerance: float) -> None:
+        """`amplification` turns a residual into a distance from the fixed point. `tolerance` is for varied solves."""
+        self._tolerance = tolerance
         self._study = first.study
         self._amplification = amplification
         weights = len(first.mesh.lattice.shape)
@@ -72,9 +74,11 @@ class ErrorMeter:
         else:
             self._ladder = [self._varied(coarser, first.mesh.finer(-2)), coarser, self._own]
 
-    def climb_to(self, trial: Trial) -> None:
+    def add(self, trial: Trial) -> None:
+        """One on the next rung, or on the last with more steps."""
+        has_climbed = trial.mesh.lattice.shape != self._own.mesh.lattice.shape
         self._own = self._sample(trial)
-        self._ladder = [*self._ladder[1:], self._own]
+        self._ladder = [*(self._ladder[1:] if has_climbed else self._ladder[:2]), self._own]
 
     def is_converging(self, trial: Trial) -> bool:
         """If not, another source may be what the ladder shows."""
@@ -106,20 +110,22 @@ class ErrorMeter:
             probes[Source.FLOOR] = self._varied(coarsest, doubled)
         samples = [*self._ladder, halved, *probes.values()]
         errors = self._of_ladder(trial, [exact_in_time(sample) for sample in self._ladder], samples)
-        errors[Source.STEPS] = abs(step_error(self._own)) * 1.05
+        errors[Source.STEPS] = abs(step_error(self._own)) * _MARGINS[Source.STEPS]
         for source, probe in probes.items():
-            errors[source] = abs(exact_in_time(probe) - exact_in_time(coarsest)) * _MARGIN
+            # On the coarsest lattice a wall acts from up to a cell further out, and a start is blurred.
+            errors[source] = _pooled(abs(exact_in_time(probe) - exact_in_time(coarsest))) * _MARGINS[source]
         if seen.windows:
             errors[Source.WALLS] += trial.scale * seen.windows.outside_mass.max()
             errors[Source.WINDOWS] = self._window_error(trial, seen)
         return errors
 
     def _of_ladder(self, trial: Trial, by_rung: list[Estimates], samples: list[_Sample]) -> Errors:
-        cells = _remaining_error(by_rung, trial.mesh.ratio, CELL_ORDER[trial.mesh.scheme], trial.scale)
+        order = CELL_ORDER[MONOTONE if _is_rough(trial) else trial.mesh.scheme]
+        cells = _remaining_error(by_rung, trial.mesh.ratio, order, trial.scale)
         if self._own is not self._ladder[-1]:
             cells += abs(by_rung[1] - by_rung[2])
         residuals = np.array([sample.residual for sample in samples])
-        has_converged = residuals <= trial.mesh.tolerance
+        has_converged = residuals <= self._tolerance
         # A coarse lattice on which the iteration does not settle is cured by finer cells, and not by a lower tolerance.
         cells += trial.scale * residuals.max(where=~has_converged, initial=0.0)
         distance = 2 * self._amplification * residuals.max(where=has_converged, initial=ROUNDING)
@@ -148,12 +154,27 @@ class ErrorMeter:
         return error.at_least(Estimates(*np.array([gap.cost, gap.moments, gap.moments]))) if gap else error
 
     def _varied(self, sample: _Sample, mesh: Mesh) -> _Sample:
-        return self._sample(self._study.solve(mesh, sample.mean_field))
+        return self._sample(self._study.solve(replace(mesh, tolerance=self._tolerance), sample.mean_field))
 
     def _sample(self, trial: Trial) -> _Sample:
         solution = trial.solution
         estimates = self._windows.estimates(trial) if self._windows else trial.estimates
         return _Sample(trial.mesh, trial.steps, solution.mean_field, solution.residuals[-1], estimates)
+
+
+def _is_rough(trial: Trial) -> bool:
+    """No scheme keeps its order where a rate jumps, or where a cost of the density feels a start under a cell wide."""
+    problem, flow, lattice = trial.solution.passes.problem, trial.solution.flow, trial.mesh.lattice
+    if trial.mesh.knots.size and np.any(trial.study.types.population.start_std < lattice.spacing):
+        return True
+    sampled = slice(None, None, len(flow.masses) // 8 + 1)
+    halves = (problem.highest_rate - problem.lowest_rate) / 2
+    for weight, stride in enumerate(lattice.strides):
+        rates = flow.policy[sampled, :, weight]
+        is_jump = np.abs(rates[..., stride:] - rates[..., :-stride]) > halves[:, weight, None]
+        if np.vecdot(flow.masses[sampled, :, stride:], is_jump).mean(axis=0).max() > _JUMPING_MASS:
+            return True
+    return False
 
 
 def _remaining_error(by_grid: list[Estimates], ratio: float, most_order: float, scale: Estimates) -> Estimates:
@@ -166,4 +187,10 @@ def _remaining_error(by_grid: list[Estimates], ratio: float, most_order: float, 
     earlier, later = abs(middle - coarse), abs(fine - middle)
     fall = max(earlier.share_of(scale), 1e-300) / max(later.share_of(scale), 1e-300)
     order = min(max(math.log(fall, ratio), _LEAST_ORDER), most_order)
-    return later.at_least(earlier * ratio**-order) * (_MARGIN / (ratio**order - 1))
+    return _pooled(later.at_least(earlier * ratio**-order)) * (1.5 / (ratio**order - 1))
+
+
+def _pooled(changes: Estimates) -> Estimates:
+    """One figure's change can vanish by luck, so none is taken to be far below the largest of its kind."""
+    in_moments = np.maximum(changes.final_mean, changes.final_std).max(axis=0)
+    return changes.at_least(Estimates(changes.cost.max(), in_moments, in_moments) * 0.4)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mfgfl.engines.clock import LEAST_SIMULATED_STEPS
 from mfgfl.engines.grid import warnings as checks
 from mfgfl.engines.grid.history import History, fixed_grid_history
 from mfgfl.engines.grid.mesh import WindowSize
@@ -65,7 +66,10 @@ def _in_windows(trial: Trial) -> WindowRun:
     if trial.mesh.windows:
         run = WindowRunner(trial.grid, trial.mesh.windows).run(trial)
     else:
-        size = WindowSize(trial.clock.simulated_steps, _is_wide(trial), trial.mesh.window_refinement)
+        # A chosen grid's windows start cheap, since their error is measured.
+        is_given = trial.study.types.game.grid.is_given
+        steps = trial.clock.simulated_steps if is_given else max(LEAST_SIMULATED_STEPS, trial.steps // 8)
+        size = WindowSize(steps, _is_wide(trial), trial.mesh.window_refinement)
         run = run_for_shapes(WindowRunner(trial.grid, size), trial)
     if not np.isfinite(run.history.cost).all():
         raise InputError("training.step: SGD diverges at these rates. Lower it, or control.max.")

@@ -26,6 +26,7 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_WIDENINGS = 12
 _MOST_HIGH_ORDER_POINTS = 700
+_USUAL_REGRET = 2e-6
 # Past this an eigenvalue decides something, so it is found on the result's own lattice.
 _DOUBTFUL_EIGENVALUE = 0.5
 
@@ -116,7 +117,7 @@ class Refinement:
     def _for_walls_passed(self) -> Mesh | None:
         """SGD's steps can overshoot the fixed grid's density."""
         windows = self._observation().windows
-        return windows and self._widened(self._mesh, 0.5 * (windows.outside_mass > checks.EDGE_MASS))
+        return windows and self._widened(self._trial.mesh, 0.5 * (windows.outside_mass > checks.EDGE_MASS))
 
     def _for_convergence(self) -> Mesh | None:
         """On a coarse lattice a jumping rate or ripples above the floor can keep the iteration from settling."""
@@ -147,17 +148,38 @@ class Refinement:
             self._stability = _stability(trial)
         if not self._wants_estimate:
             return None
+        tolerance = self._needed_tolerance(self._stability.amplification)
+        if tolerance < 0.1 * trial.mesh.tolerance and not self._meter:
+            # Near a bifurcation no other source can be measured until the iteration is far more exact.
+            return replace(trial.mesh, tolerance=tolerance)
         if self._meter and (trial.mesh.windows or not needs_windows(trial)):
-            self._meter.climb_to(trial)
+            self._meter.add(trial)
         else:
             if needs_windows(trial) and (wider := self._for_walls_passed()):
                 return wider
             windows = self._seen and self._seen.windows
-            self._meter = ErrorMeter(trial, windows and windows.runner, self._stability.amplification)
+            tolerance = max(tolerance, trial.mesh.tolerance)
+            self._meter = ErrorMeter(trial, windows and windows.runner, self._stability.amplification, tolerance)
         if self._meter.is_converging(trial) and (finer := self._for_dominant(self._meter.known_errors(trial))):
             return finer
         self._errors = self._meter.all_errors(trial, self._observation())
-        return self._for_dominant(self._errors)
+        return self._for_dominant(self._errors) or self._for_regret()
+
+    def _needed_tolerance(self, amplification: float) -> float:
+        """That at which the iteration takes a fiftieth of the error allowed."""
+        scale = self._trial.scale
+        if not (self._is_chosen and self._may_lower_tolerance):
+            return self._trial.mesh.tolerance
+        return max(0.01 / amplification / scale.share_of(allowed_error(self._settings.accuracy, scale)), ROUNDING)
+
+    def _for_regret(self) -> Mesh | None:
+        """A rate that jumps is smoothed over a cell, which on a high-order grid is wide enough to cost something."""
+        trial, seen, game = self._trial, self._observation(), self._study.types.game
+        is_usual = self._is_chosen and not (game.grid.accuracy or seen.windows) and game.solver.objective == "nash"
+        is_exploitable = self._study.types.shares @ seen.regret > _USUAL_REGRET * trial.scale.cost.max()
+        if not (is_usual and is_exploitable and trial.mesh.scheme is HIGH_ORDER):
+            return None
+        return self._refined(Source.CELLS, 1.0)
 
     def _for_dominant(self, errors: Errors) -> Mesh | None:
         """A source that cannot be refined is passed over, while the others are large enough beside it to matter."""
@@ -181,7 +203,7 @@ class Refinement:
         solution = trial.solution
 
         def factor(order: float) -> float:
-            return float(np.clip((4 * excess) ** (1 / order), 1.3, 4.0))
+            return float(np.clip((2 * excess) ** (1 / order), 1.3, 4.0))
 
         finer: Mesh | None = None
         rungs_needed = 1.0
@@ -192,7 +214,7 @@ class Refinement:
             case Source.STEPS:
                 finer = replace(mesh, least_steps=trial.steps * factor(TIME_ORDER[mesh.scheme]))
             case Source.KNOTS if crowd := solution.flow.crowd:
-                count = math.ceil(mesh.knots.size * min(factor(4), 2))
+                count = math.ceil(mesh.knots.size * min(1.2 * factor(4), 2))
                 finer = replace(mesh, knots=fitted_knots(crowd.crowding, crowd.densities, count))
                 finer = replace(finer, least_steps=max(mesh.least_steps, 2 * count))
             case Source.WALLS:
@@ -211,7 +233,7 @@ class Refinement:
             self._obstacle = self._obstacle or obstacle
             return None
         self._obstacle = ""
-        return finer if source is Source.CELLS else self._restarted(finer)
+        return finer if source in (Source.CELLS, Source.STEPS) else self._restarted(finer)
 
     @property
     def _may_lower_tolerance(self) -> bool:

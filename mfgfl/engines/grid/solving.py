@@ -26,6 +26,7 @@ ROUGH_TOLERANCE = 3e-3
 """For a solve that only leads to another."""
 _ITERATIONS_WITHOUT_NOISE = 20
 _MOST_NOISE_STAGES = 5
+_NEAR_RESIDUAL = 0.1
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Study:
             trial = hasty._solve(grid, mesh, guess, is_saved, may_add_steps)
             if trial.converged:
                 return replace(trial, study=self)
-            is_near = trial.solution.residuals[-1] < ROUGH_TOLERANCE
+            is_near = trial.solution.residuals[-1] < _NEAR_RESIDUAL
             guess = trial.solution.mean_field if is_near else self._guess_from_more_noise(trial)
         return self._solve(grid, mesh, guess, is_saved, may_add_steps)
 

@@ -28,6 +28,8 @@ class Stability:
     """J's eigenvalue with the largest real part."""
     direction: Floats
     """The real part of its eigenvector, as a change of x whose largest weighted entry is 1."""
+    gain: float = 1.0
+    """How many times as far the eigenvector moves the paths of m and w̄ as the costs of the density, if further."""
 
     @property
     def is_stable(self) -> bool:
@@ -36,7 +38,8 @@ class Stability:
     @property
     def amplification(self) -> float:
         """About the size of (I − J)⁻¹, which turns a residual into the distance from the fixed point."""
-        return max(1.0, 1 / max(abs(1 - self.eigenvalue), 1e-12))
+        resolvent = 1 / max(abs(1 - self.eigenvalue), 1e-12)
+        return 1.0 + self.gain * max(resolvent - 1, 0.0)
 
 
 def stability_of(passes: Passes, equilibrium: MeanField) -> Stability:
@@ -50,7 +53,9 @@ def stability_of(passes: Passes, equilibrium: MeanField) -> Stability:
     # A random start, since iterates keep any symmetry of the game, and it may be the symmetry that is unstable.
     noise = np.random.default_rng(0).normal(size=point.size)
     eigenvalue, vector = rightmost_eigenpair(product, product(residual.weights * noise))
-    return Stability(eigenvalue, vector / np.abs(vector).max(initial=1e-300) / residual.weights)
+    vector = vector / np.abs(vector).max(initial=1e-300)
+    in_costs = np.abs(vector[response.produced.size :]).max(initial=0.0)
+    return Stability(eigenvalue, vector / residual.weights, 1 / in_costs if in_costs else 1.0)
 
 
 def rightmost_eigenpair(product: Callable[[Floats], Floats], start: Floats) -> tuple[complex, Floats]:

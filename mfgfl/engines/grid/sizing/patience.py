@@ -8,9 +8,11 @@ from mfgfl.engines.grid.solving import Trial
 from mfgfl.engines.grid.windowing import window_steps
 from mfgfl.errors import InputError
 from mfgfl.limits import time_limit_seconds
+from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE
 
 # What one more mesh may take: with no accuracy asked for, and for one that the limits will not let it meet.
-_USUAL_SECONDS, _PATIENT_SECONDS = 8.0, 30.0
+_USUAL_SECONDS = {HIGH_ORDER: 12.0, MONOTONE: 1.5}
+_PATIENT_SECONDS = 30.0
 
 
 def obstacle_to(mesh: Mesh, trial: Trial, is_asked: bool, rungs_needed: float = 1.0) -> str:
@@ -22,9 +24,9 @@ def obstacle_to(mesh: Mesh, trial: Trial, is_asked: bool, rungs_needed: float = 
     if mesh.windows:
         cells = mesh.windows.refinement * mesh.windows.extra_cells
         in_windows = window_seconds(types, window_steps(types.game, mesh.windows), cells)
-    in_passes = (trial.solution.evaluations + 1) * iteration_seconds(types, mesh.lattice, steps, mesh.scheme)
+    in_passes = (trial.solution.evaluations + 3) * iteration_seconds(types, mesh.lattice, steps, mesh.scheme)
     seconds = in_passes + 4 * in_windows + tabulation_seconds(losses, mesh.lattice.size)
-    if not is_asked and seconds > _USUAL_SECONDS:
+    if not is_asked and seconds > _USUAL_SECONDS[mesh.scheme]:
         return "a finer grid would be slow."
     try:
         require_affordable(types, losses, mesh.lattice, steps, mesh.scheme, in_windows, remedy="")
