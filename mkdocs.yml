@@ -30,6 +30,7 @@ nav:
       - gallery.md
   - How-to:
       - game-file.md
+      - classical-games.md
       - data.md
       - training.md
       - forecasting.md

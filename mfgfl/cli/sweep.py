@@ -49,6 +49,9 @@ def sweep(
         typer.Option(metavar="N", help="How many uploads, gradients or rounds. [default: the game's, after --set]"),
     ] = None,
     no_retune: Annotated[bool, typer.Option("--no-retune", help="Keep the game's step in every forecast.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Start each solve from the one before, to follow a branch of equilibria.")
+    ] = False,
 ) -> None:
     """Run once for each combination of values.
 
@@ -77,6 +80,7 @@ def sweep(
         hold=hold,
         budget=budget,
         retune=not no_retune,
+        follow=follow,
     )
     step = "To keep the runs and reuse them later, add -o sweep.h5."
     deliver(result, None, plot, as_json, next_step("draw it", "plot", output) if output else step)

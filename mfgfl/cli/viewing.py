@@ -12,8 +12,8 @@ from mfgfl.errors import InputError, suggest
 from mfgfl.examples import example_paths
 
 _KINDS = (
-    "overview, rates, weights, risk or convergence. For a grid also density, policy or value, for a comparison "
-    "distance or clouds, and for a sweep any quantity."
+    "overview, rates, weights, risk or convergence. For a grid also density, map, policy, value or equilibria, for "
+    "a comparison distance or clouds, and for a sweep any quantity."
 )
 
 

@@ -10,9 +10,10 @@ from matplotlib.figure import Figure, SubFigure
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.figures import densities, paths
+from mfgfl.figures.branches import equilibria_panel
 from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.inputs import ComparisonView, EquilibriumView, GridView, ScheduleView, ServerPlanView
-from mfgfl.figures.maps import MOST_MAPPED_TYPES, map_panels
+from mfgfl.figures.maps import MOST_MAPPED_TYPES, density_maps, map_panels
 from mfgfl.figures.schedules import schedule_map_panel, schedule_panel, server_panel
 from mfgfl.figures.style import new_figure
 
@@ -94,9 +95,16 @@ def _grid_figures(
     maps = partial(map_panels, result=result, weights=weights)
     figures["policy"] = [_Band(partial(maps, quantity="policy"), *map_size)]
     figures["value"] = [_Band(partial(maps, quantity="value"), *map_size)]
+    if len(weights) > 1:
+        height = 0.8 + 1.9 * min(len(result.types), MOST_MAPPED_TYPES)
+        figures["map"] = [_Band(partial(density_maps, result=result, weights=weights), _FULL_WIDTH, height)]
+        figures["density"] += figures["map"]
     if comparison:
         figures["clouds"] = [_clouds(comparison, weights)]
     figures["overview"] += figures["clouds" if comparison and result.rounds else "policy"]
+    if result.found_server is not None:
+        figures["equilibria"] = [_row(*(partial(equilibria_panel, result=result, weight=w) for w in weights))]
+        figures["overview"] = figures["equilibria"] + figures["overview"]
     return figures
 
 

@@ -1,4 +1,4 @@
-"""Maps of the policy and of the value function over time and one weight, under the density's contours."""
+"""Maps of the policy and of the value function over time and one weight, and of the density over two weights."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -11,13 +11,15 @@ from mfgfl.figures.inputs import GridView
 from mfgfl.figures.paths import leading_types
 from mfgfl.figures.spreads import densest_shares, interpolated
 from mfgfl.figures.style import colour_bar, colour_scale, heading, label
-from mfgfl.figures.time_axis import on_axis, set_time_axis
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl.figures.time_axis import on_axis, set_time_axis, time_name
+from mfgfl_solvers.runtime.arrays import Flags, Floats
 
 MOST_MAPPED_TYPES = 4
 _CONTOUR_SHARES, _CONTOUR_WIDTHS = (0.5, 0.9), (1.0, 0.45)
 _PLACES = 200
 _MARGIN = 0.1
+_MAPPED_TIMES = 4
+_VISIBLE = 2e-3
 
 
 def map_panels(
@@ -32,6 +34,8 @@ def map_panels(
         places = _places_around(np.array([cloud.place for cloud in clouds]), result.axes[weight])
         values = result.policy[:, :, weight] if quantity == "policy" else result.value
         maps = np.array([_along(result, values[:, kind], kind, weight, places) for kind in kinds])
+        if result.terminal_interaction is not None:
+            maps = np.ma.masked_array(maps, [_is_empty(cloud.place, places) for cloud in clouds])
         scale = colour_scale(maps)
         for axes, (kind, colour), own, cloud in zip(row, kinds.items(), maps, clouds, strict=True):
             image = axes.pcolormesh(on_axis(result, result.time), places, own.T, norm=scale, rasterized=True)
@@ -55,6 +59,41 @@ def _places_around(visited: Floats, nodes: Floats) -> Floats:
     margin = max(_MARGIN * np.ptp(visited), nodes[1] - nodes[0])
     low, high = np.clip([visited.min() - margin, visited.max() + margin], nodes[0], nodes[-1])
     return np.linspace(low, high, _PLACES) if low < high else nodes
+
+
+def _is_empty(visited: Floats, places: Floats) -> Flags:
+    """(time, place). Where no client goes, a cost of the density is its floor's, and the answer to it means nothing."""
+    margin = np.maximum(_MARGIN * np.ptp(visited, axis=1), places[1] - places[0])
+    return (places < (visited[:, 0] - margin)[:, None]) | (places > (visited[:, -1] + margin)[:, None])
+
+
+def density_maps(figure: SubFigure, result: GridView, weights: Sequence[int]) -> None:
+    """The first two of the weights. A row for each type and a column for each time, each scaled to its own peak."""
+    kinds, pair = leading_types(result, MOST_MAPPED_TYPES), list(weights[:2])
+    # Windows follow clouds that are too small to see in the whole box.
+    is_shared = result.window_density is None
+    times = np.unique(np.linspace(0, result.time.size - 1, _MAPPED_TIMES + 1).round().astype(int))[int(not is_shared) :]
+    grid = figure.subplots(len(kinds), times.size, squeeze=False, sharex=is_shared, sharey=is_shared)
+    visited = []
+    for row, (kind, colour) in zip(grid, kinds.items(), strict=True):
+        for axes, saved in zip(row, times, strict=True):
+            nodes, masses = result.marginal(saved, kind, pair)
+            image = axes.pcolormesh(*nodes, masses.T / masses.max(), vmin=0, vmax=1, rasterized=True)
+            seen = [own[np.nonzero(masses > _VISIBLE * masses.max())[axis]] for axis, own in enumerate(nodes)]
+            limits = np.array([[own.min(), own.max()] for own in seen]) + np.outer(
+                [own[1] - own[0] for own in nodes], [-0.5, 0.5]
+            )
+            visited = [*visited, limits] if is_shared else [limits]
+            corners = np.hstack(visited)
+            axes.set(xlim=(corners[0].min(), corners[0].max()), ylim=(corners[1].min(), corners[1].max()))
+            axes.tick_params(labelsize="x-small")
+            if kind == next(iter(kinds)):
+                axes.set_title(f"{time_name(result)} {on_axis(result, result.time)[saved]:.4g}", fontsize="small")
+        row[0].set_ylabel(f"{label(result.types[kind])}\n{label(result.parameters[pair[1]])}", color=colour)
+    for axes in grid[-1]:
+        axes.set_xlabel(label(result.parameters[pair[0]]))
+    figure.colorbar(image, ax=grid, label="share of the peak", pad=0.02)
+    heading(figure, "Density")
 
 
 def _along(result: GridView, values: Floats, kind: int, weight: int, places: Floats) -> Floats:

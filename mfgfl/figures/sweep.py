@@ -15,11 +15,13 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
+from mfgfl.figures.branches import jumps
 from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.inputs import SweepView
 from mfgfl.figures.style import COLOURS, drawable, label, new_figure
 from mfgfl.figures.training import measured_rounds
 from mfgfl.game.overrides import is_seed
+from mfgfl.warnings import Code
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.averages import mean_and_error
 
@@ -57,6 +59,9 @@ class _Panel:
     values: Floats
     """By x, line and seed."""
     failed: NDArray[np.bool_]
+    unstable: NDArray[np.bool_]
+    branch: NDArray[np.int64]
+    """Runs along a line have the same number for as long as they stay on one branch of equilibria."""
 
     @property
     def seeds(self) -> int:
@@ -73,6 +78,7 @@ def draw_sweep(sweep: SweepView, names: list[str], choices: FigureChoices) -> Fi
         panels += more * (len(panels) + len(more) <= _MOST_OVERVIEW_PANELS)
     count, failed = sweep.failed.size, int(sweep.failed.sum())
     title = f"{count:,} run{'s' * (count > 1)} of {sweep.verb}" + f", {failed:,} failed (×)" * bool(failed)
+    title += ", hollow where unstable" * bool(_unstable(sweep).any())
     title += f", the first {_MOST_PANELS} panels" * (len(panels) > _MOST_PANELS)
     panels = panels[:_MOST_PANELS]
     if (seeds := max((panel.seeds for panel in panels), default=1)) > 1:
@@ -113,15 +119,36 @@ def _panels(sweep: SweepView, name: str, choices: FigureChoices) -> Iterator[_Pa
         leading = [array.shape[axis] for axis in (*facets, x)]
         return np.moveaxis(array, order, range(len(order))).reshape(*leading, array.shape[lines[0]] if lines else 1, -1)
 
-    failed = arranged(
-        np.broadcast_to(sweep.failed.reshape(sweep.failed.shape + (1,) * (values.ndim - len(keys))), values.shape)
-    )
+    def by_value(by_run: NDArray[Any]) -> NDArray[Any]:
+        return arranged(np.broadcast_to(by_run.reshape(by_run.shape + (1,) * (values.ndim - len(keys))), values.shape))
+
+    marks = [by_value(by_run) for by_run in (sweep.failed, _unstable(sweep), _branches(sweep, dimensions[x], x))]
     values = arranged(drawable(values))
     for place in np.ndindex(values.shape[:-3]):
         shown = (dimensions[axis] for axis in facets)
         where = [f"{_wrapped(facet.name)} = {facet.text(index)}" for facet, index in zip(shown, place, strict=True)]
         title = "\n".join([name.replace("_", " ").capitalize().replace("Fedavg", "FedAvg"), *named, *where])
-        yield _Panel(name, title, dimensions[x], dimensions[lines[0]] if lines else None, values[place], failed[place])
+        line_dimension = dimensions[lines[0]] if lines else None
+        yield _Panel(name, title, dimensions[x], line_dimension, values[place], *(own[place] for own in marks))
+
+
+def _unstable(sweep: SweepView) -> NDArray[np.bool_]:
+    is_known = "stability_stable" in sweep.quantities
+    return sweep["stability_stable"] == 0 if is_known else np.zeros(sweep.failed.shape, bool)
+
+
+def _branches(sweep: SweepView, x: _Dimension, axis: int) -> NDArray[np.int64]:
+    numbers = np.zeros(sweep.failed.shape, np.int64)
+    if "stability_stable" not in sweep.quantities or not x.is_numeric:
+        return numbers
+    codes = {Code.SEVERAL_EQUILIBRIA, Code.UNSTABLE_EQUILIBRIUM}
+    has_several = np.reshape([bool(codes & set(run.get("warning_codes", ()))) for run in sweep.runs], numbers.shape)
+    servers, least_move = sweep["final_server"], 0.05 * np.nanmedian(sweep["final_std"])
+    order = np.argsort(x.values)
+    for others in np.ndindex(*np.delete(numbers.shape, axis)):
+        line = (*others[:axis], order, *others[axis:])
+        numbers[line] = np.cumsum([0, *jumps(x.values[order], servers[line], least_move, has_several[line])])
+    return numbers
 
 
 def _draw_panel(axes: Axes, panel: _Panel) -> None:
@@ -138,14 +165,17 @@ def _draw_panel(axes: Axes, panel: _Panel) -> None:
         mean, error = mean_and_error(values, (1,))
         if is_curve:
             at, mean, error = (array[measured_rounds(mean)] for array in (at, mean, error))
+        breaks = np.flatnonzero(np.diff(panel.branch[order, line], axis=0).any(axis=1)) + 1
         axes.plot(
-            at,
-            mean,
+            np.insert(at.astype(float), breaks, np.nan),
+            np.insert(mean, breaks, np.nan),
             marker=marker,
             linestyle=_dashes(panel, line) * is_ordered,
             color=colour,
             markersize=4,
         )
+        if (unstable := panel.unstable[order, line].any(axis=1)).any():
+            axes.plot(at[unstable], mean[unstable], "o", color=colour, markerfacecolor="white", markersize=5)
         if values.shape[1] > 1 and is_ordered:
             axes.fill_between(at, mean - error, mean + error, color=colour, alpha=0.15, linewidth=0)
         elif values.shape[1] > 1:

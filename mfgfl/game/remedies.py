@@ -11,7 +11,7 @@ def less_work(game: Game, cohort: int, *others: str) -> str:
     can_fall = {
         "training.rounds": game.round_count > 1,
         "training.local_steps": training.steps_per_round > 1 and not training.epochs,
-        "training.fraction": cohort > 1,
+        "training.cohort" if training.cohort else "training.fraction": cohort > 1,
     }
     return _lower([*others, *(key for key, can in can_fall.items() if can)])
 

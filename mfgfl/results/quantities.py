@@ -24,7 +24,7 @@ _DIMENSIONS = {
     "coefficients": ("coefficient",),
 }
 _NAMED_BY = {"type": "types", "parameter": "parameters", "client": "clients", "coefficient": "coefficients"}
-_NOT_QUANTITIES = ("converged", "diverged", "grid")
+_NOT_QUANTITIES = ("converged", "diverged", "grid", "error_sources")
 
 
 @dataclass(frozen=True)

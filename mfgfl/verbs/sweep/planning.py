@@ -78,7 +78,10 @@ class _Identifier:
         self._digests: dict[int, tuple[Any, str]] = {}
 
     def identity(self, game: Game) -> str:
-        text = json.dumps([__version__, self._job.verb, self._job.options, game], default=self._plain)
+        job = self._job
+        # A solve that follows others depends on them too.
+        earlier = [job.game, job.axes] if job.options.get("follow") else []
+        text = json.dumps([__version__, job.verb, job.options, game, *earlier], default=self._plain)
         return hashlib.sha256(text.encode()).hexdigest()
 
     def _plain(self, value: Any) -> Any:

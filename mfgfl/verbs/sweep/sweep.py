@@ -47,6 +47,7 @@ def sweep(
     hold: str | None = None,
     budget: int | None = None,
     retune: bool = True,
+    follow: bool = False,
 ) -> Sweep:
     """Run `verb` ("solve", "compare", "train" or "forecast") once for each combination of the values in `over`.
 
@@ -63,6 +64,9 @@ def sweep(
     forecast gets the rounds that `budget` buys, and the default budget is what the game spends as given. Each also gets
     its own best `training.step`, unless `retune` is false. A swept key is never changed.
 
+    With `follow`, the solves run in turn in this process, along the first key, and each starts from the one before. So
+    they stay on one branch of equilibria for as long as it lasts.
+
     >>> import mfgfl
     >>> mfgfl.sweep(mfgfl.load_game("smooth"), {"cost.effort": [0.1, 0.2, 0.4]})["cost"].shape
     (3, 2)
@@ -76,7 +80,14 @@ def sweep(
         job.options |= fair_options(job, hold, budget, retune)
     elif hold is not None or budget is not None or not retune:
         raise InputError(f"hold, budget and retune belong to the verb forecast, and this sweep's is {verb}.")
+    if follow:
+        _require_followable(verb, workers, scheduler)
+        job.options["follow"] = True
     plan = plan_runs(job)
+    if follow:
+        from mfgfl.verbs.sweep.following import run_following
+
+        runner = functools.partial(run_following, job, list(plan.identities))
     if journal and journal.output.resolve() in {path.expanduser().resolve() for path in job.files}:
         raise InputError(f"Cannot write {output}: this sweep also reads it. Choose another name.")
 
@@ -107,6 +118,13 @@ def _options(verb: str, particles: int | None, replicas: int | None, schedule: A
     require_valid_options(particles, replicas, None)
     counts = {"particles": particles, "replicas": replicas}
     return {name: None if count is None else int(count) for name, count in counts.items()}
+
+
+def _require_followable(verb: str, workers: int | None, scheduler: str | None) -> None:
+    if verb not in ("solve", "compare"):
+        raise InputError(f"follow belongs to the verbs solve and compare, and this sweep's is {verb}.")
+    if workers not in (None, 1) or scheduler is not None:
+        raise InputError("follow solves one game after another in this process, so it takes no workers or scheduler.")
 
 
 def _runner(workers: int | None, scheduler: str | None) -> Runner:

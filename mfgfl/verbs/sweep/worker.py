@@ -17,7 +17,9 @@ from filelock import FileLock
 from numba.core import event
 
 from mfgfl.errors import InputError, NotConverged
+from mfgfl.game.game import Game
 from mfgfl.progress import hiding_progress
+from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.forecast import Forecast
 from mfgfl.results.result import Result
 from mfgfl.results.sweep import Outcome
@@ -38,22 +40,28 @@ def run_one(
     packed_job: bytes, position: Position, threads: int, report: Callable[[float], None] = lambda share: None
 ) -> Outcome:
     """`report` hears the share of the run that is done, where the run can tell."""
+    return attempt(lambda: _result(_unpacked(packed_job), position, report), threads)[0]
+
+
+def attempt(run: Callable[[], tuple[Result, dict[str, Any]]], threads: int) -> tuple[Outcome, Result | None]:
+    """`run` returns a result, with the keys that its summary gains."""
     compiling_in_turn = event.install_listener("numba:compiler_lock", _CompileInTurn())
     with _ONE_RUN_AT_A_TIME, _quietly() as caught, compiling_in_turn, at_most_threads(threads):
         added: dict[str, Any] = {}
         try:
-            (result, added), failure = _result(_unpacked(packed_job), position, report), ""
+            (result, added), failure = run(), ""
         except NotConverged as error:
             result, failure = error.result, str(error)
         except InputError as error:
-            return Outcome(error=str(error))
+            return Outcome(error=str(error)), None
         except (Exception, SystemExit) as error:  # A user's loss can raise anything.
-            return Outcome(error=f"{type(error).__name__}: {error}")
+            return Outcome(error=f"{type(error).__name__}: {error}"), None
         summary = result.summary() | added
     if isinstance(result, Forecast) and result.diverged:
         failure = next(warning for warning in Outcome(summary).warnings if warning.code == Code.DIVERGES)
     raised = dict.fromkeys(Code.PYTHON_WARNING(str(warning.message)) for warning in caught)
-    return Outcome(summary | plain_lists([*result.warnings, *raised]), str(failure), result.origin.data_sha256)
+    summary |= plain_lists([*result.warnings, *raised])
+    return Outcome(summary, str(failure), result.origin.data_sha256), result
 
 
 @functools.lru_cache(maxsize=1)
@@ -62,15 +70,19 @@ def _unpacked(packed_job: bytes) -> Job:
 
 
 def _result(job: Job, position: Position, report: Callable[[float], None]) -> tuple[Result, dict[str, Any]]:
-    """With the keys that its summary gains."""
     game = job.loaded(job.game_at(position))
     if job.verb == "forecast":
         return forecast_choice(game, job.schedule, job.options, report)
     if job.verb == "train":
         return train(game, job.schedule), {}
+    return solved_run(job, game, None), {}
+
+
+def solved_run(job: Job, game: Game, guess: Equilibrium | None) -> Result:
+    solved = solve(game, guess=guess)
     if job.verb == "solve":
-        return solve(game), {}
-    return compare(solve(game), particles=job.options["particles"], replicas=job.options["replicas"]), {}
+        return solved
+    return compare(solved, particles=job.options["particles"], replicas=job.options["replicas"])
 
 
 @contextmanager
