@@ -70,8 +70,10 @@ def _ulimit_bytes() -> float:
     """The lesser of `ulimit -v` and `ulimit -d`."""
     if sys.platform != "linux":
         return math.inf
-    limits = (psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA))
-    return min((limit for limit in limits if limit != psutil.RLIM_INFINITY), default=math.inf)
+    import resource
+
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return min((limit for limit in limits if limit != resource.RLIM_INFINITY), default=math.inf)
 
 
 @functools.cache

@@ -76,6 +76,17 @@ def test_a_stored_schedule_still_trains_at_its_own_rates():
     np.testing.assert_array_equal(mfgfl.train(result.game, result).risk, mfgfl.train(result.game, rates).risk)
 
 
+@pytest.mark.parametrize("name", ["faulty_high_order", "faulty_entropy"])
+def test_a_policy_whose_steps_did_not_land_on_its_fault_is_still_compared_scored_and_a_guess(name):
+    result = mfgfl.load(STORED / "format_1" / f"{name}.h5")
+    assert (result.stable, result.error_sources) == (None, {})
+    assert mfgfl.compare(result, particles=5000, replicas=0).particles.agrees
+    score = mfgfl.evaluate(result.game, result)
+    np.testing.assert_allclose(score.cost, result.cost, atol=1e-4)
+    assert score.exploitability < 1e-5
+    np.testing.assert_allclose(mfgfl.solve(result.game, guess=result).cost, result.cost, atol=2e-3)
+
+
 def test_the_public_names_are_the_released_ones():
     assert mfgfl.__all__ == RELEASED["names"]
 

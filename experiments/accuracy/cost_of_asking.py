@@ -44,9 +44,10 @@ def main() -> None:
             asking = least_seconds(problem.game)
             ratios.append(asking / least_seconds(given))
             rows.append([seed, problem.kind, result.w1.size, given.grid.points, f"{asking:.3f}", f"{ratios[-1]:.1f}"])
+    assert ratios, "No given grid met its accuracy."
     print_table(["seed", "game", "points chosen", "coarsest points", "seconds", "ratio"], rows)
     print(
-        f"\nAsking takes {np.median(ratios):.1f} times as long at the median, and {max(ratios):.1f} times at the most. "
+        f"\nAsking takes {np.median(ratios):.1f} times as long at the median, and {max(ratios):.1f} at the most. "
         f"In {chosen.seeds - len(ratios)} games, no grid of up to three times the points met the accuracy."
     )
 

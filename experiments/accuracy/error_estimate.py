@@ -33,9 +33,9 @@ def main() -> None:
     ratios = np.array([own["worst ratio"] for own in trials])
     print(
         f"\n{len(trials)} games, {sum(own['truth'] == 'exact' for own in trials)} with exact answers. Every cost, mean "
-        f"and spread is within its own estimate in {np.sum(ratios <= 1)}. The worst of a game's is {np.median(ratios):.2f} "
-        f"of its estimate at the median, and {ratios.max():.2f} at the most. The true error is within the request in "
-        f"{sum(own['true error'] <= own['request'] for own in trials)}."
+        f"and spread is within its own estimate in {np.sum(ratios <= 1)}. The worst of a game's is "
+        f"{np.median(ratios):.2f} of its estimate at the median, and {ratios.max():.2f} at the most. The true error is "
+        f"within the request in {sum(own['true error'] <= own['request'] for own in trials)}."
     )
     assert np.mean(ratios <= 1) >= 0.95, "The estimate is too hopeful."
     assert ratios.max() <= 3, "The estimate is too hopeful."

@@ -161,7 +161,7 @@ class Herding:
 
 @dataclass(frozen=True)
 class WavyTarget:
-    """The effort Λ² / 2 and a final cost g(w) = height · cos(frequency · w). Then exp(−v / σ²) solves a heat equation."""
+    """The effort Λ² / 2 and a final cost height · cos(frequency · w). Then exp(−v / σ²) solves a heat equation."""
 
     horizon: float
     noise: float

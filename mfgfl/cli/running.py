@@ -95,9 +95,9 @@ def deliver(result: "Result", output: Path | None, plot: Path | None, as_json: b
         try:
             result.save(output)
         except InputError as error:
-            rescue = _rescue(result, output.name)
+            kept = rescue(result, output.name)
             print_result(result, as_json, None)
-            raise InputError(f"{error}{rescue}") from None
+            raise InputError(f"{error}{kept}") from None
         except MemoryError:
             print_result(result, as_json, None)
             raise
@@ -111,7 +111,7 @@ def deliver(result: "Result", output: Path | None, plot: Path | None, as_json: b
         print(f"Wrote {plot}", file=sys.stderr)
 
 
-def _rescue(result: "Result", name: str) -> str:
+def rescue(result: "Result", name: str) -> str:
     """Save elsewhere what could not be saved in its place. Returns a sentence on where, if that worked."""
     with suppress(InputError, OSError):
         path = Path(tempfile.mkdtemp(prefix="mfgfl-"), name)

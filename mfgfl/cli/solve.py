@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mfgfl.cli.running import GameArgument, JsonOption, OutputOption, PlotOption, SetOption, run_on_game
+from mfgfl.cli.running import GameArgument, JsonOption, OutputOption, PlotOption, SetOption, rescue, run_on_game
+from mfgfl.errors import InputError
 
 if TYPE_CHECKING:
     from mfgfl.game.game import Game
@@ -81,15 +82,19 @@ def compare(
             require_valid_players(types, players)
         if engine_name(types) != "grid":
             require_normal_closure(types)
-        return verb.compare(
-            _solved(loaded, guess, estimate_error),
-            particles=particles,
-            replicas=replicas,
-            seed=seed,
-            particle_tolerance=particle_tolerance,
-            fedavg_tolerance=fedavg_tolerance,
-            players=players,
-        )
+        solved = _solved(loaded, guess, estimate_error)
+        try:
+            return verb.compare(
+                solved,
+                particles=particles,
+                replicas=replicas,
+                seed=seed,
+                particle_tolerance=particle_tolerance,
+                fedavg_tolerance=fedavg_tolerance,
+                players=players,
+            )
+        except InputError as refusal:
+            raise InputError(f"{refusal}{rescue(solved, 'solved.h5')}") from None
 
     run_on_game(compared, game, assignments, output, plot, as_json)
 

@@ -18,7 +18,7 @@ MOST_MAPPED_TYPES = 4
 _CONTOUR_SHARES, _CONTOUR_WIDTHS = (0.5, 0.9), (1.0, 0.45)
 _PLACES = 200
 _MARGIN = 0.1
-_MAPPED_TIMES = 4
+_MAPPED_TIMES = 5
 _VISIBLE = 2e-3
 
 
@@ -69,31 +69,33 @@ def _is_empty(visited: Floats, places: Floats) -> Flags:
 
 def density_maps(figure: SubFigure, result: GridView, weights: Sequence[int]) -> None:
     """The first two of the weights. A row for each type and a column for each time, each scaled to its own peak."""
-    kinds, pair = leading_types(result, MOST_MAPPED_TYPES), list(weights[:2])
-    # Windows follow clouds that are too small to see in the whole box.
-    is_shared = result.window_density is None
-    times = np.unique(np.linspace(0, result.time.size - 1, _MAPPED_TIMES + 1).round().astype(int))[int(not is_shared) :]
-    grid = figure.subplots(len(kinds), times.size, squeeze=False, sharex=is_shared, sharey=is_shared)
-    visited = []
+    kinds, pair = leading_types(result, MOST_MAPPED_TYPES), weights[:2]
+    times = np.unique(np.linspace(0, result.time.size - 1, _MAPPED_TIMES).round().astype(int))
+    # Windows follow clouds that would be too small to see in one frame for all.
+    has_one_frame = result.window_density is None
+    grid = figure.subplots(len(kinds), times.size, squeeze=False, sharex=has_one_frame, sharey=has_one_frame)
+    visible: list[Floats] = []
     for row, (kind, colour) in zip(grid, kinds.items(), strict=True):
         for axes, saved in zip(row, times, strict=True):
             nodes, masses = result.marginal(saved, kind, pair)
             image = axes.pcolormesh(*nodes, masses.T / masses.max(), vmin=0, vmax=1, rasterized=True)
-            seen = [own[np.nonzero(masses > _VISIBLE * masses.max())[axis]] for axis, own in enumerate(nodes)]
-            limits = np.array([[own.min(), own.max()] for own in seen]) + np.outer(
-                [own[1] - own[0] for own in nodes], [-0.5, 0.5]
-            )
-            visited = [*visited, limits] if is_shared else [limits]
-            corners = np.hstack(visited)
-            axes.set(xlim=(corners[0].min(), corners[0].max()), ylim=(corners[1].min(), corners[1].max()))
+            visible.append(_visible_box(nodes, masses))
+            across, up = np.hstack(visible if has_one_frame else visible[-1:])
+            axes.set(xlim=(across.min(), across.max()), ylim=(up.min(), up.max()))
             axes.tick_params(labelsize="x-small")
-            if kind == next(iter(kinds)):
-                axes.set_title(f"{time_name(result)} {on_axis(result, result.time)[saved]:.4g}", fontsize="small")
         row[0].set_ylabel(f"{label(result.types[kind])}\n{label(result.parameters[pair[1]])}", color=colour)
-    for axes in grid[-1]:
-        axes.set_xlabel(label(result.parameters[pair[0]]))
+    for top, bottom, time in zip(grid[0], grid[-1], on_axis(result, result.time)[times], strict=True):
+        top.set_title(f"{time_name(result)} {time:.4g}", fontsize="small")
+        bottom.set_xlabel(label(result.parameters[pair[0]]))
     figure.colorbar(image, ax=grid, label="share of the peak", pad=0.02)
     heading(figure, "Density")
+
+
+def _visible_box(nodes: list[Floats], masses: Floats) -> Floats:
+    """(weight, low or high), to the edges of cells."""
+    cells = np.argwhere(masses > _VISIBLE * masses.max())
+    ends = np.stack([cells.min(axis=0) - 0.5, cells.max(axis=0) + 0.5], axis=1)
+    return np.array([own[0] + (own[1] - own[0]) * end for own, end in zip(nodes, ends, strict=True)])
 
 
 def _along(result: GridView, values: Floats, kind: int, weight: int, places: Floats) -> Floats:

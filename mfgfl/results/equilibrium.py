@@ -426,5 +426,5 @@ class ScheduleEquilibrium(Equilibrium):
 
 def _eigenvalue_text(eigenvalue: Any) -> str:
     """With the digits that tell it from 1."""
-    digits = 1 - np.floor(np.log10(np.clip(abs(1 - eigenvalue), 1e-8, 0.5)))
+    digits = 1 - np.floor(np.log10(np.fmin(np.fmax(abs(1 - eigenvalue), 1e-8), 0.5)))
     return f"{eigenvalue:z.{digits:.0f}f}"

@@ -32,7 +32,7 @@ def require_valid_players(types: ClientTypes, players: object) -> None:
             f"players should be a whole number, and at least {types.clients.size:,} so that each of the game's clients "
             f"has a player, not {players!r}."
         )
-    if density_costs(types.game):
+    if density_costs(types.game, floor=0.0):
         raise InputError("players: finitely many clients have no density, so a cost of the density is not defined.")
     if types.game.control.plans_real_run:
         raise InputError("players: under control.server or control.shared the server plans, and no client chooses.")

@@ -54,16 +54,16 @@ def find_fixed_point(
     update: Update,
     tolerance: float,
     max_iterations: int,
-    watch: Callable[[list[float]], None] = lambda residuals: None,
+    watch: Callable[[list[float]], bool] = lambda residuals: True,
 ) -> FixedPoint:
-    """A residual of NaN ends the search."""
+    """A residual of NaN ends the search, and so does a `watch` that returns False."""
     point = guess
     residuals: list[float] = []
     while True:
         residual = residual_at(point)
         residuals.append(float(np.abs(residual.weighted).max()))
-        watch(residuals)
-        if not residuals[-1] > tolerance or len(residuals) == max_iterations:
+        goes_on = watch(residuals) and len(residuals) < max_iterations
+        if not (residuals[-1] > tolerance and goes_on):
             return FixedPoint(point, np.array(residuals), converged=residuals[-1] <= tolerance)
         point = update(point, residual)
 
@@ -145,14 +145,14 @@ class NewtonKrylov:
             reached = self._residual_at(point + step)
             weights = np.maximum(residual.weights, reached.weights)
             miss = Residual(reached.values - step / self._pseudo_step, weights).norm / residual.norm
-            self._pseudo_step *= np.clip(0.5 / max(miss, 1e-9), 0.25, 4.0) if np.isfinite(miss) else 0.25
+            self._pseudo_step *= max(0.5 / max(miss, 0.125), 0.25) if np.isfinite(miss) else 0.25
             if miss < 1:
                 break
         # Where the learning grows at some rate, a longer step than its inverse would lead back to what repels it.
         weighted_step = residual.weights * step
         growth = weighted_step @ (residual.weights * reached.values - residual.weighted)
         if reached.norm > residual.norm and growth > 0:
-            self._pseudo_step = min(self._pseudo_step, 0.5 * (weighted_step @ weighted_step) / growth)
+            self._pseudo_step = min(self._pseudo_step, float(0.5 * (weighted_step @ weighted_step) / growth))
         return point + step
 
     def _step(self, point: Floats, residual: Residual) -> Floats:

@@ -131,3 +131,28 @@ def test_a_bad_callable_is_named_with_its_point(function, message):
 def test_who_cannot_take_a_cost_of_the_density_says_why(settings, reason):
     with pytest.raises(mfgfl.InputError, match=f"cost.interaction: .*{reason}"):
         mfgfl.solve(case("smooth", cost__interaction=ENTROPY, **settings))
+
+
+def test_a_callable_gets_a_positive_density_and_the_cells_volume_if_it_asks():
+    calls = []
+
+    def asking(points, density, volume):
+        calls.append((density.min(), volume * density.sum(), volume / np.diff(points[:, 0]).mean()))
+        return 0.1 * density
+
+    mfgfl.solve(regulator(terminal_interaction=asking))
+    least, masses, volumes = np.transpose(calls)
+    assert least.min() > 0
+    np.testing.assert_allclose([masses, volumes], 1, rtol=1e-9)
+    own_volume = mfgfl.solve(regulator(terminal_interaction=lambda points, density, volume=0.0: volume * density))
+    assert figures(own_volume) == pytest.approx(riccati(), abs=1e-4)
+
+
+def test_the_policys_map_is_blank_where_no_client_goes():
+    result = solved("running entropy")
+    mesh = result.plot("policy").axes[0].collections[0]
+    places = mesh.get_coordinates()[:-1, 0, 1]
+    deviations = np.abs(places[:, None] - result.mean[:, 0, 0]) / result.std[:, 0, 0]
+    assert deviations.max() > 5
+    assert mesh.get_array().mask[deviations > 4.5].all()
+    assert not mesh.get_array().mask[deviations < 2.5].any()

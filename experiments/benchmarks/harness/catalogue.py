@@ -24,6 +24,8 @@ _CORES = {
     "requests.two_weights": 1,
     "requests.three_weights": 2,
     "requests.entropy": 1,
+    "requests.crowd": 1,
+    "requests.wide_box": 1,
     "forecast.against_runs": 1,
     "forecast.chem97": 2,
     "forecast.tenfold": 1,

@@ -4,22 +4,22 @@ from collections.abc import Callable
 
 import mfgfl
 from mfgfl.engines.grid.discretisation import Discretisation
-from mfgfl.engines.grid.sizing.automatic import choose_lattice
+from mfgfl.engines.grid.engine import grid_study
+from mfgfl.engines.grid.sizing.first_mesh import one_mesh
 from mfgfl.engines.grid.solved_policy import solved_feedback
 from mfgfl.problem.client_types import type_losses
 from mfgfl.problem.game_scope import client_types
+from mfgfl.progress import Progress
 from mfgfl.training.trainer import Trainer
 from mfgfl.verbs.compare import simulations
-from mfgfl_solvers.pde.passes import Passes
-from mfgfl_solvers.pde.schemes import scheme_named
+from mfgfl_solvers.pde.passes import stayed_stable
 from mfgfl_solvers.runtime.arrays import Floats
 from peers.softmax_training import BATCH, LOCAL_STEPS, SEATS, STEP
 
 
 def grid_of(game: mfgfl.Game) -> Discretisation:
-    types = client_types(game)
-    losses = type_losses(types)
-    return Discretisation(types, losses, choose_lattice(types, losses, None)[0], scheme_named(game.grid.scheme))
+    study = grid_study(client_types(game), Progress(""))
+    return study.grid(one_mesh(study, None).mesh)
 
 
 class Sweep:
@@ -27,12 +27,14 @@ class Sweep:
 
     def __init__(self, game: mfgfl.Game) -> None:
         grid = grid_of(game)
-        grid.run(self._try, game.grid.steps or grid.automatic_steps(), game.grid.steps is None, keeps_policy=True)
-
-    def _try(self, passes: Passes) -> None:
-        self.passes, self.problem = passes, passes.problem
-        self.field = passes.mean_field(passes.reference_policy())
-        self()
+        steps = game.grid.steps or grid.whole_steps(grid.automatic_steps())
+        while True:
+            self.passes = grid.passes(steps)
+            self.problem = self.passes.problem
+            self.field = self.passes.mean_field(self.passes.reference_policy())
+            if stayed_stable(self.field) and stayed_stable(self()):
+                return
+            steps = grid.whole_steps(1.2 * steps)
 
     def __call__(self) -> Floats:
         return self.passes.mean_field(self.passes.best_response(self.field))

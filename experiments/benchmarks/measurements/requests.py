@@ -36,3 +36,19 @@ def entropy(options: Options) -> Iterator[Row]:
         games = plain.updated({"cost.interaction": {"kind": "entropy", "weight": 0.1}}), plain
         seconds = best_seconds([functools.partial(mfgfl.solve, game) for game in games], options.repeats(2))
         yield speed_up(f"{name} with an entropy, grid = {grid}", seconds[0], "without", seconds[1], 0.2)
+
+
+def crowd(options: Options) -> Iterator[Row]:
+    rows = [
+        {},
+        {"dynamics.noise": 0.2, "horizon": 10},
+        {"dynamics.noise": 1, "horizon": 50, "cost.interaction.weight": 0.5},
+    ]
+    for settings, accuracy in itertools.product(options.size(rows, rows[:1]), options.size([None, 1e-3], [None])):
+        keys = settings | ({"grid.accuracy": accuracy} if accuracy else {})
+        yield within(f"solve crowd with {keys}", *run_warm("solve", case("crowd"), *set_keys(keys)), 10, None)
+
+
+def wide_box(options: Options) -> Iterator[Row]:
+    settings = options.size({}, {"grid.accuracy": 0.1})
+    yield within("solve wide_box", *run_warm("solve", case("wide_box"), *set_keys(settings)), 2, None)

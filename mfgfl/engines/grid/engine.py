@@ -29,7 +29,7 @@ def solve_on_grid(
     types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress
 ) -> GridEquilibrium:
     """A grid that mfgfl chooses always has an estimate of its error."""
-    found = equilibria_from(grid_study(types, progress), guess and mean_field_of(guess), estimate_error)
+    found = equilibria_from(grid_study(types, progress), mean_field_of(guess) if guess else None, estimate_error)
     return _result(found[0], found)
 
 
@@ -37,9 +37,9 @@ def search_on_grid(
     types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress
 ) -> list[GridEquilibrium]:
     """Each result also lists all that were found."""
-    found = all_equilibria(grid_study(types, progress), guess and mean_field_of(guess), estimate_error)
+    found = all_equilibria(grid_study(types, progress), mean_field_of(guess) if guess else None, estimate_error)
     results = [_result(refined, [refined]) for refined in found]
-    return [_with_list(result, results) for result in results]
+    return [_with_list(result, results) if result.stable is not None else result for result in results]
 
 
 def grid_study(types: ClientTypes, progress: Progress) -> Study:
@@ -110,7 +110,7 @@ def _error_fields(refined: RefinedSolution) -> dict[str, Any]:
     if not refined.errors:
         return {}
     errors: dict[str, Estimates] = dict.fromkeys([*ERROR_SOURCES, *Source], refined.trial.scale * 0)
-    errors.update(refined.errors)
+    errors.update((source.value, error) for source, error in refined.errors.items())
     errors["time"] = errors[Source.STEPS] + errors[Source.KNOTS]
     errors["walls"] = errors[Source.WALLS] + errors[Source.FLOOR]
     fields: dict[str, Any] = {"error_source": ERROR_SOURCES}

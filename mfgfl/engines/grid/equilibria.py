@@ -42,7 +42,8 @@ def all_equilibria(study: Study, guess: MeanField | None, wants_estimate: bool) 
         search.start_towards(share * np.array(directions))
     stable = [found.trial.solution.mean_field for found in search.ranked() if found.is_stable]
     for one, other in itertools.combinations(stable, 2):
-        search.start_from(halfway(one, other))
+        # Anderson's method goes to the nearest equilibrium, stable or not.
+        search.start_from(halfway(one, other), method="anderson")
     return search.ranked()
 
 
@@ -56,15 +57,16 @@ class _Search:
         self._found: list[RefinedSolution] = []
         self._pilots: list[Trial] = []
 
-    def start_from(self, guess: MeanField | None) -> bool:
+    def start_from(self, guess: MeanField | None, method: str | None = None) -> bool:
         """Returns whether the guess repelled the iteration."""
         if len(self._found) >= _MOST_EQUILIBRIA:
             return False
-        first = first_mesh(self._study, guess)
+        study = self._study.with_solver(method=method) if method else self._study
+        first = first_mesh(study, guess)
         if first.pilot:
             self._pilots.append(first.pilot.trial)
             guess = guess or first.pilot.mean_field
-        refined = Refinement(self._study, self._wants_estimate, first.fallback).run(first.mesh, guess)
+        refined = Refinement(study, self._wants_estimate, first.fallback).run(first.mesh, guess)
         trial = refined.trial
         if not self._found or (trial.converged and not any(_are_one(refined, known) for known in self._found)):
             self._found.append(refined)
@@ -98,5 +100,5 @@ def _are_alike(one: Trial, other: Trial) -> bool:
 def _are_one(one: RefinedSolution, other: RefinedSolution) -> bool:
     allowed = one.trial.scale * _SAME_EQUILIBRIUM
     if one.error and other.error:
-        allowed += one.error + other.error
+        allowed = allowed * 0.01 + (one.error + other.error) * 3
     return one.is_stable == other.is_stable and abs(one.seen.estimates - other.seen.estimates).share_of(allowed) < 1

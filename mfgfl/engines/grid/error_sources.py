@@ -92,8 +92,9 @@ class ErrorMeter:
 
     def all_errors(self, trial: Trial, seen: Observation) -> Errors:
         coarsest, order = self._ladder[0], TIME_ORDER[trial.mesh.scheme]
-        halved = self._varied(coarsest, replace(coarsest.mesh, steps=2 * coarsest.steps))
-        coarsest_step_error = (coarsest.estimates - halved.estimates) * (1 / (1 - 2**-order))
+        shorter = self._varied(coarsest, replace(coarsest.mesh, steps=None, least_steps=1.4 * coarsest.steps))
+        share_gone = 1 - (coarsest.steps / shorter.steps) ** order
+        coarsest_step_error = (coarsest.estimates - shorter.estimates) * (1 / share_gone)
 
         def step_error(sample: _Sample) -> Estimates:
             return coarsest_step_error * (coarsest.steps / sample.steps) ** order
@@ -108,7 +109,7 @@ class ErrorMeter:
             # The error is in proportion to the floor, and a lower one would be harder to solve for.
             doubled = replace(coarsest.mesh, floor=2 * coarsest.mesh.floor, steps=coarsest.steps)
             probes[Source.FLOOR] = self._varied(coarsest, doubled)
-        samples = [*self._ladder, halved, *probes.values()]
+        samples = [*self._ladder, shorter, *probes.values()]
         errors = self._of_ladder(trial, [exact_in_time(sample) for sample in self._ladder], samples)
         errors[Source.STEPS] = abs(step_error(self._own)) * _MARGINS[Source.STEPS]
         for source, probe in probes.items():

@@ -16,13 +16,13 @@ from mfgfl.engines.grid.mesh import Mesh
 from mfgfl.engines.grid.observing import Observation, needs_windows, observe
 from mfgfl.engines.grid.sizing.patience import obstacle_to
 from mfgfl.engines.grid.solving import Study, Trial
-from mfgfl.engines.grid.statistics import Estimates, allowed_error
+from mfgfl.engines.grid.statistics import ITERATION_SHARE, Estimates, allowed_error
 from mfgfl.warnings import Code
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.mfg.stability import Stability, stability_of
 from mfgfl_solvers.pde.crowding import fitted_knots
 from mfgfl_solvers.pde.schemes import HIGH_ORDER
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Flags
 
 _MOST_WIDENINGS = 12
 _MOST_HIGH_ORDER_POINTS = 700
@@ -103,21 +103,21 @@ class Refinement:
         self._meter = self._stability = None
         return mesh
 
-    def _widened(self, mesh: Mesh, shares: Floats) -> Mesh | None:
-        if not (self._widenings_left and shares.any()):
+    def _widened(self, mesh: Mesh, walls: Flags, share: float) -> Mesh | None:
+        if not (self._widenings_left and walls.any()):
             return None
         self._widenings_left -= 1
-        return self._restarted(mesh.widened(shares, keeps_points=not self._is_chosen))
+        return self._restarted(mesh.widened(np.where(walls, share, 0.0), keeps_points=not self._is_chosen))
 
     def _for_walls_reached(self) -> Mesh | None:
         """The high-order scheme's box is tight, and seldom far short."""
         share = 0.25 if self._mesh.scheme is HIGH_ORDER else 0.75
-        return self._widened(self._mesh, share * (self._trial.resolution.edge_mass > checks.EDGE_MASS))
+        return self._widened(self._mesh, self._trial.resolution.edge_mass > checks.EDGE_MASS, share)
 
     def _for_walls_passed(self) -> Mesh | None:
         """SGD's steps can overshoot the fixed grid's density."""
         windows = self._observation().windows
-        return windows and self._widened(self._trial.mesh, 0.5 * (windows.outside_mass > checks.EDGE_MASS))
+        return self._widened(self._trial.mesh, windows.outside_mass > checks.EDGE_MASS, 0.5) if windows else None
 
     def _for_convergence(self) -> Mesh | None:
         """On a coarse lattice a jumping rate or ripples above the floor can keep the iteration from settling."""
@@ -144,12 +144,12 @@ class Refinement:
         trial = self._trial
         if not trial.converged or self._study.given_policy:
             return None
-        if self._stability is None:
+        if self._stability is None or self._stability.eigenvalue.real >= _DOUBTFUL_EIGENVALUE:
             self._stability = _stability(trial)
         if not self._wants_estimate:
             return None
         tolerance = self._needed_tolerance(self._stability.amplification)
-        if tolerance < 0.1 * trial.mesh.tolerance and not self._meter:
+        if tolerance < 0.3 * trial.mesh.tolerance and not self._meter:
             # Near a bifurcation no other source can be measured until the iteration is far more exact.
             return replace(trial.mesh, tolerance=tolerance)
         if self._meter and (trial.mesh.windows or not needs_windows(trial)):
@@ -157,20 +157,22 @@ class Refinement:
         else:
             if needs_windows(trial) and (wider := self._for_walls_passed()):
                 return wider
-            windows = self._seen and self._seen.windows
+            run = self._seen.windows if self._seen else None
             tolerance = max(tolerance, trial.mesh.tolerance)
-            self._meter = ErrorMeter(trial, windows and windows.runner, self._stability.amplification, tolerance)
+            self._meter = ErrorMeter(trial, run.runner if run else None, self._stability.amplification, tolerance)
         if self._meter.is_converging(trial) and (finer := self._for_dominant(self._meter.known_errors(trial))):
             return finer
         self._errors = self._meter.all_errors(trial, self._observation())
         return self._for_dominant(self._errors) or self._for_regret()
 
     def _needed_tolerance(self, amplification: float) -> float:
-        """That at which the iteration takes a fiftieth of the error allowed."""
+        """That at which the iteration takes a fifteenth of the error allowed, at the most."""
         scale = self._trial.scale
         if not (self._is_chosen and self._may_lower_tolerance):
             return self._trial.mesh.tolerance
-        return max(0.01 / amplification / scale.share_of(allowed_error(self._settings.accuracy, scale)), ROUNDING)
+        return max(
+            ITERATION_SHARE / amplification / scale.share_of(allowed_error(self._settings.accuracy, scale)), ROUNDING
+        )
 
     def _for_regret(self) -> Mesh | None:
         """A rate that jumps is smoothed over a cell, which on a high-order grid is wide enough to cost something."""
@@ -219,7 +221,7 @@ class Refinement:
                 finer = replace(finer, least_steps=max(mesh.least_steps, 2 * count))
             case Source.WALLS:
                 edge_mass = trial.resolution.edge_mass
-                finer = self._widened(mesh, 0.12 * (edge_mass >= 0.03 * edge_mass.max()))
+                finer = self._widened(mesh, edge_mass >= 0.03 * edge_mass.max(), 0.12)
             case Source.FLOOR if mesh.floor > ROUNDING:
                 finer = replace(mesh, floor=mesh.floor / max(5 * excess, 2))
             case Source.WINDOWS if mesh.windows:

@@ -12,7 +12,7 @@ from mfgfl.engines.grid.given_policy import RatesAt, admissible_policy, rates_of
 from mfgfl.engines.grid.mesh import Mesh
 from mfgfl.engines.grid.refining import Refinement
 from mfgfl.engines.grid.sizing.first_mesh import one_mesh
-from mfgfl.engines.grid.solved_policy import lattice_of, mean_field_of, solved_feedback
+from mfgfl.engines.grid.solved_policy import lattice_of, losses_played, mean_field_of, solved_feedback
 from mfgfl.engines.grid.solving import Study
 from mfgfl.engines.solved_game import solved_types
 from mfgfl.errors import InputError
@@ -34,13 +34,15 @@ def evaluate_on_grid(types: ClientTypes, policy: Any, progress: Progress) -> Sco
         policy = policy.schedule
     study = grid_study(types, progress)
     rates_at = _rates(study, policy)
+    is_own = isinstance(policy, GridEquilibrium) and policy.game == types.game
+    if is_own:
+        study = replace(study, losses=losses_played(policy, types))
 
     def playing(clip: bool) -> Study:
         return replace(
             study, given_policy=lambda passes: admissible_policy(rates_at, types, passes.problem, clip), saved_times=11
         )
 
-    is_own = isinstance(policy, GridEquilibrium) and policy.game == types.game
     mesh = _own_mesh(policy) if is_own else one_mesh(study, None, also_holding=playing(clip=True)).mesh
     refined = Refinement(playing(clip=False), wants_estimate=False).run(mesh, None)
     trial, seen, warnings = refined.trial, refined.seen, refined.warnings

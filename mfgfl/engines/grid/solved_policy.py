@@ -4,7 +4,7 @@ import numpy as np
 
 from mfgfl.engines.grid.discretisation import NO_KNOTS, Discretisation
 from mfgfl.errors import InputError
-from mfgfl.problem.client_types import ClientTypes, type_losses
+from mfgfl.problem.client_types import ClientTypes, TypeLosses, type_losses
 from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.pde.crowding import Crowding
@@ -38,23 +38,27 @@ def _crowding_of(result: GridEquilibrium) -> Crowding | None:
     return Crowding(lattice_of(result), times, table)
 
 
+def losses_played(result: GridEquilibrium, types: ClientTypes) -> TypeLosses:
+    """With the faults where the result's steps had them. Before 0.3.0, those did not land on faults."""
+    game, losses = types.game, type_losses(types)
+    could_cut_steps = result.scheme == HIGH_ORDER.name and game.dynamics.aggregation == "continuous"
+    if result.eigenvalue is None and not could_cut_steps:
+        return losses.with_faults_on_steps(game.duration / result.steps)
+    return losses.on_clock_of(game)
+
+
 def solved_feedback(result: GridEquilibrium, types: ClientTypes) -> FeedbackPolicy:
-    game, lattice, scheme = types.game, lattice_of(result), scheme_named(result.scheme)
-    losses = type_losses(types).on_clock_of(game)
-    # A file with no eigenvalue is of a release whose steps did not land on faults.
-    has_waiting_faults = result.eigenvalue is None and bool(game.fault)
-    if has_waiting_faults:
-        losses = type_losses(types).with_faults_on_steps(game.duration / result.steps)
+    lattice, scheme = lattice_of(result), scheme_named(result.scheme)
     answered = mean_field_of(result)
     knots = answered.crowding.times if answered.crowding else NO_KNOTS
-    problem = Discretisation(types, losses, lattice, scheme).problem(result.steps, knots)
+    problem = Discretisation(types, losses_played(result, types), lattice, scheme).problem(result.steps, knots)
     passes = Passes(problem)
     paths = answered.paths_at(problem.row_times, answered.paths.shape[1])
     feedback = FeedbackPolicy(passes, passes.best_response(paths, answered.crowding))
     stored = result.policy[0].reshape(*problem.lowest_rate.shape, -1)
     gap = np.abs(feedback.at(0.0)[..., : lattice.size] - stored) @ problem.start_mass
-    # Its high-order scheme began a fault within a step, which is rebuilt only to the length of a step.
-    allowed = 10 / result.steps if has_waiting_faults and scheme is HIGH_ORDER else 0.0
+    # Before 0.3.0, the high-order scheme began a fault within a step, which is rebuilt only roughly.
+    allowed = 10 / result.steps if result.eigenvalue is None and types.game.fault and scheme is HIGH_ORDER else 0.0
     if not np.all(gap <= (1e-4 + allowed) * (problem.highest_rate - problem.lowest_rate)):
         raise InputError("This game's losses are not those that the result was solved with. Solve again.")
     return feedback

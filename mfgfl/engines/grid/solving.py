@@ -24,9 +24,7 @@ from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 ROUGH_TOLERANCE = 3e-3
 """For a solve that only leads to another."""
-_ITERATIONS_WITHOUT_NOISE = 20
 _MOST_NOISE_STAGES = 5
-_NEAR_RESIDUAL = 0.1
 
 
 @dataclass(frozen=True)
@@ -82,6 +80,7 @@ class Study:
     given_policy: Callable[[Passes], Policy] | None = None
     saved_times: int | None = None
     """In place of the game's own number."""
+    gives_up_early: bool = False
 
     def with_solver(self, **settings: object) -> "Study":
         return replace(self, solver=self.solver.model_copy(update=settings))
@@ -91,24 +90,20 @@ class Study:
 
     def solve(self, mesh: Mesh, guess: MeanField | None, is_saved: bool = False, may_add_steps: bool = True) -> Trial:
         grid = self.grid(mesh)
-        may_be_stiff = mesh.knots.size and self.solver.method in ("auto", "newton")
-        if may_be_stiff and self.solver.max_iterations > _ITERATIONS_WITHOUT_NOISE:
-            hasty = self.with_solver(max_iterations=_ITERATIONS_WITHOUT_NOISE)
-            trial = hasty._solve(grid, mesh, guess, is_saved, may_add_steps)
-            if trial.converged:
-                return replace(trial, study=self)
-            is_near = trial.solution.residuals[-1] < _NEAR_RESIDUAL
-            guess = trial.solution.mean_field if is_near else self._guess_from_more_noise(trial)
-        return self._solve(grid, mesh, guess, is_saved, may_add_steps)
+        if not (mesh.knots.size and self.solver.method in ("auto", "newton")):
+            return self._solve(grid, mesh, guess, is_saved, may_add_steps)
+        trial = replace(self, gives_up_early=True)._solve(grid, mesh, guess, is_saved, may_add_steps)
+        if not _is_lost(trial.solution.residuals.tolist()):
+            return replace(trial, study=self)
+        return self._solve(grid, mesh, self._through_more_noise(trial, guess), is_saved, may_add_steps)
 
-    def _guess_from_more_noise(self, failed: Trial) -> MeanField | None:
+    def _through_more_noise(self, failed: Trial, guess: MeanField | None) -> MeanField | None:
         """With little noise, a slight change in a running cost of the density moves the density far.
 
         So begin with as much noise as would double the time steps, and take it away in stages.
         """
         rough = replace(failed.mesh, tolerance=ROUGH_TOLERANCE, steps=None)
         variance = failed.steps * rough.lattice.spacing**2 / self.types.game.duration
-        guess = None
         for _ in range(_MOST_NOISE_STAGES):
             guess = (
                 self.with_solver(method="newton")._solve(self.grid(rough, variance), rough, guess).solution.mean_field
@@ -141,7 +136,11 @@ class Study:
         if self.given_policy:
             return follow_policy(passes, self.given_policy(passes), saved_steps)
         self.progress.label = "Solving"
-        watch = partial(self.progress.follow_residuals, tolerance=tolerance)
+
+        def watch(residuals: list[float]) -> bool:
+            self.progress.follow_residuals(residuals, tolerance)
+            return not (self.gives_up_early and _is_lost(residuals))
+
         iteration = Iteration(partial(grid_update_rule, self.solver), tolerance, self.solver.max_iterations, watch)
         return find_equilibrium(passes, guess, iteration, saved_steps)
 
@@ -152,3 +151,8 @@ class Study:
             f"grid.steps: {mesh.steps} steps are unstable on this grid. Use {needed} or more, or fewer points, "
             "or remove the key to have it chosen."
         )
+
+
+def _is_lost(residuals: list[float]) -> bool:
+    """Far from the fixed point after many iterations, or still not near it after many more."""
+    return (len(residuals) >= 20 and residuals[-1] > 0.1) or (len(residuals) >= 80 and residuals[-1] > ROUGH_TOLERANCE)

@@ -16,6 +16,8 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 # What is aimed at when no accuracy is asked for, as shares of the scale.
 _USUAL_COST_ERROR, _USUAL_LENGTH_ERROR = 5e-4, 8e-4
+ITERATION_SHARE = 0.033
+"""The residual that is aimed at, as a share of the relative error allowed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +152,7 @@ def measure_resolution(problem: GridProblem, flow: ForwardPass, start_std: Float
     follow_grid_variance(tallies, variance, motion.round_steps, artificial)
     judged = slice(motion.round_steps - 1, None, motion.round_steps)
     if motion.round_steps == motion.steps:
-        judged = slice(np.searchsorted(problem.stage_starts, 0.0999 * problem.duration), None)
+        judged = slice(int(np.searchsorted(problem.stage_starts, 0.0999 * problem.duration)), None)
     mean, width = offset + flow.field[:, None, SERVER], np.sqrt(variance) * spacing
     added, true = (tallies[:-1, ..., part].sum(axis=0) for part in (tally.GRID_VARIANCE, tally.TRUE_VARIANCE))
     negative_mass = float(tallies[judged, ..., tally.NEGATIVE_MASS].max())

@@ -99,7 +99,7 @@ def particles(
 ) -> Simulation:
     """`is_wide` says that the fixed grid resolves the clouds."""
     motion, (start, stream) = types.motion(steps), _start(types, len(types.names), count, seed, _PARTICLE_STREAM)
-    times = motion.dt * np.arange(steps + 1)
+    times = np.linspace(0.0, types.game.duration, steps + 1)
     fine_tables = tabulate_finely(types, losses, feedback.lattice, times, FOR_WIDE_CLOUDS if is_wide else 1.0)
     cloud = Particles(motion, fine_tables, types.costs, types.population.reference_rate, start, stream, crowding)
     return Simulation(cloud, follow(cloud, feedback), count, (np.ones(1),) * len(types.names), cloud.costs)

@@ -24,7 +24,8 @@ class Iteration:
     new_update: Callable[[ResidualAt], Update]
     tolerance: float
     max_iterations: int
-    watch: Callable[[list[float]], None]
+    watch: Callable[[list[float]], bool]
+    """Hears the residuals so far, and returns whether to go on."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfgfl_solvers.fixed_point import KRYLOV_VECTORS, jacobian_product
+from mfgfl_solvers.fixed_point import KRYLOV_VECTORS, Residual, ResidualAt, jacobian_product
 from mfgfl_solvers.mfg.equilibrium import GridSolution
 from mfgfl_solvers.mfg.response import MeanField, Response
 from mfgfl_solvers.pde.passes import Passes
@@ -16,6 +16,7 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 # Long enough to average over the small jumps of f where a rate jumps.
 _DIFFERENCE_STEP = 1e-5
+_STIFF = 3.0
 _LEAST_VECTORS = 3
 _EIGENVALUE_TOLERANCE = 0.02
 # From a small step to the size of the box.
@@ -49,13 +50,30 @@ def stability_of(passes: Passes, equilibrium: MeanField) -> Stability:
     response = Response(passes)
     point = response.first_point(equilibrium)
     residual = response.residual_at(point)
-    product = jacobian_product(response.residual_at, point, residual, _DIFFERENCE_STEP)
+    product = _careful_product(response.residual_at, point, residual)
     # A random start, since iterates keep any symmetry of the game, and it may be the symmetry that is unstable.
     noise = np.random.default_rng(0).normal(size=point.size)
     eigenvalue, vector = rightmost_eigenpair(product, product(residual.weights * noise))
     vector = vector / np.abs(vector).max(initial=1e-300)
     in_costs = np.abs(vector[response.produced.size :]).max(initial=0.0)
     return Stability(eigenvalue, vector / residual.weights, 1 / in_costs if in_costs else 1.0)
+
+
+def _careful_product(residual_at: ResidualAt, point: Floats, residual: Residual) -> Callable[[Floats], Floats]:
+    """Where J stretches a vector much, a one-sided difference's error would pass for an eigenvalue."""
+    stretch = 0.0
+
+    def product(vector: Floats) -> Floats:
+        nonlocal stretch
+        if stretch <= _STIFF:
+            image = jacobian_product(residual_at, point, residual, _DIFFERENCE_STEP)(vector)
+            stretch = float(np.linalg.norm(image) / np.linalg.norm(vector))
+            if not stretch > _STIFF:
+                return image
+        one_sided = jacobian_product(residual_at, point, residual, _DIFFERENCE_STEP / stretch)
+        return (one_sided(vector) - one_sided(-vector)) / 2
+
+    return product
 
 
 def rightmost_eigenpair(product: Callable[[Floats], Floats], start: Floats) -> tuple[complex, Floats]:
@@ -78,7 +96,9 @@ def rightmost_eigenpair(product: Callable[[Floats], Floats], start: Floats) -> t
         rightmost = eigenvalues.real.argmax()
         miss = remainder * abs(mixtures[-1, rightmost])
         allowed = _EIGENVALUE_TOLERANCE * min(abs(1 - eigenvalues[rightmost]), 1)
-        if remainder < 1e-9 or (count >= _LEAST_VECTORS and miss <= allowed):
+        # J smooths, so it has eigenvalues near 0, and one far to their left is not the rightmost.
+        is_found = miss <= allowed and eigenvalues[rightmost].real > -0.5
+        if remainder < 1e-9 or (count >= _LEAST_VECTORS and is_found):
             break
         basis[count] = vector / remainder
     return complex(eigenvalues[rightmost]), mixtures[:, rightmost].real @ basis[:count]

@@ -44,8 +44,21 @@ class Crowding:
     def moved_to(self, lattice: Lattice, times: Floats) -> "Crowding":
         table = np.vstack([self.running_at(times), self.table[-1]]).reshape(-1, *self.lattice.shape)
         for old, new in zip(self.lattice.axes, lattice.axes, strict=True):
-            table = np.tensordot(table, _cubic_matrix(old, new), (1, 1))
+            table = _resampled(np.moveaxis(table, 1, -1), old, new)
         return Crowding(lattice, times, table.reshape(len(table), -1))
+
+
+def _resampled(costs: Floats, old: Floats, new: Floats) -> Floats:
+    """Along the last axis. Beyond a wall a cost goes on at the gentlest of its last slopes, which a floor makes 0."""
+    resampled = costs @ _cubic_matrix(old, new).T
+    slopes = np.diff(costs) / np.diff(old)
+    for last, beyond in (
+        (slopes[..., :4], np.minimum(new - old[0], 0)),
+        (slopes[..., -4:], np.maximum(new - old[-1], 0)),
+    ):
+        gentlest = np.clip(0.0, last.min(axis=-1), last.max(axis=-1))
+        resampled += gentlest[..., None] * beyond
+    return resampled
 
 
 def usual_floor(lattice: Lattice) -> float:

@@ -145,7 +145,7 @@ class GridProblem:
     def largest_stable_step(self, least_push: Floats, greatest_push: Floats) -> float:
         """The longest time step that is stable for every rate, and every κ w̄ − β m in this range."""
         if self.scheme is HIGH_ORDER:
-            calmest, least_pace = self._paces()
+            calmest, least_pace = self._paces
             extra = np.maximum(greatest_push - calmest, calmest - least_push) / (
                 STABLE_MOVES[0][0] * self.lattice.spacing
             )
@@ -162,7 +162,7 @@ class GridProblem:
         """The range of κ w̄ − β m in which this dt is stable. It is empty if there is none."""
         spacing, dt = self.lattice.spacing[:, None], self.motion.dt
         if self.scheme is HIGH_ORDER:
-            calmest, least_pace = self._paces()
+            calmest, least_pace = self._paces
             room = (1 / (HIGH_ORDER.stages * dt) - least_pace.sum()) / calmest.size * STABLE_MOVES[0][0] * spacing[:, 0]
             return calmest - room, calmest + room
         least, greatest = np.full(len(spacing), -np.inf), np.full(len(spacing), np.inf)
@@ -173,6 +173,7 @@ class GridProblem:
             greatest = np.minimum(greatest, (pull + reach).min(axis=1))
         return least, greatest
 
+    @cached_property
     def _paces(self) -> tuple[Floats, Floats]:
         """By weight, the push that needs the fewest high-order steps, and how many it needs in a unit of time.
 

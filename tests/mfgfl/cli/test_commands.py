@@ -159,3 +159,12 @@ def test_a_report_ends_with_a_command_that_works(cli, verb):
     command = cli(verb, "smooth", "--set", "start.mean=[ -1 ]").out.splitlines()[-1].partition(": mfgfl ")[2]
     assert "start.mean" in command
     assert cli(*shlex.split(command)).status == 0
+
+
+def test_a_solve_is_kept_when_its_comparison_is_refused(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    outcome = cli("compare", "smooth", "--particles", 10**13)
+    assert outcome.status == 2
+    (kept,) = tmp_path.glob("mfgfl-*/solved.h5")
+    assert str(kept) in outcome.err
+    assert mfgfl.load(kept).converged

@@ -168,3 +168,11 @@ def test_the_command_takes_a_size_and_weights(cli):
 def test_a_bad_choice_is_refused(kind, choices, message):
     with pytest.raises(mfgfl.InputError, match=message):
         stored(kind).plot(**choices)
+
+
+def test_the_map_of_two_weights_peaks_at_the_clouds_mean():
+    result = mfgfl.solve(mfgfl.load_game("two_weights"))
+    mesh = result.plot("map").axes[4].collections[0]
+    row, column = np.unravel_index(mesh.get_array().argmax(), mesh.get_array().shape)
+    peak = mesh.get_coordinates()[row : row + 2, column : column + 2].mean(axis=(0, 1))
+    assert np.all(np.abs(peak - result.final_mean[0]) < result.final_std[0])

@@ -8,7 +8,7 @@ from mfgfl.engines.grid.mesh import Mesh, first_knots_for
 from mfgfl.engines.grid.sizing.budget import iteration_seconds, tabulation_seconds
 from mfgfl.engines.grid.sizing.pilot import Pilot, given_box, run_pilots
 from mfgfl.engines.grid.solving import Study
-from mfgfl.engines.grid.statistics import allowed_error
+from mfgfl.engines.grid.statistics import ITERATION_SHARE, allowed_error
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.pde.crowding import fitted_knots, usual_floor
 from mfgfl_solvers.pde.high_order import STABLE_MOVES
@@ -19,7 +19,7 @@ from mfgfl_solvers.runtime.arrays import Floats
 # Along an axis, by the number of weights: the fewest and the most cells to start from.
 _CELLS = {
     MONOTONE: {1: (400, 1600), 2: (96, 192), 3: (40, 64)},
-    HIGH_ORDER: {1: (96, 400), 2: (56, 64), 3: (36, 36)},
+    HIGH_ORDER: {1: (96, 400), 2: (48, 64), 3: (36, 36)},
 }
 # The high-order scheme is chosen if it would resolve the clouds with at most so many cells.
 _MOST_HIGH_ORDER_CELLS = {1: 1600, 2: 256, 3: 144}
@@ -47,7 +47,7 @@ def first_mesh(study: Study, guess: MeanField | None) -> FirstMesh:
     def mesh_of(scheme: Scheme, box: Floats, cells: Floats) -> Mesh:
         mesh = _mesh(study, _affordable_lattice(pilot, scheme, box, cells), scheme)
         if game.grid.accuracy:
-            mesh = replace(mesh, tolerance=min(mesh.tolerance, max(0.02 * relative_error, 1e-13)))
+            mesh = replace(mesh, tolerance=min(mesh.tolerance, max(ITERATION_SHARE * relative_error, 1e-13)))
         crowd = pilot.trial.solution.flow.crowd
         if not (crowd and mesh.knots.size):
             return mesh

@@ -153,11 +153,18 @@ def _fitted(trial: Trial, outer: Floats) -> Pilot:
         true_ends = mean + shrinking[..., weight] * (ends - mean)
         truly_occupied[weight] = true_ends.min(), true_ends.max()
 
-    def with_margin(inner: Floats, cells: float) -> Floats:
-        margin = 0.05 * np.ptp(inner, axis=1) + cells * lattice.spacing
+    # A pilot's cells may be wider than the start.
+    population = trial.study.types.population
+    start_reach = population.start_std * math.sqrt(-2 * math.log(30 * tail))
+    start = population.start_mean[:, None] + np.outer(start_reach, _OUTWARD)
+
+    def with_margin(inner: Floats, share: float) -> Floats:
+        inner = np.stack([np.minimum(inner, start)[:, 0], np.maximum(inner, start)[:, 1]], axis=1)
+        margin = share * np.ptp(inner, axis=1) + 1.5 * lattice.spacing
         return np.clip(inner + np.outer(margin, _OUTWARD), outer[:, :1], outer[:, 1:])
 
-    return Pilot(trial, with_margin(occupied, 1.5), with_margin(truly_occupied, 1.0))
+    # The tight box is the high-order scheme's, which has a lower order within three cells of a wall.
+    return Pilot(trial, with_margin(occupied, 0.05), with_margin(truly_occupied, 0.07))
 
 
 def _is_cheap(tighter: Discretisation, wider: Discretisation) -> bool:

@@ -33,6 +33,13 @@ def test_a_regulator_meets_its_closed_form_to_1e_7():
     assert (result.scheme, result.warnings) == ("high_order", ())
     assert errors(result).max() < 1e-7
     assert result.density.min() >= 0
+
+
+def test_the_high_order_scheme_keeps_the_mass_before_it_is_made_positive(monkeypatch):
+    monkeypatch.setattr("mfgfl_solvers.pde.passes.make_positive", lambda *_: None)
+    result = mfgfl.solve(case("bang_bang", grid={"points": 161, "scheme": "high_order"}))
+    assert result.window_density is None
+    assert result.density.min() < 0
     np.testing.assert_allclose(result.density.sum(axis=2) * np.diff(result.w1).mean(), 1, rtol=0, atol=1e-12)
 
 
