@@ -75,7 +75,7 @@ class Regulator:
         for entropy in self.entropy * np.append(0, np.geomspace(1e-3, 1, 16 if self.entropy else 1)):
             with np.errstate(all="ignore"):
                 found = solve_bvp(
-                    lambda t, y, own=entropy: slopes(t, y, own), ends, times, states, tol=1e-6, max_nodes=10**5
+                    lambda t, y, own=entropy: slopes(t, y, own), ends, times, states, tol=1e-8, max_nodes=10**5
                 )
             assert found.success, found.message
             states = found.sol(times)

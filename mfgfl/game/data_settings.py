@@ -222,7 +222,8 @@ class Data(Section):
     decimal: Literal[".", ","] | None = None
     """The decimal mark, which is detected by default. `1,234` and `1.234` fit either mark, so in a column of such
     values the other columns decide, with a warning if the mark separates thousands. If none shows a mark, `1.234` has a
-    decimal point, except in a file with semicolons. What is still in doubt is refused until you set this key."""
+    decimal point, except in a file with semicolons. What is still in doubt is refused until you set this key. Each
+    file of a folder has its own mark."""
     encoding: Name | None = None
     """A Python codec, such as `"cp1251"`. UTF-8, UTF-16 and Windows-1252 are detected. The letters of any other code
     page come out wrong unless you set this key."""

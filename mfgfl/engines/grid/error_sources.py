@@ -15,6 +15,7 @@ from mfgfl.engines.grid.solving import Trial
 from mfgfl.engines.grid.statistics import Estimates
 from mfgfl.engines.grid.windowing import WindowRunner
 from mfgfl_solvers.mfg.response import MeanField
+from mfgfl_solvers.pde.crowding import fitted_knots
 from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE
 
 ROUNDING = 1e-13
@@ -22,8 +23,8 @@ ROUNDING = 1e-13
 # order is believed than the scheme is sure to have there.
 _LEAST_ORDER = 0.7
 CELL_ORDER = {MONOTONE: 2.0, HIGH_ORDER: 3.0}
-TIME_ORDER = {MONOTONE: 1.0, HIGH_ORDER: 2.0}
-WINDOW_ORDER = 2.0
+_TIME_ORDER = {MONOTONE: 1.0, HIGH_ORDER: 2.0}
+_WINDOW_ORDER = 2.0
 _JUMPING_MASS = 2e-3
 # As shares of the box. A user's functions may not be defined beyond `grid.bounds`, so those walls are drawn in.
 _PUSHED_OUT, _DRAWN_IN = 0.15, -0.03
@@ -91,7 +92,7 @@ class ErrorMeter:
         return self._of_ladder(trial, [sample.estimates for sample in self._ladder], self._ladder)
 
     def all_errors(self, trial: Trial, seen: Observation) -> Errors:
-        coarsest, order = self._ladder[0], TIME_ORDER[trial.mesh.scheme]
+        coarsest, order = self._ladder[0], _TIME_ORDER[trial.mesh.scheme]
         shorter = self._varied(coarsest, replace(coarsest.mesh, steps=None, least_steps=1.4 * coarsest.steps))
         share_gone = 1 - (coarsest.steps / shorter.steps) ** order
         coarsest_step_error = (coarsest.estimates - shorter.estimates) * (1 / share_gone)
@@ -121,7 +122,8 @@ class ErrorMeter:
         return errors
 
     def _of_ladder(self, trial: Trial, by_rung: list[Estimates], samples: list[_Sample]) -> Errors:
-        order = CELL_ORDER[MONOTONE if _is_rough(trial) else trial.mesh.scheme]
+        # Windows read the policy by linear interpolation.
+        order = CELL_ORDER[MONOTONE if self._windows or _is_rough(trial) else trial.mesh.scheme]
         cells = _remaining_error(by_rung, trial.mesh.ratio, order, trial.scale)
         if self._own is not self._ladder[-1]:
             cells += abs(by_rung[1] - by_rung[2])
@@ -150,7 +152,7 @@ class ErrorMeter:
             self._own.estimates if self._saves_on_windows else middling.finer(1 / self._window_ratio).estimates(trial)
         )
         by_size = [small, middling.estimates(trial), seen.estimates]
-        error = _remaining_error(by_size, self._window_ratio, WINDOW_ORDER, trial.scale)
+        error = _remaining_error(by_size, self._window_ratio, _WINDOW_ORDER, trial.scale)
         gap = seen.windows.gap
         return error.at_least(Estimates(*np.array([gap.cost, gap.moments, gap.moments]))) if gap else error
 
@@ -161,6 +163,30 @@ class ErrorMeter:
         solution = trial.solution
         estimates = self._windows.estimates(trial) if self._windows else trial.estimates
         return _Sample(trial.mesh, trial.steps, solution.mean_field, solution.residuals[-1], estimates)
+
+
+def finer_in(source: Source, mesh: Mesh, trial: Trial, excess: float) -> Mesh | None:
+    """The mesh that should cut a source's error by somewhat more than `excess`, or None if there is none."""
+
+    def factor(order: float) -> float:
+        return float(np.clip((2 * excess) ** (1 / order), 1.3, 4.0))
+
+    match source:
+        case Source.CELLS:
+            return mesh.finer(1)
+        case Source.STEPS:
+            return replace(mesh, least_steps=trial.steps * factor(_TIME_ORDER[mesh.scheme]))
+        case Source.KNOTS if crowd := trial.solution.flow.crowd:
+            count = math.ceil(mesh.knots.size * min(1.2 * factor(4), 2))
+            knots = fitted_knots(crowd.crowding, crowd.densities, count)
+            return replace(mesh, knots=knots, least_steps=max(mesh.least_steps, 2 * count))
+        case Source.FLOOR if mesh.floor > ROUNDING:
+            return replace(mesh, floor=mesh.floor / max(5 * excess, 2))
+        case Source.WINDOWS if mesh.windows:
+            return replace(mesh, windows=mesh.windows.finer(min(factor(_WINDOW_ORDER), mesh.ratio**2)))
+        case Source.ITERATION if mesh.tolerance > ROUNDING:
+            return replace(mesh, tolerance=max(mesh.tolerance / max(30 * excess, 10), ROUNDING))
+    return None
 
 
 def _is_rough(trial: Trial) -> bool:

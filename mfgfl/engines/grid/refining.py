@@ -11,7 +11,7 @@ from operator import add
 import numpy as np
 
 from mfgfl.engines.grid import warnings as checks
-from mfgfl.engines.grid.error_sources import CELL_ORDER, ROUNDING, TIME_ORDER, WINDOW_ORDER, ErrorMeter, Errors, Source
+from mfgfl.engines.grid.error_sources import CELL_ORDER, ROUNDING, ErrorMeter, Errors, Source, finer_in
 from mfgfl.engines.grid.mesh import Mesh
 from mfgfl.engines.grid.observing import Observation, needs_windows, observe
 from mfgfl.engines.grid.sizing.patience import obstacle_to
@@ -20,7 +20,6 @@ from mfgfl.engines.grid.statistics import ITERATION_SHARE, Estimates, allowed_er
 from mfgfl.warnings import Code
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.mfg.stability import Stability, stability_of
-from mfgfl_solvers.pde.crowding import fitted_knots
 from mfgfl_solvers.pde.schemes import HIGH_ORDER
 from mfgfl_solvers.runtime.arrays import Flags
 
@@ -200,34 +199,16 @@ class Refinement:
         return None
 
     def _refined(self, source: Source, excess: float) -> Mesh | None:
-        """`excess` is the source's error over all that is allowed. The cheaper sources are cut to well below that."""
+        """`excess` is the source's error over all that is allowed."""
         trial, mesh = self._trial, self._mesh
-        solution = trial.solution
-
-        def factor(order: float) -> float:
-            return float(np.clip((2 * excess) ** (1 / order), 1.3, 4.0))
-
-        finer: Mesh | None = None
-        rungs_needed = 1.0
-        match source:
-            case Source.CELLS:
-                finer = mesh.finer(1)
-                rungs_needed = math.log(excess, mesh.ratio) / (CELL_ORDER[mesh.scheme] + 1)
-            case Source.STEPS:
-                finer = replace(mesh, least_steps=trial.steps * factor(TIME_ORDER[mesh.scheme]))
-            case Source.KNOTS if crowd := solution.flow.crowd:
-                count = math.ceil(mesh.knots.size * min(1.2 * factor(4), 2))
-                finer = replace(mesh, knots=fitted_knots(crowd.crowding, crowd.densities, count))
-                finer = replace(finer, least_steps=max(mesh.least_steps, 2 * count))
-            case Source.WALLS:
-                edge_mass = trial.resolution.edge_mass
-                finer = self._widened(mesh, edge_mass >= 0.03 * edge_mass.max(), 0.12)
-            case Source.FLOOR if mesh.floor > ROUNDING:
-                finer = replace(mesh, floor=mesh.floor / max(5 * excess, 2))
-            case Source.WINDOWS if mesh.windows:
-                finer = replace(mesh, windows=mesh.windows.finer(min(factor(WINDOW_ORDER), mesh.ratio**2)))
-            case Source.ITERATION if mesh.tolerance > ROUNDING and self._may_lower_tolerance:
-                finer = replace(mesh, tolerance=max(mesh.tolerance / max(30 * excess, 10), ROUNDING))
+        if source is Source.WALLS:
+            edge_mass = trial.resolution.edge_mass
+            finer = self._widened(mesh, edge_mass >= 0.03 * edge_mass.max(), 0.12)
+        elif source is Source.ITERATION and not self._may_lower_tolerance:
+            finer = None
+        else:
+            finer = finer_in(source, mesh, trial, excess)
+        rungs_needed = math.log(excess, mesh.ratio) / (CELL_ORDER[mesh.scheme] + 1) if source is Source.CELLS else 1.0
         obstacle = checks.UNREFINABLE.get(source, "")
         if finer:
             obstacle = obstacle_to(finer, trial, bool(self._settings.accuracy), rungs_needed)

@@ -6,10 +6,13 @@ from enum import Enum, auto
 
 import numpy as np
 
-from mfgfl_solvers.fixed_point import ResidualAt, Update, find_fixed_point
+from mfgfl_solvers.fixed_point import Residual, ResidualAt, Update, find_fixed_point
 from mfgfl_solvers.mfg.response import MeanField, Response
 from mfgfl_solvers.pde.passes import ForwardPass, Passes, Policy, stayed_stable
 from mfgfl_solvers.runtime.arrays import Floats, Integers
+
+# An iteration seldom cuts the residual by more.
+_LAST_FALL = 100
 
 
 class Status(Enum):
@@ -52,11 +55,18 @@ def find_equilibrium(
     start = response.first_point(guess)
     if not np.isfinite(start).all():
         return follow_policy(passes, passes.reference_policy(), saved_steps)
+    may_be_last = False
+
+    def residual_at(point: Floats) -> Residual:
+        """An iteration that is foreseen to be the last makes the flow, which spares a pass."""
+        nonlocal may_be_last
+        residual = response.residual_at(point, saved_steps if may_be_last else None)
+        may_be_last = np.abs(residual.weighted).max() < _LAST_FALL * iteration.tolerance
+        return residual
+
     update = iteration.new_update(response.residual_at)
-    found = find_fixed_point(
-        response.residual_at, start, update, iteration.tolerance, iteration.max_iterations, iteration.watch
-    )
-    flow = passes.flow(response.policy, saved_steps)
+    found = find_fixed_point(residual_at, start, update, iteration.tolerance, iteration.max_iterations, iteration.watch)
+    flow = response.flow or passes.flow(response.policy, saved_steps)
     status = _status(flow, found.converged)
     return GridSolution(passes, response.mean_field(found.point), flow, found.residuals, response.evaluations, status)
 

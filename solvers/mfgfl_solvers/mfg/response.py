@@ -1,5 +1,6 @@
 """The map f whose fixed point is an equilibrium: from a mean field to the one that its best response produces."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,10 +9,10 @@ from mfgfl_solvers.fixed_point import Residual
 from mfgfl_solvers.motion import PUSH_PRICE, SPREAD_PRICE
 from mfgfl_solvers.pde.additions import Crowd
 from mfgfl_solvers.pde.crowding import Crowding, crowding_of, floored_densities
-from mfgfl_solvers.pde.passes import Passes, Policy, stayed_stable
+from mfgfl_solvers.pde.passes import ForwardPass, Passes, Policy, stayed_stable
 from mfgfl_solvers.pde.planner import PlannerPasses
 from mfgfl_solvers.pde.problem import GridProblem
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,7 @@ class Response:
         """The latest best response."""
         self.produced = np.zeros((0, *self._path_units.shape))
         """The paths that it produced, with NaN from where the time steps were not stable."""
+        self.flow: ForwardPass | None = None
         self.evaluations = 0
 
     def first_point(self, guess: MeanField | None) -> Floats:
@@ -89,18 +91,21 @@ class Response:
 
     def mean_field(self, point: Floats) -> MeanField:
         problem = self.passes.problem
-        paths, table = np.split(point, [np.prod(self._path_shape)])
+        size = math.prod(self._path_shape)
+        paths, table = point[:size], point[size:]
         crowding = None
         if table.size:
             table = table.reshape(-1, problem.lattice.size) * self._cost_units
             crowding = Crowding(problem.lattice, problem.knot_times, table)
         return MeanField(problem.row_times, paths.reshape(self._path_shape) * self._path_units, crowding)
 
-    def residual_at(self, point: Floats) -> Residual:
+    def residual_at(self, point: Floats, saved_steps: Integers | None = None) -> Residual:
+        """With `saved_steps`, the forward pass is kept in full as `flow`, unless it is a planner's."""
         self.evaluations += 1
+        self.flow = None
         answered = self.mean_field(point)
         self.policy = self.passes.best_response(answered.paths, answered.crowding)
-        self.produced, crowd = self._outcome_of(self.policy)
+        self.produced, crowd = self._outcome_of(self.policy, saved_steps)
         if not stayed_stable(self.produced):
             return Residual(np.full(point.size, np.nan))
         values = self._flattened(self.produced, crowd and crowd.crowding) - point
@@ -110,10 +115,13 @@ class Response:
         cost_weights = np.sqrt(densities / densities.max(axis=1, keepdims=True))
         return Residual(values, np.append(np.ones(self.produced.size), cost_weights))
 
-    def _outcome_of(self, policy: Policy) -> tuple[Floats, Crowd | None]:
+    def _outcome_of(self, policy: Policy, saved_steps: Integers | None) -> tuple[Floats, Crowd | None]:
         if isinstance(self.passes, PlannerPasses):
             return self.passes.priced_field(policy), None
-        return self.passes.field_and_crowd(policy)
+        if saved_steps is None:
+            return self.passes.field_and_crowd(policy)
+        self.flow = self.passes.flow(policy, saved_steps)
+        return self.flow.field, self.flow.crowd
 
     def _flattened(self, paths: Floats, crowding: Crowding | None) -> Floats:
         return np.append(paths / self._path_units, crowding.table / self._cost_units if crowding else [])

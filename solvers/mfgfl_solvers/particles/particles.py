@@ -70,7 +70,7 @@ class Particles:
         count = start.shape[1] // types
         tasks = types * math.ceil(count / BLOCK)
         self.motion, self._costs, self._channels = motion, Costs(*map(float, costs)), fine_tables.channels
-        self.times: Floats = motion.dt * np.arange(motion.steps + 1)
+        self.times = np.linspace(0.0, motion.dt * motion.steps, motion.steps + 1)
         self._shares = np.repeat(motion.influence / count, tasks // types)
         self._server = start.reshape(weights, types, count).mean(axis=2) @ motion.influence
         self._state = _State(

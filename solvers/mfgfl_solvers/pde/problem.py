@@ -196,7 +196,7 @@ class GridProblem:
             base = motion.noise_variance[kind, :, None]
             if self.noise:
                 base = base + self.noise.stiffness(kind, _CROSS_STIFFNESS[self.scheme])
-            for table in self.tables[sorted(set(tables.tolist()))]:
+            for table in self.tables[np.flatnonzero(np.bincount(tables))]:
                 for rate in (self.lowest_rate[kind, :, None], self.highest_rate[kind, :, None]):
                     variance = base + rate**2 * table[weights:-1]
                     for anchor in anchors:
