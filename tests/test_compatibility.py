@@ -82,9 +82,11 @@ def test_a_policy_whose_steps_did_not_land_on_its_fault_is_still_compared_scored
     assert (result.stable, result.error_sources) == (None, {})
     assert mfgfl.compare(result, particles=5000, replicas=0).particles.agrees
     score = mfgfl.evaluate(result.game, result)
-    np.testing.assert_allclose(score.cost, result.cost, atol=1e-4)
+    again = mfgfl.solve(result.game, guess=result)
+    # The stored high-order steps only approximated the fault's time, which scoring now has exactly.
+    np.testing.assert_allclose(score.cost, (again if result.scheme == "high_order" else result).cost, atol=1e-4)
     assert score.exploitability < 1e-5
-    np.testing.assert_allclose(mfgfl.solve(result.game, guess=result).cost, result.cost, atol=2e-3)
+    np.testing.assert_allclose(again.cost, result.cost, atol=2e-3)
 
 
 def test_the_public_names_are_the_released_ones():

@@ -170,7 +170,9 @@ def _fitted(trial: Trial, outer: Floats) -> Pilot:
 def _is_cheap(tighter: Discretisation, wider: Discretisation) -> bool:
     """Clients that could move fast but choose to stay would need ever more steps in an ever smaller box.
 
-    Steps that the noise takes do not count, since the noise needs the resolution.
+    Steps that σ takes do not count, since it needs the resolution. So does the gradients' noise, if clients incur it.
     """
-    noise_steps = tighter.types.game.duration * np.max(tighter.largest_variance / tighter.lattice.spacing**2)
-    return tighter.stable_steps() <= max(_CHEAP_STEPS, 2 * wider.stable_steps(), 4 * noise_steps)
+    steps_a_variance = 4 * tighter.types.game.duration / tighter.lattice.spacing**2
+    for_noise = np.max(steps_a_variance * tighter.types.noise.max(axis=0) ** 2)
+    for_gradient_noise = min(np.max(steps_a_variance * tighter.largest_variance), 10 * _CHEAP_STEPS)
+    return tighter.stable_steps() <= max(_CHEAP_STEPS, 2 * wider.stable_steps(), for_noise, for_gradient_noise)

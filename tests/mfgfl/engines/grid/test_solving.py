@@ -245,3 +245,13 @@ def test_the_server_weighs_clients_as_training_does(sampling, averaging, weights
     )
     assert result.final_server[0] == pytest.approx(np.average(result.final_mean[:, 0], weights=weights), abs=1e-12)
     np.testing.assert_allclose(result.share, [0.75, 0.25])
+
+
+def test_a_box_stops_shrinking_around_clients_who_could_be_noisy_but_stay():
+    game = mfgfl.Game(
+        client=[quadratic("a", 0.0, 0.0, gradient_noise=0.1)],
+        control={"reference": 0},
+        cost={"spread": 1.0},
+        grid={"points": 41},
+    )
+    assert mfgfl.solve(game).final_std.item() == pytest.approx(0, abs=1e-6)
