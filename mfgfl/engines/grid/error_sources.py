@@ -27,7 +27,7 @@ _TIME_ORDER = {MONOTONE: 1.0, HIGH_ORDER: 2.0}
 _WINDOW_ORDER = 2.0
 _JUMPING_MASS = 2e-3
 # As shares of the box. A user's functions may not be defined beyond `grid.bounds`, so those walls are drawn in.
-_PUSHED_OUT, _DRAWN_IN = 0.15, -0.03
+_PUSHED_OUT, _DRAWN_IN = 0.1, -0.03
 
 
 class Source(StrEnum):

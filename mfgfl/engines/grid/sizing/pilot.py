@@ -158,13 +158,14 @@ def _fitted(trial: Trial, outer: Floats) -> Pilot:
     start_reach = population.start_std * math.sqrt(-2 * math.log(30 * tail))
     start = population.start_mean[:, None] + np.outer(start_reach, _OUTWARD)
 
-    def with_margin(inner: Floats, share: float) -> Floats:
+    def with_margin(inner: Floats, least: Floats) -> Floats:
         inner = np.stack([np.minimum(inner, start)[:, 0], np.maximum(inner, start)[:, 1]], axis=1)
-        margin = share * np.ptp(inner, axis=1) + 1.5 * lattice.spacing
+        margin = 0.04 * np.ptp(inner, axis=1) + least
         return np.clip(inner + np.outer(margin, _OUTWARD), outer[:, :1], outer[:, 1:])
 
     # The tight box is the high-order scheme's, which has a lower order within three cells of a wall.
-    return Pilot(trial, with_margin(occupied, 0.05), with_margin(truly_occupied, 0.07))
+    tight_margin = np.maximum(lattice.spacing, 0.045 * np.ptp(truly_occupied, axis=1))
+    return Pilot(trial, with_margin(occupied, 1.5 * lattice.spacing), with_margin(truly_occupied, tight_margin))
 
 
 def _is_cheap(tighter: Discretisation, wider: Discretisation) -> bool:
