@@ -31,9 +31,6 @@ class Clock:
     def times(self, ticks: Integers) -> Floats:
         return ticks / self.ticks * self.duration
 
-    def steps(self, ticks: Integers, total_steps: int) -> Integers:
-        return ticks * (total_steps // self.ticks)
-
     def steps_among(self, ticks: Integers, edges: Floats) -> Integers:
         """For steps with these edges, as shares of the horizon, that land on the ticks."""
         return np.searchsorted(edges, ticks / self.ticks - SAME_TIME)
