@@ -33,6 +33,9 @@ nav:
       - classical-games.md
       - data.md
       - training.md
+      - tuning.md
+      - algorithms.md
+      - privacy.md
       - forecasting.md
       - comparing.md
       - replay.md

@@ -27,12 +27,14 @@ __all__ = [
     "Linear",
     "Loss",
     "NotConverged",
+    "Privacy",
     "Quadratic",
     "Solver",
     "Start",
     "Sweep",
     "Training",
     "TrainingRun",
+    "Tuned",
     "baselines",
     "compare",
     "equilibria",
@@ -44,6 +46,7 @@ __all__ = [
     "solve",
     "sweep",
     "train",
+    "tune",
 ]
 
 

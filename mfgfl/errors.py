@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
-# How the loader, Python's and Arrow's threads, and C++ say it.
+# How the dynamic loader, Python's and Arrow's threads, and C++ say that memory ran out.
 _NO_MEMORY = (
     "failed to map segment",
     "cannot allocate memory",
@@ -29,6 +29,18 @@ class NotConverged(RuntimeError):
         return type(self), (str(self), self.result)
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a search that had found something. `result` holds its best so far."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__()
+        self.result = result
+
+
+class NotFinite(InputError):
+    """A loss is NaN or infinite somewhere in a box."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence to follow "unknown word": the nearest choice, or else the first few."""
     by_folded = {choice.casefold(): choice for choice in choices}
@@ -39,7 +51,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
-    """Also where a library has wrapped it in an error of its own."""
+    """Whether memory ran out, even if a library has wrapped that in an error of its own."""
     if error is None:
         return False
     says_so = any(words in str(error).lower() for words in _NO_MEMORY)

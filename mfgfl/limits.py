@@ -1,4 +1,4 @@
-"""Refusing work that cannot fit or cannot finish, before it starts."""
+"""Refusing work that cannot fit or cannot finish, before it starts. `mfgfl_solvers.runtime.work` prices the work."""
 
 import functools
 import math
@@ -20,13 +20,16 @@ _OWN_GROUPS = Path("/proc/self/cgroup")
 _GROUP_ROOT = Path("/sys/fs/cgroup")
 
 
-def require_feasible(work: str, *, memory: float, seconds: float, remedy: str) -> None:
-    """Raise unless an estimate of bytes and seconds is within this computer's means."""
+def require_feasible(work: str, *, memory: float, seconds: float, remedy: str, memory_remedy: str = "") -> None:
+    """Raise unless an estimate of bytes and seconds is within this computer's means.
+
+    `remedy` tells the user what to change. Give a `memory_remedy` too where other settings decide the memory.
+    """
     usable, source = _memory_limit()
     if not memory <= usable:
         raise InputError(
             f"{work} needs about {rounded_text(memory / 1e9, 3)} GB of memory, and the limit is "
-            f"{rounded_text(usable / 1e9, 3)} GB ({source}). {remedy}"
+            f"{rounded_text(usable / 1e9, 3)} GB ({source}). {memory_remedy or remedy}"
         )
     hours = time_limit_seconds() / 3600
     if not seconds <= hours * 3600:
@@ -37,7 +40,7 @@ def require_feasible(work: str, *, memory: float, seconds: float, remedy: str) -
 
 
 def require_room_for_libraries() -> None:
-    """With less, LLVM and OpenBLAS abort or hang as they load, and no error can be caught."""
+    """Under a low `ulimit -v`, LLVM and OpenBLAS abort or hang as they load, and no error can be caught."""
     if sys.platform == "linux" and 0 <= (limit := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) < _BYTES_TO_LOAD:
         raise InputError(
             f"`ulimit -v` allows {rounded_text(limit / 1e9)} GB of memory, and mfgfl's libraries alone reserve "

@@ -15,7 +15,7 @@ _OTHER_ENDINGS = {".csv", ".tsv", ".txt", ".json", ".toml", ".xlsx", ".parquet",
 
 
 def require_result_path(path: Path) -> None:
-    """A result must not take the place of a table or an export by a slip."""
+    """Refuse a name that ends like a table or an export, so that a slip cannot replace one with a result."""
     if path.suffix.lower() in _OTHER_ENDINGS:
         raise InputError(
             f"Cannot write {path}: a result is HDF5, so end its name in .h5. `export` writes rates as CSV or JSON, "

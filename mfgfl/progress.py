@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-# It draws from `random` as it loads. On the display's thread, that would shift a user's draws at no fixed point.
+# This module draws from `random` as it loads. Loaded later by the display's thread, it would disturb a user's draws.
 import rich.style  # noqa: F401
 
 from mfgfl.signals import CTRL_C, stopping_on
@@ -60,6 +60,7 @@ class Progress:
                 self._first = self._first or self._latest
 
     def follow_residuals(self, residuals: list[float], tolerance: float) -> None:
+        """Show how far the residual has fallen towards the tolerance, on a log scale."""
         fraction = None
         if tolerance < min(residuals) < residuals[0] < math.inf:
             fraction = math.log(residuals[0] / min(residuals)) / math.log(residuals[0] / tolerance)
@@ -68,12 +69,13 @@ class Progress:
     def note_compiling(self, is_compiling: bool) -> None:
         with self._lock:
             self.is_compiling = is_compiling
-            self._first = None  # That time says nothing about the pace of the work.
+            self._first = None  # Time spent compiling says nothing about the pace of the work.
 
     def seconds_left(self) -> float | None:
-        """In this piece of work, at its pace so far. None before there is a pace, and once it is overdue."""
+        """The time left in this piece of work, at its pace so far. None if there is no pace yet, or it is overdue."""
         with self._lock:
-            first, latest = self._first, self._latest
+            first = self._first
+            latest = self._latest
         if not (first and latest and latest.time - first.time >= _LEAST_TIMED_SECONDS):
             return None
         pace = (latest.time - first.time) / (latest.fraction - first.fraction)
@@ -82,17 +84,18 @@ class Progress:
 
     def text(self) -> str:
         with self._lock:
-            label, fraction = self._label, self.fraction
+            label = self._label
+            fraction = self.fraction
         if fraction is None:
             return label
-        # Work that is still shown is not finished.
+        # Work that is still shown is not finished, so it never reads 100%.
         text = f"{label} {min(math.floor(100 * fraction + 1e-9), 99)}%"
         left = self.seconds_left()
         return text if left is None else f"{text}, about {_duration(left)} left"
 
 
 def part_of(report: Callable[[float], None], begin: float, end: float) -> Callable[[float], None]:
-    """For a step that reports its own share, and fills the range from `begin` to `end` of a larger piece of work."""
+    """A reporter for one step of a larger piece of work: its shares 0 to 1 become `begin` to `end`."""
     return lambda share: report(begin + share * (end - begin))
 
 
@@ -108,7 +111,8 @@ def showing_progress(label: str) -> Iterator[Progress]:
 
     Ctrl-C always ends the block, even while a kernel compiles.
     """
-    progress, finished = Progress(label), threading.Event()
+    progress = Progress(label)
+    finished = threading.Event()
     display = threading.Thread(target=_display, args=(progress, finished.wait), daemon=True)
     if not _is_hidden.get():
         display.start()

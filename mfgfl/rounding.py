@@ -2,5 +2,5 @@
 
 
 def rounded_text(value: float, digits: int = 2) -> str:
-    """To so many significant digits, and with no exponent below a million: "100", and not "1e+02"."""
+    """The value to `digits` significant digits, with no exponent below a million: "100", and not "1e+02"."""
     return f"{float(f'{value:.{digits}g}'):,g}"

@@ -36,8 +36,8 @@ def stopping_on(numbers: tuple[int, ...]) -> Iterator[None]:
                     signal.signal(number, stop)
             yield
     finally:
-        is_on_its_way = stop.received in CTRL_C and isinstance(sys.exception(), KeyboardInterrupt)
-        if stop.received and not is_on_its_way:
+        is_already_raised = stop.received in CTRL_C and isinstance(sys.exception(), KeyboardInterrupt)
+        if stop.received and not is_already_raised:
             signal.raise_signal(stop.received)
 
 

@@ -15,9 +15,12 @@ _NO_CONTROL_CHARACTERS = b"\t\n\r" + bytes(range(32, 256))
 def read_text(path: Path) -> str:
     """The text of a file in whichever encoding it was saved."""
     try:
-        return decode(path.read_bytes(), str(path), "Save it as UTF-8.")
+        content = path.read_bytes()
+        return content.decode(detect_encoding(content) or "")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (LookupError, UnicodeError):
+        raise not_text(content, str(path), "Save it as UTF-8.") from None
 
 
 def detect_encoding(content: bytes) -> str | None:
@@ -26,16 +29,10 @@ def detect_encoding(content: bytes) -> str | None:
     return chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=examined)["encoding"]
 
 
-def decode(content: bytes, name: str, remedy: str) -> str:
-    try:
-        return content.decode(detect_encoding(content) or "")
-    except (LookupError, UnicodeError):
-        raise not_text(content, name, remedy) from None
-
-
 def not_text(content: bytes, name: str, remedy: str) -> InputError:
+    """The refusal of bytes that could not be decoded. It points at a stray control character, if that is the cause."""
     controls = content.translate(None, _NO_CONTROL_CHARACTERS)
-    # A binary file has many, and of many kinds.
+    # A binary file has many control characters, of many kinds.
     if 0 < len(controls) < len(content) / 4 and len(set(controls)) <= 3:
         line = content.count(b"\n", 0, content.index(controls[0])) + 1
         called = " (escape)" * (controls[0] == 0x1B)

@@ -1,5 +1,6 @@
 """Warnings as values: text for the reader, and a code for programs."""
 
+import logging
 from collections.abc import Iterable
 from enum import StrEnum, auto
 from typing import Any, Self
@@ -48,6 +49,7 @@ class Code(StrEnum):
     LONG_STEPS = auto()
     APPROXIMATE_INTERACTION = auto()
     OTHER_GAME = auto()
+    ASSUMED_NODES = auto()
     UNSTABLE_EQUILIBRIUM = auto()
     SEVERAL_EQUILIBRIA = auto()
 
@@ -60,6 +62,8 @@ class Code(StrEnum):
     UNSETTLED_CLUSTERS = auto()
     STILL_IMPROVING = auto()
     NO_BETTER_PLAN = auto()
+    NO_GRADIENT = auto()
+    INTERRUPTED = auto()
 
     # Training
     LOW_PRECISION = auto()
@@ -74,6 +78,13 @@ class Code(StrEnum):
     UNCERTAIN_OPTIMUM = auto()
     AT_THE_BOUND = auto()
     OVERFITS = auto()
+    FEW_HELD_OUT_CLIENTS = auto()
+
+    # Privacy
+    NOT_COVERED_BY_EPSILON = auto()
+    NO_AMPLIFICATION = auto()
+    LARGE_DELTA = auto()
+    OTHER_PRIVACY = auto()
 
     # Forecasts
     FORECAST_BY_RUNS = auto()
@@ -105,3 +116,7 @@ class CodedWarning(str):
 def distinct(warnings: Iterable[str]) -> tuple[str, ...]:
     """A result and a run of its game often warn of the same."""
     return tuple(dict.fromkeys(warnings))
+
+
+def log_warning(text: str) -> None:
+    logging.getLogger("mfgfl").warning("Warning: %s", text)

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import mfgfl
@@ -41,3 +42,12 @@ def solved(name):
 
 def quadratic(name, center, curvature=1.0, **keys):
     return {"name": name, "loss": {"kind": "quadratic", "center": center, "curvature": curvature}, **keys}
+
+
+def on_the_full_grid(game):
+    """The same game with its first loss as callables, which are not known to separate."""
+    formula = game.client[0].loss
+    loss = mfgfl.Loss(value=formula.value_at, gradient=formula.gradient_at)
+    weights = max((length for _, length in game.lists_by_weight()), default=1)
+    start = np.full(weights, game.start.mean, float)
+    return game.updated({f"client.{game.client_names[0]}.loss": loss, "start.mean": start, "solver.engine": "grid"})

@@ -25,6 +25,7 @@ FORMAT_1 = {
     "baselines": mfgfl.Baselines,
     "sweep": mfgfl.Sweep,
 }
+SUMMARIES_0_2_0 = json.loads((STORED / "release_0_2_0" / "summaries.json").read_text(encoding="utf-8"))
 # HDF5's own links between datasets and their dimensions, and what a later writer may change.
 NOT_CONTENT = {"DIMENSION_LIST", "REFERENCE_LIST", "mfgfl_version"}
 
@@ -42,6 +43,14 @@ def contents(path):
         note("", file)
         file.visititems(note)
     return found
+
+
+def numbers_in(summary, path=""):
+    """Each by its place in the summary."""
+    if not isinstance(summary, dict | list):
+        return {path: summary} if isinstance(summary, int | float) else {}
+    items = summary.items() if isinstance(summary, dict) else enumerate(summary)
+    return {place: number for key, item in items for place, number in numbers_in(item, f"{path}/{key}").items()}
 
 
 @pytest.mark.parametrize("kind", FORMAT_1)
@@ -66,6 +75,28 @@ def test_a_format_1_file_is_shown_and_drawn_and_opens_in_xarray(kind, cli):
         dimensions = {name for node in tree.subtree for name in node.dims}
     assert dimensions
     assert not any(name.startswith("phony") for name in dimensions)
+
+
+@pytest.mark.parametrize("kind", SUMMARIES_0_2_0)
+def test_a_file_of_release_0_2_0_opens_whole_with_the_numbers_that_it_gave_then(kind, cli, tmp_path):
+    path = STORED / "release_0_2_0" / f"{kind}.h5"
+    result = mfgfl.load(path)
+    result.save(tmp_path / "again.h5")
+    stored, again = contents(path), contents(tmp_path / "again.h5")
+    np.testing.assert_equal({key: again.get(key) for key in stored}, stored)
+    then, now = numbers_in(SUMMARIES_0_2_0[kind]), numbers_in(result.summary())
+    assert {key: now.get(key) for key in then} == pytest.approx(then, rel=1e-9, nan_ok=True)
+    assert cli("show", path).out.strip()
+    assert cli("plot", path, "-o", "figure.svg").status == 0
+
+
+def test_a_separable_game_that_was_stored_on_one_grid_is_still_compared_scored_and_a_guess():
+    result = mfgfl.load(STORED / "release_0_2_0" / "two_weights.h5")
+    assert mfgfl.compare(result, particles=2000, replicas=0).particles.cost_agrees
+    np.testing.assert_allclose(mfgfl.evaluate(result.game, result).cost, result.cost, atol=1e-4)
+    again = mfgfl.solve(result.game, guess=result)
+    assert again.policy.shape == result.policy.shape
+    np.testing.assert_allclose(again.final_server, result.final_server, atol=5e-3)
 
 
 def test_a_stored_schedule_still_trains_at_its_own_rates():

@@ -4,6 +4,7 @@ The speed ratios are not here: experiments/benchmarks measures them.
 """
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ import pytest
 
 import mfgfl
 from experiments.baselines.plans import table_game
-from support import CASES, SHARED, needs_public_data, solved
+from support import CASES, SHARED, case, needs_public_data, solved
 
-README = " ".join((Path(__file__).resolve().parents[1] / "README.md").read_text(encoding="utf-8").split())
+ROOT = Path(__file__).resolve().parents[1]
+README = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
 EXPECTED = json.loads((CASES / "expected.json").read_text())
 
 
@@ -41,14 +43,21 @@ def test_the_density_predicts_fedavg_on_the_heart_data():
 
 
 @pytest.mark.slow
+def test_what_tune_gains_on_a_wide_table():
+    contenders = (summary := mfgfl.tune(case("wide")).summary())["contenders"]
+    assert contenders[summary["recommended"]]["test_loss"] == pytest.approx(stated("0.59 from"), abs=0.01)
+    assert contenders["as given"]["test_loss"] == pytest.approx(stated("0.63 as given"), abs=0.01)
+
+
+@pytest.mark.slow
 @needs_public_data
-@pytest.mark.parametrize(
-    ("table", "phrase"), [("radon", "0.32 times the excess risk on radon"), ("heart", "0.92 times on the heart")]
-)
-def test_a_plans_excess_risk_over_the_best_baselines(table, phrase):
-    """The margin is twice the ratio's standard error over the 400 seeds, from the table in docs/replay.md."""
+@pytest.mark.parametrize("table", ["radon", "heart"])
+def test_a_plans_excess_risk_over_the_best_baselines(table):
+    """The margin is twice the ratio's standard error over the 400 seeds, from the same table in docs/replay.md."""
+    expected = re.search(
+        rf"^\| {table} \|.*\| ([\d.]+) \(wins\)", (ROOT / "docs" / "replay.md").read_text("utf-8"), re.M
+    )
     found = mfgfl.baselines(mfgfl.solve(table_game(table, SHARED / "data")), seeds=400)
-    assert "the best of nine tuned baselines" in README
     assert len(found.contenders) == 1 + 9
     ratio = found.excess_risk["schedule"] / found.excess_risk[found.best_baseline]
-    assert ratio == pytest.approx(stated(phrase), rel=0.12)
+    assert ratio == pytest.approx(float(expected[1]), rel=0.12)

@@ -1,11 +1,13 @@
-"""A client: plain SGD at the rate that the plan has for its name."""
+"""A client: the plan's local steps, at the rate that it has for this client's name."""
 
+import numpy as np
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
-from task import PLAN, load_rows, loss, new_model
+from task import PLAN, in_plans_order, load_rows, loss, new_model
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from mfgfl.bridges.flower import learning_rate
+from mfgfl.bridges.flower import learning_rate, train_locally
 
 app = ClientApp()
 
@@ -24,25 +26,27 @@ def rows_of(context: Context) -> tuple[torch.Tensor, torch.Tensor]:
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
-    config = message.content["config"]
+    learning_rate(message, name_of(context))  # A name that the plan lacks stops the run, before any rows are read.
     model = new_model()
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
-    optimizer = torch.optim.SGD(model.parameters(), lr=learning_rate(message, name_of(context)))
-    server = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
+    tensors = in_plans_order(model)
     x, y = rows_of(context)
-    for _ in range(config["local-steps"]):
-        rows = slice(None) if config["batch"] == "all" else torch.randint(len(y), (config["batch"],))
-        drift = torch.nn.utils.parameters_to_vector(model.parameters()) - server
-        optimizer.zero_grad()
-        (loss(model, x[rows], y[rows]) + PLAN["proximal"] / 2 * drift.square().sum()).backward()
-        optimizer.step()
-    reply = {"arrays": ArrayRecord(model.state_dict()), "metrics": MetricRecord({"num-examples": len(y)})}
+
+    def gradient(weights: np.ndarray, batch: np.ndarray) -> np.ndarray:
+        vector_to_parameters(torch.tensor(weights, dtype=torch.float32), tensors)
+        return parameters_to_vector(torch.autograd.grad(loss(model, x[batch], y[batch]), tensors)).numpy()
+
+    start = parameters_to_vector(tensors).detach().numpy()
+    end, receipt = train_locally(message, context, name_of(context), start, gradient, rows=len(y))
+    vector_to_parameters(torch.tensor(end, dtype=torch.float32), tensors)
+    metrics = MetricRecord({"num-examples": len(y)})
+    reply = {"arrays": ArrayRecord(model.state_dict()), "metrics": metrics, "receipt": receipt}
     return Message(RecordDict(reply), reply_to=message)
 
 
 @app.query()
 def describe(message: Message, context: Context) -> Message:
-    """The server draws its cohorts by these."""
+    """The server draws its cohorts by these, and weighs SCAFFOLD's variates."""
     _, y = rows_of(context)
     reply = {"node": ConfigRecord({"name": name_of(context)}), "metrics": MetricRecord({"num-examples": len(y)})}
     return Message(RecordDict(reply), reply_to=message)

@@ -15,14 +15,19 @@ FEATURES = [name for name in PLAN["parameters"] if name != "intercept"]
 
 def new_model() -> torch.nn.Linear:
     """At the plan's start."""
-    if PLAN["model"] not in ("linear", "logistic") or PLAN["shape"] != "scalar":
-        raise ValueError("This app runs a scalar plan for a linear or logistic model. Adapt it to yours.")
+    if PLAN["model"] not in ("linear", "logistic"):
+        raise ValueError("This app runs a plan for a linear or logistic model. Adapt it to yours.")
     model = torch.nn.Linear(len(FEATURES), 1, bias="intercept" in PLAN["parameters"])
     start = dict(zip(PLAN["parameters"], PLAN["start"] or [0.0] * len(PLAN["parameters"]), strict=True))
     model.weight.data = torch.tensor([[start[name] for name in FEATURES]])
     if model.bias is not None:
         model.bias.data.fill_(start["intercept"])
     return model
+
+
+def in_plans_order(model: torch.nn.Linear) -> list[torch.Tensor]:
+    """That of the plan's `parameters`."""
+    return [tensor for tensor in (model.bias, model.weight) if tensor is not None]
 
 
 def loss(model: torch.nn.Linear, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:

@@ -88,7 +88,7 @@ def row_of(table: Path, seeds: int, changes: dict) -> list[str]:
     metric = "mse" if "mse" in found.metrics else "log_loss"
     held_out = ", ".join(f"{contenders[name]['test'][metric]:.4g}" for name in ("schedule", best))
     baselines = f"{found.excess_risk[found.best_shape]:.1e}", f"{found.excess_risk[best]:.1e} {best}"
-    return [table.stem, *baselines, *map(cell, results.values()), f"{held_out} {found.test_outcome}"]
+    return [table.stem, *baselines, *map(cell, results.values()), held_out]
 
 
 def main() -> None:

@@ -1,11 +1,12 @@
 """Reading the JSON file of `mfgfl export`, of this release or an earlier one."""
 
+import math
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, FiniteFloat, ValidationError, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, PositiveInt, ValidationError, model_validator
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.text import composed, read_text
@@ -14,11 +15,34 @@ Rate = FiniteFloat | list[FiniteFloat]
 """A list, by weight, for a diagonal plan."""
 
 NO_RATES = "The plan has no rates for the client"
+"""Begins a client's error, by which Flower's server recognises it."""
+PLAIN_STEP_ALGORITHMS = ("fedsgd", "fedavg", "fedprox", "fedavgm", "fedadam", "fedyogi", "fedadagrad")
+"""The algorithms whose clients take SGD's steps on a loss."""
+
+_Clip = Annotated[FiniteFloat, Field(gt=0)]
+
+
+class PlannedPrivacy(BaseModel):
+    epsilon: FiniteFloat | None
+    """It is None if there is no noise."""
+    delta: Annotated[float, Field(ge=1e-12, lt=1)]
+    noise_multiplier: Annotated[FiniteFloat, Field(ge=0)]
+    clip: _Clip | list[_Clip]
+    population: PositiveInt
+    expected_cohort: PositiveInt
+    joining_probability: FiniteFloat | None
+
+    def clip_in(self, round_index: int) -> float:
+        return self.clip[round_index] if isinstance(self.clip, list) else self.clip
 
 
 class RatesFile(BaseModel):
+    named_algorithm: str | None = Field(None, alias="algorithm")
+    settings: dict[str, FiniteFloat | list[FiniteFloat]] = {}
+    proximal: FiniteFloat = 0.0
     rounds: int
-    local_steps: int
+    local_steps: int | None
+    epochs: int | None = None
     batch: int | Literal["all"]
     parameters: list[str]
     notes: list[str]
@@ -27,7 +51,9 @@ class RatesFile(BaseModel):
     server_step: list[FiniteFloat] | None = None
     server_momentum: list[FiniteFloat] | None = None
     fraction: float = 1.0
-    sampling: Literal["uniform", "size", "size_without_replacement"] = "uniform"
+    cohort: int | None = None
+    sampling: Literal["uniform", "size", "size_without_replacement", "poisson"] = "uniform"
+    privacy: PlannedPrivacy | None = None
     averaging: Literal["size", "uniform"] | None = None
 
     @classmethod
@@ -44,10 +70,48 @@ class RatesFile(BaseModel):
 
     @model_validator(mode="after")
     def _lists_fit_rounds(self) -> Self:
-        lists = [*self.learning_rates.values(), self.shared_rates, self.server_step, self.server_momentum]
-        if any(values is not None and len(values) != self.rounds for values in lists):
+        clip = self.privacy.clip if self.privacy else None
+        lists = [*self.learning_rates.values(), self.shared_rates, self.server_step, self.server_momentum, clip]
+        if any(isinstance(own, list) and len(own) != self.rounds for own in [*lists, *self.settings.values()]):
             raise ValueError(f"each list by round should have {self.rounds} entries")
+        if bool(self.local_steps) == bool(self.epochs):
+            raise ValueError("it should have either local_steps or epochs")
+        if not (self.learning_rates or self.shared_rates):
+            raise ValueError("it has no rates")
         return self
+
+    @model_validator(mode="after")
+    def _privacy_fits_the_rest(self) -> Self:
+        if not (privacy := self.privacy):
+            return self
+        share = privacy.expected_cohort / privacy.population
+        joining = privacy.joining_probability
+        agreements = {
+            "cohort": self.cohort == privacy.expected_cohort <= privacy.population,
+            "fraction": math.isclose(self.fraction, share),
+            "sampling": math.isclose(joining or 0, share) if self.sampling == "poisson" else joining is None,
+            "averaging": self.averaging == "uniform",
+            "settings": self.settings.get("clip", privacy.clip) == privacy.clip,
+        }
+        if keys := [key for key, agrees in agreements.items() if not agrees]:
+            raise ValueError(f"its privacy contradicts its {keys[0]}")
+        return self
+
+    @property
+    def algorithm(self) -> str:
+        """The algorithm's name. A file of the first release has none, and is for FedAvg or FedProx."""
+        return self.named_algorithm or ("fedprox" if self.proximal else "fedavg")
+
+    @cached_property
+    def constants(self) -> dict[str, list[float]]:
+        """Each setting as a list: by round, or of one number for all rounds. A top-level key overrules `settings`."""
+        own_keys = {key: own for key in ("server_step", "server_momentum", "proximal") if (own := getattr(self, key))}
+        numbers = {"server_step": 1.0} | self.settings | own_keys
+        return {key: own if isinstance(own, list) else [own] for key, own in numbers.items()}
+
+    @property
+    def is_diagonal(self) -> bool:
+        return isinstance((self.shared_rates or next(iter(self.learning_rates.values())))[0], list)
 
     @property
     def averages_by_size(self) -> bool:
@@ -58,7 +122,10 @@ class RatesFile(BaseModel):
 
     @property
     def moves_server(self) -> bool:
-        return any(step != 1 for step in self.server_step or ()) or any(self.server_momentum or ())
+        """Whether the server does more than average."""
+        has_momentum = any(self.constants.get("server_momentum", ()))
+        is_adaptive = "server_epsilon" in self.constants
+        return any(step != 1 for step in self.constants["server_step"]) or has_momentum or is_adaptive
 
     @cached_property
     def by_client(self) -> dict[str, list[Rate]]:

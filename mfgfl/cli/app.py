@@ -1,21 +1,20 @@
-"""The `mfgfl` command."""
+"""The `mfgfl` command: its subcommands, its exit status, and output streams that never raise."""
 
 import atexit
 import gc
+import io
+import os
 import signal
 import sys
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Annotated, Any, TextIO
 
 import typer
 
-from mfgfl.cli.baselines import baselines
-from mfgfl.cli.export import export
+from mfgfl.cli.game_commands import compare, forecast, solve, sweep, train, tune
+from mfgfl.cli.result_commands import baselines, examples, export, plot, show
 from mfgfl.cli.running import BAD_INPUT
-from mfgfl.cli.solve import compare, solve
-from mfgfl.cli.streams import forgiving_streams
-from mfgfl.cli.sweep import sweep
-from mfgfl.cli.train import forecast, train
-from mfgfl.cli.viewing import examples, plot, show
 from mfgfl.errors import InputError, is_out_of_memory
 from mfgfl.signals import CTRL_C, stopping_on
 from mfgfl.version import __version__
@@ -29,7 +28,7 @@ _OUT_OF_MEMORY = (
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-for command in (solve, compare, train, forecast, baselines, export, sweep, show, plot, examples):
+for command in (tune, solve, compare, train, forecast, baselines, export, sweep, show, plot, examples):
     app.command()(command)
 
 
@@ -52,15 +51,16 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     atexit.register(gc.freeze)  # Collecting Numba's objects on the way out would take a fifth of a short command.
     try:
-        with forgiving_streams():
+        with _forgiving_streams():
             status = _run(arguments)
     except InputError as error:
-        with forgiving_streams():
+        with _forgiving_streams():
             status = _refuse(error)
     sys.exit(status)
 
 
 def _run(arguments: list[str] | None) -> int:
+    """Run the command, and return its exit status."""
     status = 0
     try:
         with stopping_on(CTRL_C):
@@ -83,3 +83,47 @@ def _run(arguments: list[str] | None) -> int:
 def _refuse(reason: Exception | str) -> int:
     print(f"Error: {reason}", file=sys.stderr)
     return BAD_INPUT
+
+
+@contextmanager
+def _forgiving_streams() -> Iterator[None]:
+    """Keep a closed pipe or a full disk from stopping the work, and raise afterwards if output was lost.
+
+    A reader that left early, as `head` does, is no error.
+    """
+    output = _forgiving(sys.stdout)
+    with redirect_stdout(output), redirect_stderr(_forgiving(sys.stderr)):
+        yield
+    failure = getattr(getattr(output, "buffer", None), "failure", None)
+    if failure and not isinstance(failure, BrokenPipeError):
+        raise InputError(f"Cannot write to standard output: {failure.strerror}.")
+
+
+def _forgiving(stream: TextIO | None) -> TextIO:
+    if stream is None:  # The process began with it closed.
+        return io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace")
+    if not isinstance(stream, io.TextIOWrapper):
+        return stream
+    return io.TextIOWrapper(_ForgivingBytes(stream.buffer), stream.encoding, "backslashreplace", write_through=True)
+
+
+class _ForgivingBytes(io.BytesIO):
+    def __init__(self, target: Any) -> None:
+        self._target = target
+        self.failure: OSError | None = None
+
+    def isatty(self) -> bool:
+        return bool(self._target.isatty())
+
+    def fileno(self) -> int:
+        return int(self._target.fileno())
+
+    def write(self, content: Any) -> int:
+        try:
+            self._target.write(content)
+            self._target.flush()
+        except OSError as error:
+            self.failure = error
+            # Python would fail again on its way out, when it flushes what is left.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+        return len(content)

@@ -1,24 +1,25 @@
-"""What the commands share: their options, their outputs and their exit status."""
+"""What the commands share: their options, their outputs, and the next step with which a report ends."""
 
 import json
-import math
 import os
+import shlex
 import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mfgfl.errors import InputError, NotConverged
+from mfgfl.errors import InputError, Interrupted, NotConverged
 
 if TYPE_CHECKING:
     from mfgfl.game.game import Game
     from mfgfl.results.result import Result
 
-BAD_INPUT, NOT_CONVERGED = 2, 3
+BAD_INPUT = 2
+NOT_CONVERGED = 3
 
 GameArgument = Annotated[str, typer.Argument(metavar="GAME", help="A game file, or a built-in example's name.")]
 ResultArgument = Annotated[Path, typer.Argument(metavar="RESULT.h5", help="A file written with -o.")]
@@ -45,22 +46,40 @@ def run_on_game(
     schedule: Path | None = None,
 ) -> None:
     """Load the game, check the outputs, run, and write whatever was reached."""
-    from mfgfl.cli.next_steps import step_after
+    game = checked_game(source, assignments, output, plot)
+    try:
+        result = verb(game)
+    except NotConverged as failure:
+        deliver(failure.result, output, plot, as_json, None)
+        print(f"Error: {failure}", file=sys.stderr)
+        raise typer.Exit(NOT_CONVERGED) from None
+    except Interrupted as stop:
+        _keep_best_so_far(stop.result, output)
+        raise
+    given = [source, *(f"--set={own}" for own in assignments or ())]
+    if schedule:
+        given.append(f"--schedule={schedule}")
+    deliver(result, output, plot, as_json, _step_after(result, given, output))
+
+
+def checked_game(source: str, assignments: list[str] | None, output: Path | None, plot: Path | None) -> "Game":
+    """Load the game, and refuse outputs that cannot be written or would replace its files."""
     from mfgfl.game.file import load_game
     from mfgfl.game.overrides import parse_assignments
 
     game = load_game(source, parse_assignments(assignments or ()))
     check_outputs([Path(source), game.data.file if game.data else None], output, plot)
-    failure = None
-    try:
-        result = verb(game)
-    except NotConverged as error:
-        result, failure = error.result, error
-    given = [source, *(f"--set={own}" for own in assignments or ()), *([f"--schedule={schedule}"] if schedule else [])]
-    deliver(result, output, plot, as_json, None if failure else step_after(result, given, output))
-    if failure:
-        print(f"Error: {failure}", file=sys.stderr)
-        raise typer.Exit(NOT_CONVERGED)
+    return game
+
+
+def _keep_best_so_far(result: "Result", output: Path | None) -> None:
+    """Save an interrupted search's result, but never over an existing file, which may hold a finished one."""
+    if output and not output.exists():
+        result.save(output)
+        where = f" The result is kept in {output}."
+    else:
+        where = rescue(result, output.name if output else "plan.h5")
+    print(f"The search stopped at its best plan so far, which is marked as not converged.{where}", file=sys.stderr)
 
 
 def check_outputs(inputs: list[Path | None], output: Path | None, plot: Path | None) -> None:
@@ -76,6 +95,7 @@ def check_outputs(inputs: list[Path | None], output: Path | None, plot: Path | N
 
 
 def require_distinct(inputs: list[Path | None], outputs: list[Path | None]) -> None:
+    """Refuse an output that would replace an input or another output, or add a client to a folder of tables."""
     from mfgfl.data.tables.content import is_table, tables_in
 
     taken = {path.resolve() for path in inputs if path}
@@ -89,7 +109,7 @@ def require_distinct(inputs: list[Path | None], outputs: list[Path | None]) -> N
         taken.add(path.resolve())
 
 
-def deliver(result: "Result", output: Path | None, plot: Path | None, as_json: bool, next_step: str | None) -> None:
+def deliver(result: "Result", output: Path | None, plot: Path | None, as_json: bool, advice: str | None) -> None:
     """Save, print and draw. The file comes first, since the other two can be had from it."""
     if output:
         try:
@@ -101,7 +121,7 @@ def deliver(result: "Result", output: Path | None, plot: Path | None, as_json: b
         except MemoryError:
             print_result(result, as_json, None)
             raise
-    print_result(result, as_json, next_step)
+    print_result(result, as_json, advice)
     if output:
         print(f"Wrote {output}", file=sys.stderr)
     if plot:
@@ -120,17 +140,43 @@ def rescue(result: "Result", name: str) -> str:
     return ""
 
 
-def print_result(result: "Result", as_json: bool, next_step: str | None) -> None:
+def print_result(result: "Result", as_json: bool, advice: str | None) -> None:
     if as_json:
-        print(json.dumps(_finite_or_null(result.summary())))
+        # Standard JSON has no NaN or infinity, so they become null.
+        print(json.dumps(json.loads(json.dumps(result.summary()), parse_constant=lambda _: None)))
     else:
-        print(*filter(None, [result.report(), next_step]), sep="\n\n")
+        print(*filter(None, [result.report(), advice]), sep="\n\n")
 
 
-def _finite_or_null(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
-    if isinstance(value, dict):
-        return {key: _finite_or_null(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite_or_null(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def next_step(purpose: str, *arguments: str | Path) -> str:
+    return f"To {purpose}: mfgfl {shlex.join(map(str, arguments))}"
+
+
+def _step_after(result: "Result", game: list[str], saved: Path | None) -> str:
+    """The command to suggest after a result. `game` holds the arguments that gave the game and any schedule."""
+    from mfgfl.results.comparison import Comparison
+    from mfgfl.results.equilibrium import ScheduleEquilibrium
+    from mfgfl.results.feedback import FeedbackEquilibrium
+    from mfgfl.results.forecast import Forecast
+    from mfgfl.results.training_run import TrainingRun
+    from mfgfl.results.tuned import Tuned
+
+    if isinstance(result, Tuned) and saved:
+        return next_step("run the recommendation", "train", *game, "--schedule", saved)
+    if isinstance(result, Tuned):
+        return next_step("keep the recommendation for `train` and `export`", "tune", *game, "-o", "tuned.h5")
+    if isinstance(result, ScheduleEquilibrium) and saved:
+        return next_step("test these rates against tuned optimisers", "baselines", saved)
+    if isinstance(result, ScheduleEquilibrium):
+        return next_step("keep these rates for `baselines` and `export`", "solve", *game, "-o", "plan.h5")
+    if isinstance(result, FeedbackEquilibrium):
+        return next_step("check the density against particles and FedAvg", "compare", *game)
+    if isinstance(result, TrainingRun):
+        return next_step("see how much this run varies from seed to seed", "forecast", *game)
+    if isinstance(result, Forecast) and not result.check:
+        return next_step("test this against real runs", "forecast", *game, "--check", "1000")
+    if isinstance(result, Comparison) and saved:
+        return next_step("see the density and the samples", "plot", saved, "--kind", "clouds")
+    if isinstance(result, Comparison):
+        return next_step("forecast a real run of this federation", "forecast", *game)
+    return next_step("choose the local steps", "sweep", *game, "--verb=forecast", "--over=training.local_steps=1,5,20")

@@ -32,6 +32,8 @@ _NUMBER_WITH_UNIT = re.compile(r"([^\w\s]*|[A-Z]{3} |[A-Z]{1,2}\$) ?[+-]?[.,]?\d
 
 @dataclass(frozen=True)
 class Design:
+    """The encoded features, and what `Federation` records about them."""
+
     matrix: Floats
     names: tuple[str, ...]
     input_shape: tuple[int, ...]
@@ -78,7 +80,7 @@ def read_features(roles: Roles, numbers: NumberReader, warnings: list[str]) -> d
 
 
 def _top_category(column: Column) -> str | None:
-    """Such as "3+" in a survey's count of 0, 1, 2 and 3+."""
+    """The open-ended last value of a count, such as "3+" in 0, 1, 2 and 3+, if the column is such a count."""
     if column.is_typed or not 2 < len(cells := [str(cell) for cell in column.distinct[0][:12]]) < 12:
         return None
     *counts, top = sorted(cells, key=lambda cell: not cell.isdecimal())
@@ -89,9 +91,11 @@ def _top_category(column: Column) -> str | None:
 def encode_features(
     features: dict[str, Feature], roles: Roles, data: Data, is_train: Mask, order: Integers, warnings: list[str]
 ) -> Design:
-    """The matrix has the rows in `order`."""
+    """One-hot encode the labels and standardise by the training rows. The matrix has the rows in `order`."""
     count = len(is_train)
-    has_intercept = spans_constant = data.has_intercept
+    has_intercept = data.has_intercept
+    # Once the columns can add up to a constant, each further text column must leave out one level.
+    spans_constant = has_intercept
     names = ["intercept"] * has_intercept
     parts: list[Floats | _Indicators] = [np.broadcast_to(1.0, count)] if has_intercept else []
     for name, feature in features.items():
@@ -106,15 +110,17 @@ def encode_features(
             spans_constant = not data.has_user_model
     _require_usable(names, count)
     input_shape = _input_shape(roles, data, len(names))
-    matrix, mean, scale = np.empty((count, len(names))), np.zeros(len(names)), np.ones(len(names))
+    matrix = np.empty((count, len(names)))
+    mean = np.zeros(len(names))
+    scale = np.ones(len(names))
     for position, values in enumerate(_single_columns(parts)):
         if position >= has_intercept:
-            taught = values[is_train]
-            if _is_constant(taught) and (has_intercept or not taught[0]) and not data.has_user_model:
-                text = f"Feature '{names[position]}' is {taught[0]:g} in every training row, so it tells nothing."
+            training = values[is_train]
+            if _is_constant(training) and (has_intercept or not training[0]) and not data.has_user_model:
+                text = f"Feature '{names[position]}' is {training[0]:g} in every training row, so it tells nothing."
                 warnings.append(Code.CONSTANT_FEATURE(text))
             if data.standardize:
-                mean[position], scale[position] = _mean_and_scale(taught, has_intercept or data.has_user_model)
+                mean[position], scale[position] = _mean_and_scale(training, has_intercept or data.has_user_model)
         matrix[:, position] = values[order]
     matrix -= mean
     matrix /= scale
@@ -143,7 +149,7 @@ def _input_shape(roles: Roles, data: Data, width: int) -> tuple[int, ...]:
 
 
 def _input_type(roles: Roles, data: Data) -> str:
-    """Only arrays have a type that the user chose, and only while their numbers stay as they are."""
+    """NumPy's name for the type of the user's own arrays, if their numbers stay as they are, or else float64."""
     columns = roles.features.values()
     are_plain = all(column.is_typed and column not in roles.categorical for column in columns)
     if data.table is None or data.standardize or not (columns and are_plain):
@@ -152,7 +158,7 @@ def _input_type(roles: Roles, data: Data) -> str:
 
 
 def _is_constant(values: Floats) -> bool:
-    """But for rounding, which scaling would blow up to ±1."""
+    """Whether the values differ only by rounding, which scaling would blow up to ±1."""
     return bool(np.ptp(values) <= 4 * np.spacing(abs(values[0])))
 
 
@@ -177,8 +183,8 @@ def _indicators(
         row = int(unseen.argmax())
         warnings.append(
             Code.UNSEEN_LEVEL(
-                f"{column.at(row)}: {quoted(column.cell(row))} is in no training row. The {unseen.sum()} test rows "
-                f"with such a level are treated as {quoted(labels[baseline])}."
+                f"{column.at(row)}: {quoted(column.cell(row))} is in no training row. The {unseen.sum()} held-out "
+                f"rows with such a level are treated as {quoted(labels[baseline])}."
             )
         )
         codes = np.where(unseen, baseline, codes)

@@ -28,15 +28,18 @@ def generate(generator: Synthetic | Clinics, data: Data) -> Table:
 
 
 def _synthetic(settings: Synthetic) -> Table:
-    width, classes = settings.features, settings.classes
+    width = settings.features
+    classes = settings.classes
     require_numbers_fit("data.generator", settings.clients * _MEAN_SYNTHETIC_ROWS, width + classes, _REMEDY)
     require_numbers_fit("data.generator's model", width + 1, classes, "Ask for fewer features or classes.")
     random = np.random.default_rng(settings.seed)
     sizes = (random.lognormal(4, 2, settings.clients).astype(np.int64) + 50).tolist()
     require_numbers_fit("data.generator", sum(sizes), width + classes, _REMEDY)
     deviations = np.arange(1, width + 1) ** -0.6
-    model, centre = random.normal(size=(width + 1, classes)), np.zeros(width)
-    features, targets = [], []
+    model = random.normal(size=(width + 1, classes))
+    centre = np.zeros(width)
+    features = []
+    targets = []
     for size in sizes:
         if not settings.iid:
             model = random.normal(random.normal(0, settings.alpha), 1, (width + 1, classes))
@@ -47,14 +50,17 @@ def _synthetic(settings: Synthetic) -> Table:
 
 
 def _clinics(settings: Clinics, is_numeric: bool) -> Table:
-    count, width, spread = settings.clients, settings.features, settings.heterogeneity
+    count = settings.clients
+    width = settings.features
+    spread = settings.heterogeneity
     require_numbers_fit("data.generator", count * settings.rows, width + 2, _REMEDY)
     random = np.random.default_rng(settings.seed)
     # Clinics differ by design and not by luck, so that no seed makes them alike.
     positions = np.linspace(-1, 1, count) if count > 1 else np.zeros(1)
     sizes = settings.rows - np.trunc(positions * settings.rows / 2).astype(np.int64)
     tilts = random.permuted(np.tile(positions, (width, 1)), axis=1).T
-    features, targets = [], []
+    features = []
+    targets = []
     for size, position, tilt in zip(sizes, positions, tilts, strict=True):
         rows = random.normal(spread * position / 2, 1, (size, width))
         signal = spread * position + rows @ (1 + spread * tilt / 2) / np.sqrt(width)

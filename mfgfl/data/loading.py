@@ -1,22 +1,21 @@
 """From the [data] table to a federation."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from mfgfl.data.bad_rows import complete_rows, refuse_rounded_ids
+from mfgfl.data.clients import natural_clients, order_by_content, partition_clients
 from mfgfl.data.features import Feature, encode_features, read_features
 from mfgfl.data.federation import Federation, Rows
-from mfgfl.data.gaps import complete_rows
 from mfgfl.data.generators import generate
-from mfgfl.data.identifiers import refuse_rounded_ids
+from mfgfl.data.hold_outs import Division, Ownership, divide_rows
 from mfgfl.data.roles import Roles, assign_roles, given_shape, request_of
-from mfgfl.data.splitting import held_out_rows, natural_clients, order_by_content, partition_clients
 from mfgfl.data.tables.content import Content, read_content, sha256_of
 from mfgfl.data.tables.frames import fingerprint, read_memory
 from mfgfl.data.tables.labels import read_labels
 from mfgfl.data.tables.numbers import NumberReader
-from mfgfl.data.tables.table import Table, name_key
+from mfgfl.data.tables.table import Mask, Table, name_key
 from mfgfl.data.targets import read_targets
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Data
@@ -54,42 +53,34 @@ def read_federation(data: Data, content: Content | None = None) -> Federation:
     complete = complete_rows(table, roles, data.missing == "drop", warnings)
     if not complete.all():
         kept = table.keeping(complete)
-        table, roles = kept, roles.moved(dict(zip(table.columns, kept.columns, strict=True)))
+        roles = roles.moved(dict(zip(table.columns, kept.columns, strict=True)))
+        table = kept
     refuse_rounded_ids(roles)
     numbers = NumberReader(table, data.decimal, warnings)
     is_categorical = roles.target in roles.categorical
     targets, classes, target_values = read_targets(roles.target, data, is_categorical, numbers, warnings)
     features = read_features(roles, numbers, warnings)
-    if data.partition:
-        order = order_by_content(_sort_keys(targets, features, roles), table.row_count)
-        clients, dealt = partition_clients(data.partition, targets[order], bool(classes))
-        owners = np.empty_like(dealt)
-        owners[order] = dealt
-    else:
-        assert roles.client is not None
-        order = np.arange(table.row_count)
-        clients, owners = natural_clients(
-            roles.client, table.clients if roles.client.name == table.client else (), warnings
-        )
-    is_test = held_out_rows(data.test, roles.test, owners, order)
-    order = order[np.argsort((owners + len(clients) * is_test)[order], kind="stable")]
-    design = encode_features(features, roles, data, ~is_test, order, warnings)
-
-    def rows_in(part: slice) -> Rows:
-        starts = np.concatenate([[0], np.cumsum(np.bincount(owners[order[part]], minlength=len(clients)))])
-        return Rows(design.matrix[part], targets[order[part]], starts.astype(np.int64))
-
-    train = rows_in(slice(np.count_nonzero(~is_test)))
+    ownership = _ownership(data, table, roles, features, targets, bool(classes), warnings)
+    division = divide_rows(data.hold_outs, roles.markers, ownership)
+    orders = {name: _by_client(ownership.order, rows, division.owners) for name, rows in division.parts.items()}
+    every_row = np.concatenate(list(orders.values()))
+    design = encode_features(features, roles, data, division.parts["train"], every_row, warnings)
+    splits = _splits(design.matrix, targets, division, orders)
+    clients = division.clients
+    train = splits["train"]
     if idle := [name for name, size in zip(clients, train.sizes, strict=True) if not size]:
-        warnings.append(Code.IDLE_CLIENTS(f"Clients with no training rows have no share: {_some(idle)}."))
-    if classes and (untaught := np.setdiff1d(targets, train.targets)).size:
-        names = _some([classes[int(code)] for code in untaught])
-        warnings.append(Code.UNSEEN_CLASS(f"Classes that only test rows have cannot be learnt: {names}."))
+        warnings.append(Code.IDLE_CLIENTS(f"Clients with no training rows have no share: {_first_names(idle)}."))
+    if classes and (unseen := np.setdiff1d(targets, train.targets)).size:
+        names = _first_names([classes[int(code)] for code in unseen])
+        warnings.append(Code.UNSEEN_CLASS(f"Classes that only held-out rows have cannot be learnt: {names}."))
     return Federation(
         clients=clients,
+        held_out_clients=division.held_out_clients,
         train=train,
-        test=rows_in(slice(len(train.targets), None)) if data.test else None,
-        shares=_shares(data, clients, train.sizes),
+        validation=splits.get("validation"),
+        test=splits.get("test"),
+        shares=_shares(data, division, train.sizes),
+        shares_by_size=data.shares == "size",
         feature_names=design.names,
         input_shape=design.input_shape,
         has_intercept=data.has_intercept,
@@ -105,14 +96,13 @@ def read_federation(data: Data, content: Content | None = None) -> Federation:
 
 
 def _read_source(data: Data, content: Content | None) -> tuple[Table, str]:
+    """The table and its checksum."""
     if data.file is not None:
         # It imports pyarrow, which a game without a file need not wait for.
         from mfgfl.data.tables.files import read_file
 
         content = read_content(data.file) if content is None else content
-        with ThreadPoolExecutor(1) as beside:
-            checksum = beside.submit(sha256_of, content)
-            return read_file(content, data.file.name, request_of(data)), checksum.result()
+        return read_file(content, data.file.name, request_of(data)), sha256_of(content)
     if data.generator is not None:
         table = generate(data.generator, data)
     elif data.table is not None:
@@ -125,16 +115,55 @@ def _read_source(data: Data, content: Content | None) -> tuple[Table, str]:
     return table, fingerprint(table)
 
 
+def _ownership(
+    data: Data,
+    table: Table,
+    roles: Roles,
+    features: dict[str, Feature],
+    targets: Floats,
+    has_classes: bool,
+    warnings: list[str],
+) -> Ownership:
+    if data.partition:
+        order = order_by_content(_sort_keys(targets, features, roles), table.row_count)
+        clients, dealt = partition_clients(data.partition, targets[order], has_classes)
+        owners = np.empty_like(dealt)
+        owners[order] = dealt
+        return Ownership(clients, owners, order)
+    assert roles.client is not None
+    listed = table.clients if roles.client.name == table.client else ()
+    return Ownership(*natural_clients(roles.client, listed, warnings), np.arange(table.row_count))
+
+
 def _sort_keys(targets: Floats, features: dict[str, Feature], roles: Roles) -> Iterator[Floats | Integers]:
-    """All that tells one row from another. The features go by name, so that their order does not matter either."""
+    """Every column that tells one row from another. Features come by name, so that their order does not matter."""
+    if roles.displaced:
+        features = features | {roles.displaced.name: Feature(read_labels(roles.displaced)[1])}
     for name in sorted(features, key=name_key):
         yield from features[name].values.reshape(len(targets), -1).T
     yield targets
-    if roles.test:
-        yield read_labels(roles.test)[1]
+    for marker in roles.markers.values():
+        yield read_labels(marker)[1]
 
 
-def _shares(data: Data, clients: tuple[str, ...], sizes: Integers) -> Floats:
+def _by_client(order: Integers, chosen: Mask, owners: Integers) -> Integers:
+    """The `chosen` rows, sorted by client, and within a client as in `order`."""
+    rows = order[chosen[order]]
+    return rows[np.argsort(owners[rows], kind="stable")]
+
+
+def _splits(matrix: Floats, targets: Floats, division: Division, orders: dict[str, Integers]) -> dict[str, Rows]:
+    """The matrix has the rows of the `orders`, one after another."""
+    pieces = np.split(matrix, np.cumsum([len(rows) for rows in orders.values()])[:-1])
+    splits = {}
+    for (name, rows), piece in zip(orders.items(), pieces, strict=True):
+        client_count = len(division.clients) + (0 if name == "train" else len(division.held_out_clients))
+        splits[name] = Rows.owned(piece, targets[rows], division.owners[rows], client_count)
+    return splits
+
+
+def _shares(data: Data, division: Division, sizes: Integers) -> Floats:
+    clients = division.clients
     if isinstance(data.shares, str):
         weights = (sizes if data.shares == "size" else sizes > 0).astype(float)
         return weights / weights.sum()
@@ -142,18 +171,21 @@ def _shares(data: Data, clients: tuple[str, ...], sizes: Integers) -> Floats:
     shares = {composed(name): share for name, share in data.shares.items()}
     if len(shares) < len(data.shares):
         raise InputError("data.shares: a client is named twice, in two Unicode forms that look alike.")
+    for name in division.held_out_clients:
+        shares.pop(composed(name), None)
     for name, share in shares.items():
         if name not in size_of:
             raise InputError(f"data.shares: there is no client '{name}'. {suggest(name, clients)}")
         if share and not size_of[name]:
             raise InputError(f"data.shares: '{name}' has no training rows, so its share can only be 0.")
     if unnamed := [name for name, size in size_of.items() if size and name not in shares]:
-        raise InputError(f"data.shares: give every client a share, even if it is 0. It lacks {_some(unnamed)}.")
+        raise InputError(f"data.shares: give every client a share, even if it is 0. It lacks {_first_names(unnamed)}.")
     weights = np.array([shares.get(name, 0.0) for name in size_of])
     if not weights.any():
-        raise InputError("data.shares: at least one share must be positive.")
+        among = ", among the clients that are not held out" if division.held_out_clients else ""
+        raise InputError(f"data.shares: at least one share must be positive{among}.")
     return weights / weights.sum()
 
 
-def _some(names: list[str]) -> str:
+def _first_names(names: list[str]) -> str:
     return ", ".join(f"'{name}'" for name in names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

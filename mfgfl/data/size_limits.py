@@ -9,9 +9,10 @@ MAX_CLASSES = 10_000
 
 # Peaks of the whole process, rounded up. The benchmark `reading.estimates` checks them.
 _BYTES_OF_THE_LIBRARIES = 3e8
-_BYTES_A_NUMBER, _BYTES_A_ROW = 18, 100
+_BYTES_A_NUMBER = 18
+_BYTES_A_ROW = 100
 BYTES_A_TEXT = 320
-"""For each different cell that is looked at singly, beside its letters."""
+"""The memory of each distinct cell that becomes a Python object, not counting its letters."""
 
 
 def require_file_fits(name: str, size: int) -> None:

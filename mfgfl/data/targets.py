@@ -53,12 +53,13 @@ def read_targets(
         _refuse_doubtful_classes(column, labels, codes, numbers)
     _require_class_count(column, labels, codes, data)
     if data.model == "logistic" and _first_is_positive(column, labels, data, warnings):
-        labels, codes = labels[::-1], 1 - codes
+        labels = labels[::-1]
+        codes = 1 - codes
     return Targets(codes.astype(float), tuple(labels))
 
 
 def _unchanged_numbers(column: Column, data: Data, numbers: NumberReader) -> Targets:
-    """For a user's loss. It gets the same numbers whether or not they are classes, so a guess needs no warning."""
+    """Targets for a user's loss. It gets the same numbers whether or not they are classes, so no guess warns."""
     values = numbers.read(column, f"if each value is a class, add '{column.name}' to data.categorical")
     distinct, codes = np.unique(values, axis=0, return_inverse=True)
     indices = codes.reshape(-1).astype(float)
@@ -79,7 +80,7 @@ def _unchanged_numbers(column: Column, data: Data, numbers: NumberReader) -> Tar
 
 
 def _class_indices(column: Column, data: Data) -> tuple[str, ...]:
-    """LEAF's labels are indices, as are a user's model's, so 4 is class 4 even in a table that has no 3."""
+    """The classes "0" to the largest label, if the labels are indices, or else (). So 4 is class 4, even with no 3."""
     if data.model in ("linear", "logistic"):
         return ()
     labels = read_labels(column)[0]

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 from mfgfl.engines.given_rates import Scored
 from mfgfl.engines.grid.engine import solve_on_grid
+from mfgfl.engines.grid.mesh import MOST_WEIGHTS
 from mfgfl.engines.grid.scoring import evaluate_on_grid
 from mfgfl.engines.joint.engine import solve_for_joint_plan
 from mfgfl.engines.schedule.engine import solve_for_schedules
 from mfgfl.engines.schedule.scoring import evaluate_among_schedules
+from mfgfl.problem.by_weight import separates
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium
@@ -31,7 +33,7 @@ ENGINES = {
 
 def engine_name(types: ClientTypes) -> str:
     """The engines find different equilibria, so the default goes by the number of weights alone."""
-    if types.game.control.plans_real_run:
+    if types.game.plans_real_run:
         return "joint"
     return types.game.solver.engine or ("grid" if len(types.parameters) <= 2 else "schedule")
 
@@ -40,9 +42,10 @@ def engine_warnings(types: ClientTypes) -> list[CodedWarning]:
     if types.game.solver.engine or engine_name(types) != "schedule":
         return []
     weights = len(types.parameters)
+    has_feedback = weights <= MOST_WEIGHTS or separates(types)
     return [
         Code.DEFAULT_ENGINE(
             f"With {weights} weights the schedule engine is used, whose rates depend on time alone. "
-            'Set solver.engine = "schedule" to confirm it' + ', or "grid" for feedback' * (weights == 3) + "."
+            'Set solver.engine = "schedule" to confirm it' + ', or "grid" for feedback' * has_feedback + "."
         )
     ]

@@ -51,7 +51,8 @@ def clock_of(game: Game, grid_steps: int, saved_times: int) -> Clock:
         ticks = simulated = game.sgd_steps
         compared = _evenly(ticks, game.round_count + 1)
     else:
-        ticks, simulated = grid_steps, grid_steps * math.ceil(LEAST_SIMULATED_STEPS / grid_steps)
+        ticks = grid_steps
+        simulated = grid_steps * math.ceil(LEAST_SIMULATED_STEPS / grid_steps)
         compared = _evenly(ticks, _COMPARED_TIMES + 1)
     saved = saved_ticks(game, ticks, saved_times)
     kept = saved if game.dynamics.aggregation == "rounds" else np.union1d(saved, compared)

@@ -13,7 +13,9 @@ from mfgfl.results.evaluation import Evaluation
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.runtime.arrays import Floats
 
-Strategy = FeedbackPolicy | Floats
+Feedback = tuple[FeedbackPolicy, ...]
+"""One policy for all weights, or in a separable game one for each."""
+Strategy = Feedback | Floats
 """An array is a schedule (interval, type, weight or 1)."""
 
 
@@ -52,7 +54,8 @@ def schedule_array(schedule: Any, types: int, weights: int) -> Floats:
         raise InputError(
             f"policy: expected a result, a number, an array, a callable or a dict, not {schedule!r}."
         ) from None
-    given, rates = rates.shape, np.expand_dims(rates, tuple(range(rates.ndim, 3)))
+    given = rates.shape
+    rates = np.expand_dims(rates, tuple(range(rates.ndim, 3)))
     if rates.ndim > 3 or not rates.size or rates.shape[1] not in (1, types) or rates.shape[2] not in (1, weights):
         raise InputError(
             f"policy: an array has shape (intervals,), (intervals, {types}) or (intervals, {types}, {weights}), "

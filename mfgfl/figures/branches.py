@@ -3,16 +3,17 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from mfgfl.figures.inputs import GridView
 from mfgfl.figures.style import COLOURS, label, legend_below
 from mfgfl.figures.time_axis import on_axis, set_time_axis
+from mfgfl.results.feedback import FeedbackEquilibrium
 from mfgfl_solvers.runtime.arrays import Flags, Floats
 
-# So many times what the steps on both sides would suggest, or the step on one side.
-_JUMP, _JUMP_AT_AN_END = 3.0, 8.0
+# A jump is this many times the move that the steps beside it suggest. At a line's end only one step is beside it.
+_JUMP = 3.0
+_JUMP_AT_AN_END = 8.0
 
 
-def equilibria_panel(axes: Axes, result: GridView, weight: int) -> None:
+def equilibria_panel(axes: Axes, result: FeedbackEquilibrium, weight: int) -> None:
     assert result.found_server is not None
     assert result.found_cost is not None
     assert result.found_eigenvalue is not None

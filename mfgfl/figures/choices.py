@@ -40,7 +40,7 @@ class FigureChoices:
         return FigureChoices(kind, inches, tuple(dict.fromkeys(map(str, names))))
 
     def parts_among(self, parts: dict[str, Part], result: str) -> dict[str, Part]:
-        """All of them for the overview."""
+        """The part that `kind` names, or all of them for the overview."""
         if self.kind not in ("overview", *parts):
             raise InputError(f"This {result} has no figure '{self.kind}'. {suggest(self.kind, ('overview', *parts))}")
         return parts if self.kind == "overview" else {self.kind: parts[self.kind]}

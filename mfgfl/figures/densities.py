@@ -7,13 +7,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 
-from mfgfl.figures.inputs import CheckView, ComparisonView, GridView, MarginalsView, NormalsView
 from mfgfl.figures.paths import CHECK_STYLES, leading_types
 from mfgfl.figures.style import heading, label
 from mfgfl.figures.time_axis import on_axis, time_name
+from mfgfl.results.comparison import Check, Comparison
+from mfgfl.results.feedback import FeedbackEquilibrium
+from mfgfl.results.normal_clouds import NormalClouds
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
-MOST_CLOUD_TYPES, _MOST_CLOUD_TIMES, _MOST_RIDGES = 4, 4, 4
+MOST_CLOUD_TYPES = 4
+_MOST_CLOUD_TIMES = 4
+_MOST_RIDGES = 4
 _VISIBLE_SHARE_OF_PEAK = 2e-3
 _CONTOUR_MASSES = (0.99, 0.9, 0.5)
 
@@ -21,7 +25,7 @@ Index = tuple[int, int, int]
 """Of a compared time, a type and a weight."""
 
 
-def ridge_panel(axes: Axes, result: GridView, comparison: ComparisonView | None, weight: int) -> None:
+def ridge_panel(axes: Axes, result: FeedbackEquilibrium, comparison: Comparison | None, weight: int) -> None:
     """Each type's marginal at a few times, one above another, each scaled to the same height."""
     times = _spread_over(result.compared_time.size, _MOST_RIDGES)
     for row, time in enumerate(times):
@@ -39,15 +43,18 @@ def ridge_panel(axes: Axes, result: GridView, comparison: ComparisonView | None,
     )
 
 
-def cloud_panels(figure: SubFigure, comparison: ComparisonView, weights: Sequence[int]) -> None:
+def cloud_panels(figure: SubFigure, comparison: Comparison, weights: Sequence[int]) -> None:
     """The first two of the weights. A row for each type and a column for each time, zoomed in on the cloud."""
-    result, weights = comparison.equilibrium, weights[:2]
-    clouds = result if isinstance(result, GridView) else comparison.normal_clouds
+    result = comparison.equilibrium
+    weights = weights[:2]
+    clouds = result if isinstance(result, FeedbackEquilibrium) else comparison.normal_clouds
     assert clouds
     is_saved = np.flatnonzero(np.isin(clouds.compared_time, result.time))
-    times, kinds = is_saved[_spread_over(is_saved.size, _MOST_CLOUD_TIMES)], leading_types(result, MOST_CLOUD_TYPES)
+    times = is_saved[_spread_over(is_saved.size, _MOST_CLOUD_TIMES)]
+    kinds = leading_types(result, MOST_CLOUD_TYPES)
     checks = {key: check for key, check in comparison.checks.items() if key != "correlated_particles"}
-    is_joint, names = len(weights) > 1, [label(result.parameters[weight]) for weight in weights]
+    is_joint = len(weights) > 1
+    names = [label(result.parameters[weight]) for weight in weights]
     grid = figure.subplots(len(kinds), times.size * (len(checks) if is_joint else 1), squeeze=False)
     for row, (kind, colour) in zip(grid, kinds.items(), strict=True):
         for panels, time in zip(row.reshape(times.size, -1), times, strict=True):
@@ -71,7 +78,13 @@ def cloud_panels(figure: SubFigure, comparison: ComparisonView, weights: Sequenc
 
 
 def _marginal_cloud(
-    axes: Axes, result: GridView | NormalsView, key: str, check: CheckView, time: int, kind: int, weights: Sequence[int]
+    axes: Axes,
+    result: FeedbackEquilibrium | NormalClouds,
+    key: str,
+    check: Check,
+    time: int,
+    kind: int,
+    weights: Sequence[int],
 ) -> None:
     name, colour, _ = CHECK_STYLES[key]
     if not axes.lines:
@@ -83,7 +96,13 @@ def _marginal_cloud(
 
 
 def _joint_cloud(
-    axes: Axes, result: GridView | NormalsView, key: str, check: CheckView, time: int, kind: int, weights: Sequence[int]
+    axes: Axes,
+    result: FeedbackEquilibrium | NormalClouds,
+    key: str,
+    check: Check,
+    time: int,
+    kind: int,
+    weights: Sequence[int],
 ) -> None:
     nodes, density = _joint_density(result, time, kind, weights)
     ordered = np.sort(density, axis=None)[::-1]
@@ -111,15 +130,15 @@ def _share_limits(panels: np.ndarray) -> None:
 
 
 def _joint_density(
-    result: GridView | NormalsView, time: int, kind: int, weights: Sequence[int]
+    result: FeedbackEquilibrium | NormalClouds, time: int, kind: int, weights: Sequence[int]
 ) -> tuple[Floats, Floats]:
     """Of two weights at a compared time, with its nodes (weight, row, column), whose rows may be tilted."""
-    if not isinstance(result, GridView):
+    if not isinstance(result, FeedbackEquilibrium):
         variances, turn = np.linalg.eigh(result.covariance[time, kind][np.ix_(weights, weights)])
         normals = np.mgrid[-4.5:4.5:91j, -4.5:4.5:91j]
         nodes = np.tensordot(turn * np.sqrt(variances.clip(0)), normals, 1)
         return result.mean[time, kind, list(weights), None, None] + nodes, np.exp(-0.5 * np.sum(normals**2, axis=0))
-    if (cloud := result.joint_cloud(time, kind)) is None:
+    if len(result.parts) > 1 or (cloud := result.joint_cloud(time, kind)) is None:
         lines, density = result.marginal(int(np.searchsorted(result.time, result.compared_time[time])), kind, weights)
         return np.array(np.meshgrid(*lines, indexing="ij")), density
     chosen = np.eye(len(cloud.centre))[list(weights)]
@@ -128,17 +147,19 @@ def _joint_density(
     return np.tensordot(axes, (origin + spacing * np.indices(density.shape).T).T, 1), density
 
 
-def _marginal(result: MarginalsView, index: Index) -> tuple[Floats, Floats, float]:
+def _marginal(result: FeedbackEquilibrium | NormalClouds, index: Index) -> tuple[Floats, Floats, float]:
     """The visible cells' centres and masses, and their width."""
-    masses, width = result.marginal_mass[index], result.marginal_spacing[index]
+    masses = result.marginal_mass[index]
+    width = result.marginal_spacing[index]
     visible = np.flatnonzero(masses > _VISIBLE_SHARE_OF_PEAK * masses.max())
     cells = np.arange(max(visible[0] - 1, 0), min(visible[-1] + 2, masses.size))
     return result.marginal_origin[index] + width * cells, masses[cells], width
 
 
-def _histogram(check: CheckView, index: Index) -> tuple[Floats, Floats] | None:
+def _histogram(check: Check, index: Index) -> tuple[Floats, Floats] | None:
     """Densities and edges of bins twice as wide as those stored, unless the samples have no width."""
-    masses, width = check.histogram_mass[index].reshape(-1, 2).sum(axis=1), 2 * check.histogram_spacing[index]
+    masses = check.histogram_mass[index].reshape(-1, 2).sum(axis=1)
+    width = 2 * check.histogram_spacing[index]
     if not width > 0:
         return None
     return masses / width, check.histogram_origin[index] + width * (np.arange(masses.size + 1) - 0.25)

@@ -8,18 +8,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.figures.inputs import ForecastView
 from mfgfl.figures.style import COLOURS, drawable, label, new_figure
 from mfgfl.figures.training import draw_weights, label_rounds, measured_rounds
+from mfgfl.results.forecast import Forecast
 
-_MOST_NAMED_CLIENTS, _MOST_CLIENTS = len(COLOURS), 100
+_MOST_NAMED_CLIENTS = len(COLOURS)
+_MOST_CLIENTS = 100
 # A normal's 95th percentile, in standard deviations.
 _BAND = 1.645
 
 
-def draw_forecast(forecast: ForecastView, choices: FigureChoices) -> Figure:
+def draw_forecast(forecast: Forecast, choices: FigureChoices) -> Figure:
     weights = partial(_draw_weights, chosen=choices.weights_among(forecast.parameters))
-    every: dict[str, Callable[[Axes, ForecastView], None]] = {
+    every: dict[str, Callable[[Axes, Forecast], None]] = {
         "risk": _draw_risk,
         "weights": weights,
         "drift": _draw_drift,
@@ -35,7 +36,7 @@ def draw_forecast(forecast: ForecastView, choices: FigureChoices) -> Figure:
     return figure
 
 
-def _draw_risk(axes: Axes, forecast: ForecastView) -> None:
+def _draw_risk(axes: Axes, forecast: Forecast) -> None:
     floor = forecast.least_risk or 0.0
     rounds = measured_rounds(forecast.risk)
     mean, low, high = (
@@ -63,18 +64,20 @@ def _draw_risk(axes: Axes, forecast: ForecastView) -> None:
     axes.set_title("Risk" if forecast.least_risk is None else "Risk above the least possible")
 
 
-def _draw_weights(axes: Axes, forecast: ForecastView, chosen: list[int] | None) -> None:
+def _draw_weights(axes: Axes, forecast: Forecast, chosen: list[int] | None) -> None:
     shown = draw_weights(axes, forecast.server, forecast.parameters, chosen)
     # Real runs need not be normal, and a band about their mean could hide two modes.
     for line, index in zip(axes.lines, shown if not forecast.runs else (), strict=False):
-        mean, reach = forecast.server[:, index], _BAND * forecast.server_std[:, index]
+        mean = forecast.server[:, index]
+        reach = _BAND * forecast.server_std[:, index]
         axes.fill_between(
             np.arange(mean.size), mean - reach, mean + reach, color=line.get_color(), alpha=0.2, linewidth=0
         )
 
 
-def _draw_drift(axes: Axes, forecast: ForecastView) -> None:
-    drift, rounds = drawable(forecast.drift_by_client), np.arange(1, len(forecast.client_drift) + 1)
+def _draw_drift(axes: Axes, forecast: Forecast) -> None:
+    drift = drawable(forecast.drift_by_client)
+    rounds = np.arange(1, len(forecast.client_drift) + 1)
     order = np.argsort(-np.nan_to_num(drift).mean(axis=0), kind="stable")
     if order.size > _MOST_NAMED_CLIENTS:
         others = order[np.linspace(3, order.size - 1, min(order.size - 3, _MOST_CLIENTS)).astype(int)]

@@ -11,15 +11,21 @@ from matplotlib.figure import Figure, SubFigure
 from mfgfl.errors import InputError, suggest
 from mfgfl.figures import densities, paths
 from mfgfl.figures.branches import equilibria_panel
+from mfgfl.figures.by_weight import final_panel, rate_maps
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.figures.inputs import ComparisonView, EquilibriumView, GridView, ScheduleView, ServerPlanView
 from mfgfl.figures.maps import MOST_MAPPED_TYPES, density_maps, map_panels
 from mfgfl.figures.schedules import schedule_map_panel, schedule_panel, server_panel
 from mfgfl.figures.style import new_figure
+from mfgfl.results.comparison import Comparison
+from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
+from mfgfl.results.feedback import FeedbackEquilibrium
+from mfgfl.results.joint_plan import JointPlan
 
 Panel = Callable[[Axes], None]
 
-_FULL_WIDTH, _PANEL_WIDTH, _ROW_HEIGHT = 13.0, 5.5, 2.9
+_FULL_WIDTH = 13.0
+_PANEL_WIDTH = 5.5
+_ROW_HEIGHT = 2.9
 _WEIGHTS_IN_A_ROW = 3
 
 
@@ -31,11 +37,11 @@ class _Band(NamedTuple):
     height: float
 
 
-def draw(choices: FigureChoices, result: EquilibriumView, comparison: ComparisonView | None) -> Figure:
-    figures, kind = _figures(result, comparison, choices.weights_among(result.parameters)), choices.kind
-    if kind not in figures:
-        raise InputError(f"This result has no figure '{kind}'. {suggest(kind, figures)}")
-    bands = figures[kind]
+def draw_equilibrium(result: Equilibrium, comparison: Comparison | None, choices: FigureChoices) -> Figure:
+    figures = _figures(result, comparison, choices.weights_among(result.parameters))
+    if choices.kind not in figures:
+        raise InputError(f"This result has no figure '{choices.kind}'. {suggest(choices.kind, figures)}")
+    bands = figures[choices.kind]
     heights = [band.height for band in bands]
     with new_figure(max(band.width for band in bands), sum(heights) + 0.4, choices.size) as figure:
         for part, band in zip(
@@ -46,10 +52,12 @@ def draw(choices: FigureChoices, result: EquilibriumView, comparison: Comparison
     return figure
 
 
-def _figures(
-    result: EquilibriumView, comparison: ComparisonView | None, chosen: list[int] | None
-) -> dict[str, list[_Band]]:
+def _figures(result: Equilibrium, comparison: Comparison | None, chosen: list[int] | None) -> dict[str, list[_Band]]:
     weights = chosen or list(range(len(result.parameters)))
+    has_many = isinstance(result, FeedbackEquilibrium) and len(result.parameters) > _WEIGHTS_IN_A_ROW
+    if has_many and not chosen:
+        # Evenly on the logarithmic axis of the figure "by_weight".
+        weights = [0, round(len(weights) ** 0.5) - 1, weights[-1]]
     moves: list[Panel] = [
         partial(paths.weight_panel, result=result, comparison=comparison, weight=weight)
         for weight in chosen or weights[:_WEIGHTS_IN_A_ROW]
@@ -61,14 +69,16 @@ def _figures(
     }
     if comparison:
         summaries["distance"] = partial(paths.distance_panel, comparison=comparison)
-    if isinstance(result, GridView):
+    if isinstance(result, FeedbackEquilibrium):
         figures = _grid_figures(result, comparison, weights, moves)
+        if has_many and not chosen:
+            figures["overview"] = figures["by_weight"] + figures["overview"][: len(weights)]
     else:
-        assert isinstance(result, ScheduleView)
+        assert isinstance(result, ScheduleEquilibrium)
         panels: list[Panel] = [
             partial(own, result=result, weights=weights) for own in (schedule_panel, schedule_map_panel)
         ]
-        if isinstance(result, ServerPlanView) and result.plans_server:
+        if isinstance(result, JointPlan) and result.plans_server:
             panels.append(partial(server_panel, result=result))
         figures = {"overview": [_row(*panels), *move_rows], "rates": [_row(*panels)]}
         if comparison:
@@ -80,7 +90,7 @@ def _figures(
 
 
 def _grid_figures(
-    result: GridView, comparison: ComparisonView | None, weights: list[int], moves: list[Panel]
+    result: FeedbackEquilibrium, comparison: Comparison | None, weights: list[int], moves: list[Panel]
 ) -> dict[str, list[_Band]]:
     rates: list[Panel] = [partial(paths.rate_panel, result=result, weight=weight) for weight in weights]
     ridges: list[Panel] = [
@@ -99,6 +109,10 @@ def _grid_figures(
         height = 0.8 + 1.9 * min(len(result.types), MOST_MAPPED_TYPES)
         figures["map"] = [_Band(partial(density_maps, result=result, weights=weights), _FULL_WIDTH, height)]
         figures["density"] += figures["map"]
+    if len(result.parameters) > 1:
+        final = [partial(final_panel, result=result, comparison=comparison, moment=own) for own in ("mean", "std")]
+        rate_size = map_size[0], _ROW_HEIGHT + 0.3
+        figures["by_weight"] = [_Band(partial(rate_maps, result=result), *rate_size), _row(*final)]
     if comparison:
         figures["clouds"] = [_clouds(comparison, weights)]
     figures["overview"] += figures["clouds" if comparison and result.rounds else "policy"]
@@ -108,7 +122,7 @@ def _grid_figures(
     return figures
 
 
-def _clouds(comparison: ComparisonView, weights: list[int]) -> _Band:
+def _clouds(comparison: Comparison, weights: list[int]) -> _Band:
     height = 0.9 + 1.4 * min(len(comparison.equilibrium.types), densities.MOST_CLOUD_TYPES)
     return _Band(partial(densities.cloud_panels, comparison=comparison, weights=weights), _FULL_WIDTH, height)
 
@@ -121,7 +135,7 @@ def _row(*panels: Panel) -> _Band:
     return _Band(draw_row, min(_PANEL_WIDTH * len(panels), _FULL_WIDTH), _ROW_HEIGHT)
 
 
-def _add_legend(figure: Figure, result: EquilibriumView) -> None:
+def _add_legend(figure: Figure, result: Equilibrium) -> None:
     """One legend for all panels that have none of their own."""
     entries = {
         (text, str(handle.get_color())): handle

@@ -7,15 +7,16 @@ import numpy as np
 from matplotlib.figure import SubFigure
 from matplotlib.patheffects import withStroke
 
-from mfgfl.figures.inputs import GridView
 from mfgfl.figures.paths import leading_types
 from mfgfl.figures.spreads import densest_shares, interpolated
 from mfgfl.figures.style import colour_bar, colour_scale, heading, label
 from mfgfl.figures.time_axis import on_axis, set_time_axis, time_name
+from mfgfl.results.feedback import FeedbackEquilibrium
 from mfgfl_solvers.runtime.arrays import Flags, Floats
 
 MOST_MAPPED_TYPES = 4
-_CONTOUR_SHARES, _CONTOUR_WIDTHS = (0.5, 0.9), (1.0, 0.45)
+_CONTOUR_SHARES = (0.5, 0.9)
+_CONTOUR_WIDTHS = (1.0, 0.45)
 _PLACES = 200
 _MARGIN = 0.1
 _MAPPED_TIMES = 5
@@ -23,7 +24,7 @@ _VISIBLE = 2e-3
 
 
 def map_panels(
-    figure: SubFigure, result: GridView, weights: Sequence[int], quantity: Literal["policy", "value"]
+    figure: SubFigure, result: FeedbackEquilibrium, weights: Sequence[int], quantity: Literal["policy", "value"]
 ) -> None:
     """A column for each type. Each weight has a row, and a colour scale that its types share."""
     kinds = leading_types(result, MOST_MAPPED_TYPES)
@@ -31,9 +32,10 @@ def map_panels(
     for weight, row in zip(weights, grid, strict=True):
         name = label(result.parameters[weight])
         clouds = [densest_shares(result, kind, weight) for kind in kinds]
-        places = _places_around(np.array([cloud.place for cloud in clouds]), result.axes[weight])
-        values = result.policy[:, :, weight] if quantity == "policy" else result.value
-        maps = np.array([_along(result, values[:, kind], kind, weight, places) for kind in kinds])
+        part, axis = result.part_with(weight)
+        places = _places_around(np.array([cloud.place for cloud in clouds]), part.axes[axis])
+        values = part.policy[:, :, axis] if quantity == "policy" else part.value
+        maps = np.array([_along(part, values[:, kind], kind, axis, places) for kind in kinds])
         if result.terminal_interaction is not None:
             maps = np.ma.masked_array(maps, [_is_empty(cloud.place, places) for cloud in clouds])
         scale = colour_scale(maps)
@@ -49,8 +51,8 @@ def map_panels(
                 axes.set_title(label(result.types[kind]), color=colour)
         row[0].set_ylabel(name)
         colour_bar(image, row, f"Λ for {name}" if quantity == "policy" else "value", maps)
-    others = ", other weights at the type's mean" * (len(result.axes) > 1)
-    subject = "Policy" if quantity == "policy" else "Value function"
+    others = ", other weights at the type's mean" * (len(part.axes) > 1)
+    subject = "Policy" if quantity == "policy" else "Value function" + ": each weight's term" * (part is not result)
     heading(figure, f"{subject}{others}. Contours: the densest 50% and 90% of clients")
 
 
@@ -67,12 +69,13 @@ def _is_empty(visited: Floats, places: Floats) -> Flags:
     return (places < (visited[:, 0] - margin)[:, None]) | (places > (visited[:, -1] + margin)[:, None])
 
 
-def density_maps(figure: SubFigure, result: GridView, weights: Sequence[int]) -> None:
+def density_maps(figure: SubFigure, result: FeedbackEquilibrium, weights: Sequence[int]) -> None:
     """The first two of the weights. A row for each type and a column for each time, each scaled to its own peak."""
-    kinds, pair = leading_types(result, MOST_MAPPED_TYPES), weights[:2]
+    kinds = leading_types(result, MOST_MAPPED_TYPES)
+    pair = weights[:2]
     times = np.unique(np.linspace(0, result.time.size - 1, _MAPPED_TIMES).round().astype(int))
     # Windows follow clouds that would be too small to see in one frame for all.
-    has_one_frame = result.window_density is None
+    has_one_frame = all(result.part_with(weight)[0].window_density is None for weight in pair)
     grid = figure.subplots(len(kinds), times.size, squeeze=False, sharex=has_one_frame, sharey=has_one_frame)
     visible: list[Floats] = []
     for row, (kind, colour) in zip(grid, kinds.items(), strict=True):
@@ -98,7 +101,7 @@ def _visible_box(nodes: list[Floats], masses: Floats) -> Floats:
     return np.array([own[0] + (own[1] - own[0]) * end for own, end in zip(nodes, ends, strict=True)])
 
 
-def _along(result: GridView, values: Floats, kind: int, weight: int, places: Floats) -> Floats:
+def _along(result: FeedbackEquilibrium, values: Floats, kind: int, weight: int, places: Floats) -> Floats:
     """(time, place): the values on the line through the type's mean."""
     lines = []
     for now, mean in zip(values, result.mean[:, kind], strict=True):

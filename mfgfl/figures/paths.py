@@ -4,14 +4,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from mfgfl.figures.inputs import ComparisonView, EquilibriumView, GridView, ServerPlanView
 from mfgfl.figures.spreads import densest_shares, rate_quantiles
 from mfgfl.figures.style import COLOURS, label, legend_below
 from mfgfl.figures.time_axis import on_axis, set_time_axis, through_averagings
+from mfgfl.results.comparison import Comparison
+from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.feedback import FeedbackEquilibrium
+from mfgfl.results.joint_plan import JointPlan
 from mfgfl_solvers.runtime.arrays import Floats
 
-_MOST_NAMED_TYPES, _MOST_FAINT_TYPES = 6, 100
-_BAND_SHARE, _BAND_OPACITY = 0.8, 0.17
+_MOST_NAMED_TYPES = 6
+_MOST_FAINT_TYPES = 100
+_BAND_SHARE = 0.8
+_BAND_OPACITY = 0.17
 CHECK_STYLES = {
     "particles": ("particles", "#7A5195", "o"),
     "fedavg": ("FedAvg", "#E69F00", "s"),
@@ -19,14 +24,14 @@ CHECK_STYLES = {
 }
 
 
-def leading_types(result: EquilibriumView, most: int = _MOST_NAMED_TYPES) -> dict[int, str]:
+def leading_types(result: Equilibrium, most: int = _MOST_NAMED_TYPES) -> dict[int, str]:
     """The types with the largest shares, each with the colour that it has in every panel."""
     largest = np.argsort(-result.share, kind="stable")
     colours = dict(zip(sorted(largest[:_MOST_NAMED_TYPES].tolist()), COLOURS, strict=False))
     return {kind: colour for kind, colour in colours.items() if kind in largest[:most]}
 
 
-def _lines(axes: Axes, result: EquilibriumView, time: Floats, by_type: Floats) -> None:
+def _lines(axes: Axes, result: Equilibrium, time: Floats, by_type: Floats) -> None:
     named = leading_types(result)
     others = [kind for kind in np.argsort(-result.share)[:_MOST_FAINT_TYPES] if kind not in named]
     if others:
@@ -36,8 +41,9 @@ def _lines(axes: Axes, result: EquilibriumView, time: Floats, by_type: Floats) -
     set_time_axis(axes, result)
 
 
-def rate_panel(axes: Axes, result: GridView, weight: int) -> None:
-    time, levels = on_axis(result, result.time), ((1 - _BAND_SHARE) / 2, (1 + _BAND_SHARE) / 2)
+def rate_panel(axes: Axes, result: FeedbackEquilibrium, weight: int) -> None:
+    time = on_axis(result, result.time)
+    levels = ((1 - _BAND_SHARE) / 2, (1 + _BAND_SHARE) / 2)
     _lines(axes, result, time, result.mean_rate[..., weight])
     for kind, colour in leading_types(result).items():
         band = rate_quantiles(result, kind, weight, levels)
@@ -52,10 +58,11 @@ def rate_panel(axes: Axes, result: GridView, weight: int) -> None:
     )
 
 
-def weight_panel(axes: Axes, result: EquilibriumView, comparison: ComparisonView | None, weight: int) -> None:
+def weight_panel(axes: Axes, result: Equilibrium, comparison: Comparison | None, weight: int) -> None:
     server = result.server[:, weight]
-    if isinstance(result, ServerPlanView):
-        time, std = on_axis(result, result.time), result.std[:, 0, weight]
+    if isinstance(result, JointPlan):
+        time = on_axis(result, result.time)
+        std = result.std[:, 0, weight]
         axes.plot(time, server, color="black", linestyle="--", label="server")
         axes.fill_between(time, server - std, server + std, color="black", alpha=_BAND_OPACITY, linewidth=0)
         axes.set(title="The server: mean ± standard deviation", ylabel=label(result.parameters[weight]))
@@ -67,7 +74,7 @@ def weight_panel(axes: Axes, result: EquilibriumView, comparison: ComparisonView
         time = on_axis(result, fedavg.server_time)
         axes.plot(time, fedavg.server[:, weight], color="black", linestyle=":", label="FedAvg's server")
     axes.set(title="Clients: mean", ylabel=label(result.parameters[weight]))
-    if isinstance(result, GridView):
+    if isinstance(result, FeedbackEquilibrium):
         axes.set_title(f"Clients: mean and densest {_BAND_SHARE:.0%}")
         shown = [np.array(axes.get_ylim())]
         for kind, colour in leading_types(result).items():
@@ -79,9 +86,9 @@ def weight_panel(axes: Axes, result: EquilibriumView, comparison: ComparisonView
         axes.set_ylim(reach.min() - 0.02 * np.ptp(reach), reach.max() + 0.02 * np.ptp(reach))
 
 
-def risk_panel(axes: Axes, result: EquilibriumView) -> None:
+def risk_panel(axes: Axes, result: Equilibrium) -> None:
     time, losses = through_averagings(result, result.running_loss, np.array(np.nan))
-    types = {} if isinstance(result, ServerPlanView) else leading_types(result)
+    types = {} if isinstance(result, JointPlan) else leading_types(result)
     for kind, colour in types.items():
         axes.plot(time, losses[:, kind], color=colour, label=label(result.types[kind]))
     axes.plot(on_axis(result, result.time), result.risk, color="black", linestyle="--", label="server")
@@ -89,7 +96,7 @@ def risk_panel(axes: Axes, result: EquilibriumView) -> None:
     set_time_axis(axes, result)
 
 
-def convergence_panel(axes: Axes, result: EquilibriumView) -> None:
+def convergence_panel(axes: Axes, result: Equilibrium) -> None:
     least = np.min(result.residuals, where=result.residuals > 0, initial=result.tolerance) / 30
     residuals = np.maximum(result.residuals, least)
     if result.residuals[-1] == 0:
@@ -99,18 +106,18 @@ def convergence_panel(axes: Axes, result: EquilibriumView) -> None:
         result.tolerance,
         color="0.5",
         linestyle=":",
-        label="a gain worth having" if isinstance(result, ServerPlanView) else "tolerance",
+        label="a gain worth having" if isinstance(result, JointPlan) else "tolerance",
     )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     status = "Converged" if result.converged else "NOT converged"
-    if isinstance(result, ServerPlanView):
+    if isinstance(result, JointPlan):
         axes.set(title=f"{status}: the search's gains", xlabel="checkpoint", ylabel="gain / excess risk")
     else:
         axes.set(title=f"{status}, exploitability {result.exploitability_text}", xlabel="iteration", ylabel="residual")
     legend_below(axes, columns=1)
 
 
-def distance_panel(axes: Axes, comparison: ComparisonView) -> None:
+def distance_panel(axes: Axes, comparison: Comparison) -> None:
     for key, check in comparison.checks.items():
         name, colour, marker = CHECK_STYLES[key]
         distances = np.maximum(check.distances.max(axis=(1, 2)), 1e-4)

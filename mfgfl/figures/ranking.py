@@ -2,51 +2,25 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any, Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.figures.style import COLOURS, drawable, label, new_figure
+from mfgfl.figures.style import COLOURS, drawable, label, needs_log_scale, new_figure
 from mfgfl.figures.training import measured_rounds
+from mfgfl.results.ranking import Choice, Ranking
 from mfgfl_solvers.runtime.arrays import Floats
 
-_MOST_ROWS, _MOST_CURVES = 20, 7
-_LOG_SCALE_FROM_RATIO = 20
+_MOST_ROWS = 20
+_MOST_CURVES = 7
 
 
-class ChoiceView(Protocol):
-    @property
-    def run(self) -> dict[str, Any]: ...
-    @property
-    def name(self) -> str: ...
-    @property
-    def mark(self) -> str: ...
-
-    def by_round(self, key: str) -> Floats: ...
-
-
-class RankingView(Protocol):
-    @property
-    def keys(self) -> list[str]: ...
-    @property
-    def choices(self) -> Sequence[ChoiceView]: ...
-    @property
-    def failures(self) -> Sequence[object]: ...
-    @property
-    def measure(self) -> str: ...
-    @property
-    def unit(self) -> str: ...
-
-    def verdict(self) -> str: ...
-    def terms(self) -> str: ...
-
-
-def draw_ranking(ranking: RankingView, choices: FigureChoices) -> Figure:
+def draw_ranking(ranking: Ranking, choices: FigureChoices) -> Figure:
     choices.weights_among(())
-    shown, failed = ranking.choices[:_MOST_ROWS], len(ranking.failures)
+    shown = ranking.choices[:_MOST_ROWS]
+    failed = len(ranking.failures)
     terms = ranking.terms() + f" Failed, and not drawn: {failed:,}." * bool(failed)
     terms += f" The first {len(shown)} of {len(ranking.choices):,} are drawn." * (len(shown) < len(ranking.choices))
     with new_figure(9.5, 3.4 + 0.12 * len(shown), choices.size) as figure:
@@ -62,25 +36,21 @@ def draw_ranking(ranking: RankingView, choices: FigureChoices) -> Figure:
             risk = drawable(choice.by_round("risk"))
             rounds = measured_rounds(risk)
             spent = np.linspace(0, choice.run[ranking.unit], risk.size)[rounds]
-            curves.plot(
-                spent,
-                risk[rounds],
-                color=colours[place],
-                linewidth=2.4 if choice.mark == "best" else 1.2,
-                zorder=-place,
-            )
+            thickness = 2.4 if choice.mark == "best" else 1.2
+            curves.plot(spent, risk[rounds], color=colours[place], linewidth=thickness, zorder=-place)
         curves.set(title="Mean during the run", xlabel=ranking.unit, ylabel=ranking.measure.removeprefix("final "))
         curves.set_yscale(_scale(np.concatenate([choice.by_round("risk") for choice in shown])))
     return figure
 
 
-def _draw_finals(axes: Axes, shown: Sequence[ChoiceView], colours: list[str]) -> None:
+def _draw_finals(axes: Axes, shown: Sequence[Choice], colours: list[str]) -> None:
     means, lows, highs = drawable(
         np.array([[choice.by_round(key)[-1] for choice in shown] for key in ("risk", "risk_low", "risk_high")])
     )
     places = np.arange(len(shown))
     axes.scatter(means, places, c=colours, zorder=3)
-    axes.set_xscale(scale := _scale(means))
+    scale = _scale(means)
+    axes.set_xscale(scale)
     # A band that is skewed to 0 or below has no left end on a log scale.
     axes.hlines(places, np.maximum(lows, means / 100) if scale == "log" else lows, highs, colors=colours, alpha=0.5)
     axes.set_yticks(places, [label(choice.name) + f" ({choice.mark})" * bool(choice.mark) for choice in shown])
@@ -91,4 +61,4 @@ def _draw_finals(axes: Axes, shown: Sequence[ChoiceView], colours: list[str]) ->
 
 
 def _scale(values: Floats) -> str:
-    return "log" if 0 < _LOG_SCALE_FROM_RATIO * np.nanmin(values) < np.nanmax(values) else "linear"
+    return "log" if needs_log_scale(values) else "linear"

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from mfgfl.figures.inputs import ScheduleView, ServerPlanView
 from mfgfl.figures.paths import leading_types
 from mfgfl.figures.style import colour_bar, colour_scale, label, legend_below
 from mfgfl.figures.time_axis import on_axis, set_time_axis
+from mfgfl.results.equilibrium import ScheduleEquilibrium
+from mfgfl.results.joint_plan import JointPlan
 from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_NAMED_ROWS = 16
 
 
-def schedule_panel(axes: Axes, result: ScheduleView, weights: Sequence[int]) -> None:
+def schedule_panel(axes: Axes, result: ScheduleEquilibrium, weights: Sequence[int]) -> None:
     schedule = result.schedule[..., weights]
-    edges, is_diagonal = _edges(result), bool(np.ptp(schedule, axis=2).any())
+    edges = _edges(result)
+    is_diagonal = bool(np.ptp(schedule, axis=2).any())
     # Schedules often share a bound, so each line is thinner than the one beneath it.
     shown = leading_types(result)
     for (kind, colour), width in zip(shown.items(), np.linspace(1 + 0.5 * len(shown), 1.2, len(shown)), strict=True):
@@ -30,10 +32,11 @@ def schedule_panel(axes: Axes, result: ScheduleView, weights: Sequence[int]) -> 
     set_time_axis(axes, result)
 
 
-def schedule_map_panel(axes: Axes, result: ScheduleView, weights: Sequence[int]) -> None:
+def schedule_map_panel(axes: Axes, result: ScheduleEquilibrium, weights: Sequence[int]) -> None:
     """Every type, the largest at the top."""
     order = np.argsort(-result.share, kind="stable")
-    rates, rows = result.schedule[..., weights].mean(axis=2).T[order], np.arange(order.size + 1) + 0.5
+    rates = result.schedule[..., weights].mean(axis=2).T[order]
+    rows = np.arange(order.size + 1) + 0.5
     image = axes.pcolormesh(_edges(result), rows, rates, norm=colour_scale(rates), rasterized=True)
     colour_bar(image, [axes], _name(result, weights), rates)
     set_time_axis(axes, result)
@@ -45,7 +48,7 @@ def schedule_map_panel(axes: Axes, result: ScheduleView, weights: Sequence[int])
         axes.set_ylabel("rank by share")
 
 
-def server_panel(axes: Axes, result: ServerPlanView) -> None:
+def server_panel(axes: Axes, result: JointPlan) -> None:
     for name, values, style in (("step s", result.server_step, "-"), ("momentum β", result.server_momentum, "--")):
         axes.step(_edges(result), [*values, values[-1]], where="post", color="black", linestyle=style, label=name)
     axes.set(title="The server's plan", ylabel="s and β")
@@ -53,11 +56,11 @@ def server_panel(axes: Axes, result: ServerPlanView) -> None:
     legend_below(axes, columns=2)
 
 
-def _edges(result: ScheduleView) -> Floats:
+def _edges(result: ScheduleEquilibrium) -> Floats:
     return on_axis(result, np.append(result.interval, result.time[-1]))
 
 
-def _name(result: ScheduleView, weights: Sequence[int]) -> str:
+def _name(result: ScheduleEquilibrium, weights: Sequence[int]) -> str:
     if not np.ptp(result.schedule, axis=2).any():
         return "Λ"
     return (

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mfgfl.figures.inputs import GridView
 from mfgfl.figures.time_axis import averagings, through_averagings
+from mfgfl.results.feedback import FeedbackEquilibrium
 from mfgfl_solvers.runtime.arrays import Floats
 
 _PLACES = 201
@@ -25,7 +25,7 @@ class DensestShares(NamedTuple):
     share: Floats
 
 
-def densest_shares(result: GridView, kind: int, weight: int) -> DensestShares:
+def densest_shares(result: FeedbackEquilibrium, kind: int, weight: int) -> DensestShares:
     places, shares = np.empty((2, result.time.size, _PLACES))
     for saved in range(result.time.size):
         (nodes,), masses = result.marginal(saved, kind, [weight])
@@ -41,8 +41,9 @@ def densest_shares(result: GridView, kind: int, weight: int) -> DensestShares:
     return DensestShares(np.broadcast_to(time[:, None], places.shape), places, shares)
 
 
-def rate_quantiles(result: GridView, kind: int, weight: int, levels: Sequence[float]) -> Floats:
+def rate_quantiles(result: FeedbackEquilibrium, kind: int, weight: int, levels: Sequence[float]) -> Floats:
     """(time, level)"""
+    result, weight = result.part_with(weight)
     quantiles = np.empty((result.time.size, len(levels)))
     for saved in range(result.time.size):
         nodes, masses = result.marginal(saved, kind, range(len(result.axes)))

@@ -25,7 +25,8 @@ from mfgfl_solvers.runtime.arrays import Floats
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A5195", "#666666")
 _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg", "tif", "tiff", "webp")
 _LONGEST_LABEL = 28
-_POINTS, _LEAST_POINTS = 9, 6
+_POINTS = 9
+_LEAST_POINTS = 6
 _ROUNDING = 1e-9
 # Beyond this, matplotlib overflows as it places ticks.
 _LARGEST_DRAWN = 1e100
@@ -113,3 +114,8 @@ def save_figure(figure: Figure, path: Path) -> None:
     with replacing(path) as stream, warnings.catch_warnings(), matplotlib.rc_context({"svg.fonttype": "none"}):
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure.savefig(stream, format=path.suffix.lower().removeprefix("."))
+
+
+def needs_log_scale(values: Floats) -> bool:
+    """Whether the values are positive, and the largest is over twenty times the least."""
+    return bool(values.size and 0 < 20 * np.nanmin(values) < np.nanmax(values))

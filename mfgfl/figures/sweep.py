@@ -12,22 +12,24 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
 from mfgfl.figures.branches import jumps
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.figures.inputs import SweepView
-from mfgfl.figures.style import COLOURS, drawable, label, new_figure
+from mfgfl.figures.style import COLOURS, drawable, label, needs_log_scale, new_figure
 from mfgfl.figures.training import measured_rounds
-from mfgfl.game.overrides import is_seed
+from mfgfl.game.overrides import PRIVACY_LEVELS, is_seed
+from mfgfl.results.sweep import Sweep
 from mfgfl.warnings import Code
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.averages import mean_and_error
 
-_MOST_PANELS, _MOST_OVERVIEW_PANELS = 16, 9
-_MOST_MARKERS, _MOST_TICKS, _MOST_NAMED_LINES = 25, 8, 12
-_LOG_SCALE_FROM_RATIO = 20
+_MOST_PANELS = 16
+_MOST_OVERVIEW_PANELS = 9
+_MOST_MARKERS = 25
+_MOST_TICKS = 8
+_MOST_NAMED_LINES = 12
 _SMALLEST_SHOWN_CHANGE = 1e-9
 _WEIGHT_DIMENSIONS = ("parameter", "coefficient")
 
@@ -45,6 +47,20 @@ class _Dimension:
     def is_seed(self) -> bool:
         return is_seed(self.name)
 
+    @property
+    def rank_as_x(self) -> tuple[bool, ...]:
+        """The least goes on the x axis: no seed, numbers before names, and a level of privacy before others."""
+        return self.is_seed, not self.is_numeric, self.name not in PRIVACY_LEVELS
+
+    @property
+    def order(self) -> NDArray[Any]:
+        """Numbers are drawn in ascending order, and names as they were given."""
+        return np.argsort(self.values) if self.is_numeric else np.arange(self.values.size)
+
+    @property
+    def places(self) -> NDArray[Any]:
+        return self.values[self.order] if self.is_numeric else self.order
+
     def text(self, index: int) -> str:
         value = self.values[index]
         return _wrapped(f"{value:.4g}" if isinstance(value, float) else str(value))
@@ -57,30 +73,38 @@ class _Panel:
     x: _Dimension
     lines: _Dimension | None
     values: Floats
-    """By x, line and seed."""
+    """(x, line, seed), as are the arrays below."""
     failed: NDArray[np.bool_]
     unstable: NDArray[np.bool_]
     branch: NDArray[np.int64]
     """Runs along a line have the same number for as long as they stay on one branch of equilibria."""
+    without_privacy: Floats
+    """The quantity of the same game without privacy, or NaN."""
+    epsilons: Floats | None
+    """Each run's ε, which is drawn in place of x where x is the noise multiplier."""
 
     @property
     def seeds(self) -> int:
         return self.values.shape[2] * (self.x.values.size if self.x.is_seed else 1)
 
 
-def draw_sweep(sweep: SweepView, names: list[str], choices: FigureChoices) -> Figure:
-    """The first quantity, and as many of the others as fit."""
+def draw_sweep(sweep: Sweep, names: list[str], choices: FigureChoices) -> Figure:
+    """Draw the first of these quantities, and as many of the others as fit."""
     panels = list(itertools.islice(_panels(sweep, names[0], choices), _MOST_PANELS + 1)) if names else []
     if not any(set(_WEIGHT_DIMENSIONS) & set(sweep.quantities[name]) for name in names):
         choices.weights_among(())
     for name in names[1:]:
         more = list(itertools.islice(_panels(sweep, name, choices), _MOST_OVERVIEW_PANELS))
-        panels += more * (len(panels) + len(more) <= _MOST_OVERVIEW_PANELS)
-    count, failed = sweep.failed.size, int(sweep.failed.sum())
+        if len(panels) + len(more) <= _MOST_OVERVIEW_PANELS:
+            panels += more
+    count = sweep.failed.size
+    failed = int(sweep.failed.sum())
     title = f"{count:,} run{'s' * (count > 1)} of {sweep.verb}" + f", {failed:,} failed (×)" * bool(failed)
     title += ", hollow where unstable" * bool(_unstable(sweep).any())
     title += f", the first {_MOST_PANELS} panels" * (len(panels) > _MOST_PANELS)
     panels = panels[:_MOST_PANELS]
+    if any(np.isfinite(panel.without_privacy).any() for panel in panels):
+        title += ", dotted without privacy"
     if (seeds := max((panel.seeds for panel in panels), default=1)) > 1:
         title += f"\nmean and standard error over {seeds:,} seeds"
     columns = max(len(panels), 1) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
@@ -97,54 +121,70 @@ def draw_sweep(sweep: SweepView, names: list[str], choices: FigureChoices) -> Fi
     return figure
 
 
-def _panels(sweep: SweepView, name: str, choices: FigureChoices) -> Iterator[_Panel]:
-    values, coordinates = sweep[name], sweep.coordinates
+def _panels(sweep: Sweep, name: str, choices: FigureChoices) -> Iterator[_Panel]:
+    """One panel for each combination of the dimensions that are neither x, the lines nor a seed."""
+    values = sweep[name]
+    coordinates = sweep.coordinates
     dimensions = [_Dimension(dimension, coordinates[dimension]) for dimension in sweep.quantities[name]]
     named = []
     if dimensions[-1].name in _WEIGHT_DIMENSIONS and (chosen := choices.weights_among(list(dimensions[-1].values))):
-        values, dimensions[-1] = values[..., chosen], _Dimension(dimensions[-1].name, dimensions[-1].values[chosen])
+        values = values[..., chosen]
+        dimensions[-1] = _Dimension(dimensions[-1].name, dimensions[-1].values[chosen])
         named = [dimensions[-1].text(0)] * (len(chosen) == 1)
     keys = range(sweep.failed.ndim)
     varied = [axis for axis, dimension in enumerate(dimensions) if dimension.values.size > 1]
     if dimensions[-1].name == "round":
         x = len(dimensions) - 1
     else:
-        x = min(keys, key=lambda axis: (axis not in varied, dimensions[axis].is_seed, not dimensions[axis].is_numeric))
+        x = min(keys, key=lambda axis: (axis not in varied, *dimensions[axis].rank_as_x))
     seeds = [axis for axis in varied if axis != x and dimensions[axis].is_seed]
     others = [axis for axis in varied if axis != x and axis not in seeds]
-    lines, facets = others[:1], others[1:]
+    lines = others[:1]
+    facets = others[1:]
 
     def arranged(array: NDArray[Any]) -> NDArray[Any]:
+        """The array with the axes (…facets, x, line, seed)."""
         order = [*facets, x, *lines]
         leading = [array.shape[axis] for axis in (*facets, x)]
         return np.moveaxis(array, order, range(len(order))).reshape(*leading, array.shape[lines[0]] if lines else 1, -1)
 
     def by_value(by_run: NDArray[Any]) -> NDArray[Any]:
+        """An array of one value a run, repeated along the quantity's own axes and arranged like it."""
         return arranged(np.broadcast_to(by_run.reshape(by_run.shape + (1,) * (values.ndim - len(keys))), values.shape))
 
-    marks = [by_value(by_run) for by_run in (sweep.failed, _unstable(sweep), _branches(sweep, dimensions[x], x))]
+    reference = f"without_privacy_{name}"
+    plain = drawable(sweep[reference]) if reference in sweep.quantities else np.full(sweep.failed.shape, np.nan)
+    marks = [by_value(own) for own in (sweep.failed, _unstable(sweep), _branches(sweep, dimensions[x], x), plain)]
+    epsilons = None
+    has_epsilons = "privacy_epsilon" in sweep.quantities and name != "privacy_epsilon"
+    if has_epsilons and dimensions[x].name == "privacy.noise_multiplier":
+        epsilons = by_value(drawable(sweep["privacy_epsilon"]))
     values = arranged(drawable(values))
     for place in np.ndindex(values.shape[:-3]):
         shown = (dimensions[axis] for axis in facets)
         where = [f"{_wrapped(facet.name)} = {facet.text(index)}" for facet, index in zip(shown, place, strict=True)]
         title = "\n".join([name.replace("_", " ").capitalize().replace("Fedavg", "FedAvg"), *named, *where])
         line_dimension = dimensions[lines[0]] if lines else None
-        yield _Panel(name, title, dimensions[x], line_dimension, values[place], *(own[place] for own in marks))
+        failed, unstable, branch, plain = (own[place] for own in marks)
+        spent = epsilons[place] if epsilons is not None and (epsilons[place] > 0).any() else None
+        yield _Panel(name, title, dimensions[x], line_dimension, values[place], failed, unstable, branch, plain, spent)
 
 
-def _unstable(sweep: SweepView) -> NDArray[np.bool_]:
+def _unstable(sweep: Sweep) -> NDArray[np.bool_]:
     is_known = "stability_stable" in sweep.quantities
     return sweep["stability_stable"] == 0 if is_known else np.zeros(sweep.failed.shape, bool)
 
 
-def _branches(sweep: SweepView, x: _Dimension, axis: int) -> NDArray[np.int64]:
+def _branches(sweep: Sweep, x: _Dimension, axis: int) -> NDArray[np.int64]:
+    """For each run, how many jumps between branches of equilibria come before it along `axis`."""
     numbers = np.zeros(sweep.failed.shape, np.int64)
     if "stability_stable" not in sweep.quantities or not x.is_numeric:
         return numbers
     codes = {Code.SEVERAL_EQUILIBRIA, Code.UNSTABLE_EQUILIBRIUM}
     has_several = np.reshape([bool(codes & set(run.get("warning_codes", ()))) for run in sweep.runs], numbers.shape)
-    servers, least_move = sweep["final_server"], 0.05 * np.nanmedian(sweep["final_std"])
-    order = np.argsort(x.values)
+    servers = sweep["final_server"]
+    least_move = 0.05 * np.nanmedian(sweep["final_std"])
+    order = x.order
     for others in np.ndindex(*np.delete(numbers.shape, axis)):
         line = (*others[:axis], order, *others[axis:])
         numbers[line] = np.cumsum([0, *jumps(x.values[order], servers[line], least_move, has_several[line])])
@@ -152,47 +192,63 @@ def _branches(sweep: SweepView, x: _Dimension, axis: int) -> NDArray[np.int64]:
 
 
 def _draw_panel(axes: Axes, panel: _Panel) -> None:
-    x, count = panel.x, panel.values.shape[1]
-    order = np.argsort(x.values) if x.is_numeric else np.arange(x.values.size)
-    places = x.values[order] if x.is_numeric else order
-    is_ordered, is_curve = x.is_numeric and not x.is_seed, x.name == "round"
-    marker = "o" * (not is_curve and (places.size <= _MOST_MARKERS or not is_ordered))
     for line, colour in enumerate(_colours(panel.lines)):
-        # Side by side, so that one category's points do not hide each other.
-        at = places + (0 if x.is_numeric else 0.5 * ((line + 0.5) / count - 0.5))
-        values = panel.values[order, line]
-        # A failed seed leaves a gap: the mean of the others would flatter the setting.
-        mean, error = mean_and_error(values, (1,))
-        if is_curve:
-            at, mean, error = (array[measured_rounds(mean)] for array in (at, mean, error))
-        breaks = np.flatnonzero(np.diff(panel.branch[order, line], axis=0).any(axis=1)) + 1
-        axes.plot(
-            np.insert(at.astype(float), breaks, np.nan),
-            np.insert(mean, breaks, np.nan),
-            marker=marker,
-            linestyle=_dashes(panel, line) * is_ordered,
-            color=colour,
-            markersize=4,
-        )
-        if (unstable := panel.unstable[order, line].any(axis=1)).any():
-            axes.plot(at[unstable], mean[unstable], "o", color=colour, markerfacecolor="white", markersize=5)
-        if values.shape[1] > 1 and is_ordered:
-            axes.fill_between(at, mean - error, mean + error, color=colour, alpha=0.15, linewidth=0)
-        elif values.shape[1] > 1:
-            axes.vlines(at, mean - error, mean + error, color=colour, alpha=0.5)
-        if x.is_seed and x.values.size > 1 and np.isfinite(values).all():
-            mean, error = mean_and_error(values, (0, 1))
-            axes.axhline(float(mean), color=colour, linewidth=1)
-            axes.axhspan(float(mean - error), float(mean + error), color=colour, alpha=0.15, linewidth=0)
-        if not is_curve and (lost := at[panel.failed[order, line].any(axis=1)]).size:
-            floor = np.zeros(lost.size)
-            axes.plot(lost, floor, "x", color=colour, transform=axes.get_xaxis_transform(), clip_on=False)
+        _draw_line(axes, panel, line, colour)
     axes.set_title(panel.title)
-    axes.set_xlabel(_wrapped(x.name))
-    _scale_x(axes, x, places)
+    if panel.epsilons is None:
+        axes.set_xlabel(_wrapped(panel.x.name))
+        _scale_x(axes, panel.x)
+    else:
+        axes.set_xlabel(f"ε, from {panel.x.name}")
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
 
 
-def _scale_x(axes: Axes, x: _Dimension, places: NDArray[Any]) -> None:
+def _draw_line(axes: Axes, panel: _Panel, line: int, colour: Any) -> None:
+    x = panel.x
+    order = x.order
+    is_ordered = x.is_numeric and not x.is_seed
+    is_curve = x.name == "round"
+    at = x.places
+    if panel.epsilons is not None:
+        at = np.fmax.reduce(panel.epsilons[order, line], axis=1)
+    elif not x.is_numeric:  # Side by side, so that one category's points do not hide each other.
+        at = at + 0.5 * ((line + 0.5) / panel.values.shape[1] - 0.5)
+    if np.isfinite(plain := panel.without_privacy[order, line].mean(axis=1)).any():
+        axes.plot(at, plain, marker="_", linestyle=":" if is_ordered else "", color=colour)
+    values = panel.values[order, line]
+    # A failed seed leaves a gap: the mean of the others would flatter the setting.
+    mean, error = mean_and_error(values, (1,))
+    if is_curve:
+        at, mean, error = (array[measured_rounds(mean)] for array in (at, mean, error))
+    breaks = np.flatnonzero(np.diff(panel.branch[order, line], axis=0).any(axis=1)) + 1
+    has_markers = not is_curve and (order.size <= _MOST_MARKERS or not is_ordered)
+    axes.plot(
+        np.insert(at.astype(float), breaks, np.nan),
+        np.insert(mean, breaks, np.nan),
+        marker="o" if has_markers else "",
+        linestyle=_dashes(panel, line) if is_ordered else "",
+        color=colour,
+        markersize=4,
+    )
+    if (unstable := panel.unstable[order, line].any(axis=1)).any():
+        axes.plot(at[unstable], mean[unstable], "o", color=colour, markerfacecolor="white", markersize=5)
+    if values.shape[1] > 1 and is_ordered:
+        axes.fill_between(at, mean - error, mean + error, color=colour, alpha=0.15, linewidth=0)
+    elif values.shape[1] > 1:
+        axes.vlines(at, mean - error, mean + error, color=colour, alpha=0.5)
+    if x.is_seed and x.values.size > 1 and np.isfinite(values).all():
+        mean, error = mean_and_error(values, (0, 1))
+        axes.axhline(float(mean), color=colour, linewidth=1)
+        axes.axhspan(float(mean - error), float(mean + error), color=colour, alpha=0.15, linewidth=0)
+    if not is_curve and (lost := at[panel.failed[order, line].any(axis=1)]).size:
+        axes.plot(lost, np.zeros(lost.size), "x", color=colour, transform=axes.get_xaxis_transform(), clip_on=False)
+
+
+def _scale_x(axes: Axes, x: _Dimension) -> None:
+    places = x.places
     if not x.is_numeric:
         shown = places[:: math.ceil(places.size / _MOST_MARKERS)]
         texts = [x.text(index) for index in shown]
@@ -218,22 +274,24 @@ def _is_geometric(places: NDArray[Any]) -> bool:
     """Whether sorted values are spread more evenly on a log scale."""
     if places.size < 3 or places[0] <= 0 or places[-1] < 8 * places[0]:
         return False
-    gaps, log_gaps = np.diff(places), np.diff(np.log(places))
+    gaps = np.diff(places)
+    log_gaps = np.diff(np.log(places))
     return bool(log_gaps.max() / log_gaps.sum() < gaps.max() / gaps.sum())
 
 
 def _share_y(drawn: list[tuple[Axes, _Panel]]) -> None:
-    """The panels of one quantity are there to be compared."""
+    """Give the panels of one quantity the same y axis, so that they can be compared."""
     for axes, _ in drawn[1:]:
         axes.sharey(drawn[0][0])
     if drawn:
-        _scale_y(drawn[0][0], np.concatenate([panel.values[np.isfinite(panel.values)] for _, panel in drawn]))
+        values = np.concatenate([own.ravel() for _, panel in drawn for own in (panel.values, panel.without_privacy)])
+        _scale_y(drawn[0][0], values[np.isfinite(values)])
 
 
 def _scale_y(axes: Axes, drawn: Floats) -> None:
     if not drawn.size:
         axes.set_yticks([])
-    elif 0 < _LOG_SCALE_FROM_RATIO * drawn.min() < drawn.max():
+    elif needs_log_scale(drawn):
         axes.set_yscale("log")
     else:
         axes.ticklabel_format(axis="y", useOffset=False)
@@ -246,12 +304,11 @@ def _colours(lines: _Dimension | None) -> list[Any]:
     count = lines.values.size if lines else 1
     if lines is None or (count <= len(COLOURS) and not (lines.is_numeric and count > 3)):
         return list(COLOURS[:count])
-    ranks = np.argsort(np.argsort(lines.values)) if lines.is_numeric else np.arange(count)
-    return list(matplotlib.colormaps["viridis"](0.9 * ranks / (count - 1)))
+    return list(matplotlib.colormaps["viridis"](0.9 * np.argsort(lines.order) / (count - 1)))
 
 
 def _dashes(panel: _Panel, line: int) -> Any:
-    """Two methods often give the same numbers, and one solid line would hide the other."""
+    """Named lines get different dashes: two methods often give the same numbers, and one would hide the other."""
     has_names = panel.lines and not panel.lines.is_numeric and panel.x.is_numeric
     return ("-", "--", ":", "-.")[line % 4] if has_names else "-"
 
@@ -261,9 +318,9 @@ def _add_legends(figure: Figure, panels: list[_Panel]) -> None:
     is_shared = len({panel.lines and panel.lines.name for panel in panels}) == 1
     for axes, panel in zip(figure.axes[: 1 if is_shared else None], panels, strict=False):
         if lines := panel.lines:
-            count, colours = lines.values.size, _colours(lines)
-            order = np.argsort(lines.values) if lines.is_numeric else np.arange(count)
-            shown = order[np.linspace(0, count - 1, min(count, _MOST_NAMED_LINES)).round().astype(int)]
+            count = lines.values.size
+            colours = _colours(lines)
+            shown = lines.order[np.linspace(0, count - 1, min(count, _MOST_NAMED_LINES)).round().astype(int)]
             (figure if is_shared else axes).legend(
                 [Line2D([], [], color=colours[index], linestyle=_dashes(panel, index)) for index in shown],
                 [lines.text(index) for index in shown],
@@ -274,6 +331,6 @@ def _add_legends(figure: Figure, panels: list[_Panel]) -> None:
 
 
 def _wrapped(text: str) -> str:
-    """Swept values often differ only at the end, which `label` alone would cut off."""
+    """Wrap a long label and keep its end. Swept values often differ only there, and `label` alone would cut it off."""
     lines = textwrap.wrap(text, 28)
     return "\n".join(map(label, lines if len(lines) <= 3 else [lines[0], "…", lines[-1]]))

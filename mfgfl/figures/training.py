@@ -9,18 +9,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.figures.inputs import TrainingView
-from mfgfl.figures.style import COLOURS, drawable, label, legend_below, new_figure
+from mfgfl.figures.style import COLOURS, drawable, label, legend_below, needs_log_scale, new_figure
+from mfgfl.results.training_run import TrainingRun
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _MOST_NAMED_CLIENTS = 15
 _MOST_WEIGHTS = len(COLOURS)
-_LOG_SCALE_FROM_RATIO = 20
 
 
-def draw_training(run: TrainingView, choices: FigureChoices) -> Figure:
+def draw_training(run: TrainingRun, choices: FigureChoices) -> Figure:
     weights = partial(_draw_weights, chosen=choices.weights_among(run.parameters))
-    panels: dict[str, Callable[[Axes, TrainingView], None]]
+    panels: dict[str, Callable[[Axes, TrainingRun], None]]
     panels = {"risk": _draw_risk, "metric": _draw_metric, "weights": weights, "clients": _draw_clients}
     if run.metrics is None:
         del panels["metric"]
@@ -47,18 +46,18 @@ def label_rounds(axes: Axes, columns: int) -> None:
     legend_below(axes, columns)
 
 
-def _draw_risk(axes: Axes, run: TrainingView) -> None:
+def _draw_risk(axes: Axes, run: TrainingRun) -> None:
     rounds = measured_rounds(run.risk)
     curves = drawable(np.stack([run.risk, run.risk_worst_tenth]))[:, rounds]
     axes.plot(rounds, curves[0], label="all clients")
     axes.plot(rounds, curves[1], ":", color=COLOURS[0], label="worst tenth of clients")
     drawn = curves[np.isfinite(curves)]
-    if drawn.size and 0 < _LOG_SCALE_FROM_RATIO * drawn.min() < drawn.max():
+    if needs_log_scale(drawn):
         axes.set_yscale("log")
     axes.set_title("Risk")
 
 
-def _draw_metric(axes: Axes, run: TrainingView) -> None:
+def _draw_metric(axes: Axes, run: TrainingRun) -> None:
     metric, title = (
         ("accuracy", "Accuracy") if "accuracy" in (run.metrics or ()) else ("rmse", "Root mean squared error")
     )
@@ -70,7 +69,7 @@ def _draw_metric(axes: Axes, run: TrainingView) -> None:
     axes.set_title(title)
 
 
-def _draw_weights(axes: Axes, run: TrainingView, chosen: list[int] | None) -> None:
+def _draw_weights(axes: Axes, run: TrainingRun, chosen: list[int] | None) -> None:
     draw_weights(axes, run.server, run.parameters, chosen)
 
 
@@ -85,7 +84,7 @@ def draw_weights(axes: Axes, server: Floats, parameters: tuple[str, ...], chosen
     return shown
 
 
-def _draw_clients(axes: Axes, run: TrainingView) -> None:
+def _draw_clients(axes: Axes, run: TrainingRun) -> None:
     risks = drawable(run.client_risk)
     if len(run.clients) <= _MOST_NAMED_CLIENTS:
         axes.barh(np.arange(risks.size), risks, tick_label=[label(name) for name in run.clients])

@@ -6,9 +6,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainSerializer, PlainValidator, field_validator, model_validator
+from pydantic import Field, PlainValidator, field_validator, model_validator
 
-from mfgfl.game.section import Count, Flag, Name, NonNegative, Positive, Section, Seed
+from mfgfl.game.section import AS_IS, Count, Flag, Name, NonNegative, Positive, Section, Seed
 from mfgfl.game.user_model import UserModel
 
 BUILT_IN_MODELS = ("linear", "logistic", "softmax", "mlp")
@@ -31,7 +31,7 @@ def _model(model: Any) -> Any:
     return model
 
 
-CellValue = Annotated[Any, PlainValidator(_cell), PlainSerializer(lambda value: value)]
+CellValue = Annotated[Any, PlainValidator(_cell), AS_IS]
 _Many = Annotated[Count, Field(le=10**6)]
 _Spread = Annotated[NonNegative, Field(le=1e6)]
 
@@ -129,20 +129,23 @@ class Shards(Section):
 
 
 class Holdout(Section):
-    """The test rows: those with one of `values` in `column`, or a random `fraction` of each client's.
+    """Rows that no client trains on: those with one of `values` in `column`, or a random `fraction`.
 
-    A client that is left with no training rows keeps its test rows, has a share of 0, and is named in a warning.
+    By row, a client that is left with no training rows stays a client, has a share of 0, and is named in a warning.
     """
 
     column: Name | None = None
-    """The column that marks the test rows."""
+    """The column that marks the rows."""
     values: tuple[CellValue, ...] = ()
-    """The test rows' values in that column, each of which must occur. Write a workbook's dates as `2024-03-15`."""
+    """The rows' values in that column, each of which must occur. Write a workbook's dates as `2024-03-15`."""
     fraction: Annotated[Positive, Field(lt=1)] | None = None
     """The share of all rows to hold out, and of each client's to within one row. A client's last training row is held
-    out only when no other row can be."""
+    out only when no other row can be. With `by = "client"`, it is the share of the clients."""
+    by: Literal["row", "client"] = "row"
+    """`"client"` holds out whole clients, which then take no part in the run. A `column` must mark all of a client's
+    rows or none."""
     seed: Seed = 0
-    """The seed of the random split, which picks rows by their position."""
+    """The seed of the random split, which picks rows by their position and clients by their names."""
 
     @model_validator(mode="after")
     def _by_column_or_fraction(self) -> Self:
@@ -183,14 +186,18 @@ class Data(Section):
     """The column to predict. It is never scaled. For a `TorchModel` it may be an array with several numbers a row."""
     features: tuple[Name, ...] | None = None
     """The columns to predict from. `[]` fits an intercept alone. The default is all but the client, the target,
-    `test.column` and a saved index (an unnamed first column, `rownames`, `Unnamed: 0` or `index`). Under that default,
-    a column that counts the rows gets a warning, and one named like `id` or `patient_id` is refused."""
+    `test.column`, `validation.column` and a saved index (an unnamed first column, `rownames`, `Unnamed: 0` or `index`).
+    Under that default, a column that counts the rows gets a warning, and one named like `id` or `patient_id` is
+    refused."""
     categorical: tuple[Name, ...] = ()
     """Columns whose values are categories, whatever they look like. Numbers are categories only if their column is
     listed here, even if a DataFrame's dtype says otherwise."""
     test: Holdout | None = None
-    """Rows that are held out from training."""
-    model: Annotated[str | UserModel, PlainValidator(_model), PlainSerializer(lambda model: model)] = "linear"
+    """Rows that are held out from training, to judge the final model."""
+    validation: Holdout | None = None
+    """Rows that are held out from training, to choose between models. They come from the rows that `test` leaves, and a
+    `fraction` is a share of those."""
+    model: Annotated[str | UserModel, PlainValidator(_model), AS_IS] = "linear"
     """`"linear"`, `"logistic"`, `"softmax"` or `"mlp"`, or in Python a `TorchModel`."""
     hidden: tuple[Count, ...] = (32,)
     """The sizes of an `mlp`'s hidden layers, whose units are tanh."""
@@ -203,7 +210,7 @@ class Data(Section):
     other words, a warning names it."""
     shares: Literal["size", "uniform"] | dict[str, NonNegative] = "size"
     """Each client's weight in the pooled risk: its training rows, the same for all, or a table such as `{ a = 2, b = 1
-    }` that names every client. It does not change the steps of training."""
+    }` that names every client, though held-out clients need none. It does not change the steps of training."""
     intercept: Flag = True
     """Whether the model has an intercept, which is its first weight."""
     standardize: Flag = True
@@ -290,13 +297,18 @@ class Data(Section):
         return self
 
     @property
+    def hold_outs(self) -> dict[str, Holdout]:
+        """The `test` and `validation` that are set, in the order in which they take their rows."""
+        return {key: getattr(self, key) for key in ("test", "validation") if getattr(self, key)}
+
+    @property
     def model_kind(self) -> str:
         """What a game file says for the model."""
         return self.model if isinstance(self.model, str) else self.model.kind
 
     @property
     def has_user_model(self) -> bool:
-        """Also in a stored game, which has only the model's kind."""
+        """Whether the model is from Python. It is true of a stored game too, which has only the model's kind."""
         return self.model not in BUILT_IN_MODELS
 
     @property
@@ -305,7 +317,7 @@ class Data(Section):
 
     @property
     def known_task(self) -> str | None:
-        """None where only the target can tell."""
+        """ "classification" or "regression" if the settings decide it, and None if only the target can tell."""
         if self.has_user_model or self.model == "mlp":
             return self.task or (self.model.task if isinstance(self.model, UserModel) else None)
         return "regression" if self.model == "linear" else "classification"

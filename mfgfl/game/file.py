@@ -51,7 +51,8 @@ def parse_game(text: str, folder: Path) -> dict[str, Any]:
 
 
 def _locate(source: str | os.PathLike[str]) -> Path:
-    path, examples = Path(source), example_paths()
+    path = Path(source)
+    examples = example_paths()
     if str(source) in examples and not path.is_file():
         return examples[str(source)]
     if not path.exists():
@@ -64,6 +65,7 @@ def _locate(source: str | os.PathLike[str]) -> Path:
 
 
 def _anchored(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The keys, with a `data.file` that is relative to `folder` made absolute."""
     data = keys.get("data")
     if isinstance(data, dict) and isinstance(data.get("file"), str):
         if min(data["file"], default=" ") < " ":

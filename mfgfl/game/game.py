@@ -13,7 +13,7 @@ from mfgfl.game.losses import Formula, Loss
 from mfgfl.game.overrides import apply_overrides
 from mfgfl.game.section import Positive, Section
 from mfgfl.game.settings import Client, Control, Cost, Dynamics, Fault, Grid, Solver, Start
-from mfgfl.game.training_settings import Training
+from mfgfl.game.training_settings import Privacy, Training
 from mfgfl.game.user_function import UserFunction
 from mfgfl.text import composed
 from mfgfl.warnings import Code, CodedWarning
@@ -41,6 +41,8 @@ class Game(Section):
     """Changes to a client's data or loss during training."""
     training: Training = Field(default_factory=Training)
     """The federated algorithm."""
+    privacy: Privacy | None = None
+    """Clipping and noise, which make the run differentially private."""
     start: Start = Field(default_factory=Start)
     """The weights at time 0."""
     dynamics: Dynamics = Field(default_factory=Dynamics)
@@ -76,8 +78,8 @@ class Game(Section):
         return self.updated(lent | {key: theirs[key] for key in self.user_functions().keys() & theirs.keys()})
 
     def user_functions(self) -> dict[str, UserFunction]:
-        """The settings that are Python callables, by key."""
-        sections: dict[str, Section] = {"dynamics": self.dynamics, "cost": self.cost}
+        """The settings that are Python callables or rules, by key."""
+        sections: dict[str, Section] = {"training": self.training, "dynamics": self.dynamics, "cost": self.cost}
         sections |= {f"client.{name}": client for name, client in zip(self.client_names, self.client, strict=True)}
         settings = {f"{path}.{key}": value for path, section in sections.items() for key, value in section}
         return {key: value for key, value in settings.items() if isinstance(value, UserFunction)}
@@ -97,6 +99,17 @@ class Game(Section):
         keys = super().resolved()
         keys.pop("horizon", None)
         return keys if self.training.rounds else {"horizon": self.duration, **keys}
+
+    @property
+    def plans_real_run(self) -> bool:
+        """Whether `solve` plans the run that `train` makes, with its cohorts, rather than the game."""
+        is_no_game = bool(self.training.traits.why_no_game or self.privacy)
+        return self.control.plans_real_run or (is_no_game and self.solver.objective == "server")
+
+    @property
+    def fleet_size(self) -> int | None:
+        """`privacy.population`, if the table is a pilot."""
+        return self.privacy.population if self.privacy else None
 
     @property
     def round_length(self) -> float:
@@ -125,7 +138,9 @@ class Game(Section):
 
     def ignored_settings(self) -> list[CodedWarning]:
         """A warning for each key that was changed to no effect."""
-        return [
+        is_overruled = self.privacy and self.training.given().get("averaging") == "size"
+        equal = Code.IGNORED_SETTING("training.averaging is ignored: under [privacy], clients count equally.")
+        return [equal] * bool(is_overruled) + [
             Code.IGNORED_SETTING(f"{name}.{key} is ignored: {reason}.")
             for name, section in self
             if isinstance(section, Section)
@@ -177,6 +192,21 @@ class Game(Section):
             raise ValueError(
                 f"horizon is {self.horizon or self.duration:g}, but {self.round_count} rounds of "
                 f"{self.training.steps_per_round} steps of {self.training.step:g} last {filled:g}. {remedy}"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _training_can_be_private(self) -> Self:
+        training = self.training
+        if self.privacy and training.algorithm in ("centralized", "qfedavg", "qfedsgd"):
+            raise ValueError(
+                f"training.algorithm: {training.algorithm} cannot honour [privacy], because its server sees more than "
+                "the noisy sum of clipped updates. Use fedavg, fedavgm or fedadam"
+            )
+        if self.privacy and training.stragglers and training.sampling != "poisson":
+            raise ValueError(
+                'training.stragglers: under [privacy] they need sampling = "poisson". In a cohort of fixed size, a new '
+                "client would also change who is late"
             )
         return self
 

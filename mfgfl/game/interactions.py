@@ -34,5 +34,5 @@ def spread_weight(interaction: AnyInteraction | None) -> float:
 
 
 def needs_density(interaction: AnyInteraction | None) -> bool:
-    """A spread needs only w̄."""
+    """Whether the cost depends on the whole density. A spread depends only on the mean w̄."""
     return isinstance(interaction, UserFunction) or (isinstance(interaction, EntropyCost) and interaction.weight > 0)

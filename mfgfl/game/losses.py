@@ -1,7 +1,7 @@
 """Losses by formula. Each takes points of shape (n, d)."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -13,6 +13,9 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 class Formula(Section):
     """What every loss by formula offers."""
+
+    is_sum_over_weights: ClassVar[bool] = False
+    """Whether it is Σ_i L_i(w_i), where L_i is the same formula with the i-th entry of each of its lists."""
 
     def value_at(self, points: Floats) -> Floats:
         raise NotImplementedError
@@ -31,6 +34,8 @@ class Formula(Section):
 
 class Quadratic(Formula):
     """The loss ½ Σ curvature · (w − center)²."""
+
+    is_sum_over_weights = True
 
     kind: Literal["quadratic"] = "quadratic"
     center: Vector = 0.0
@@ -51,6 +56,8 @@ class Quadratic(Formula):
 class Linear(Formula):
     """The loss Σ slope · w."""
 
+    is_sum_over_weights = True
+
     kind: Literal["linear"] = "linear"
     slope: Vector
     """The gradient, which is the same everywhere."""
@@ -67,6 +74,8 @@ class Linear(Formula):
 
 class DoubleWell(Formula):
     """The loss Σ height · (w² − radius²)² + tilt · w, which has two basins along each weight."""
+
+    is_sum_over_weights = True
 
     kind: Literal["double_well"] = "double_well"
     height: Vector = 1.0
@@ -116,7 +125,8 @@ class Loss(Formula):
     def gradient_fits_value(self, low: Floats, high: Floats) -> bool:
         """Whether the gradient is the derivative of the value, at most of a few points in this box."""
         places, directions = np.random.default_rng(0).random((2, 15, low.size))
-        points, nudges = low + places * (high - low), 1e-4 * (directions - 0.5) * (high - low)
+        points = low + places * (high - low)
+        nudges = 1e-4 * (directions - 0.5) * (high - low)
         with np.errstate(all="ignore"):
             above, below = self.value_at(points + nudges), self.value_at(points - nudges)
             promised = 2 * np.vecdot(self.gradient_at(points), nudges)

@@ -9,9 +9,14 @@ from mfgfl.game.section import MOST_DEPTH, TOO_DEEP, Section
 from mfgfl.game.settings import Client
 from mfgfl.text import composed
 
+PRIVACY_LEVELS = ("privacy.epsilon", "privacy.noise_multiplier")
 # Keys that exclude each other, so that setting one replaces the other.
-_PAIRS = {"training.epochs": "training.local_steps", "training.cohort": "training.fraction"}
-_RIVALS = _PAIRS | {second: first for first, second in _PAIRS.items()}
+_EXCLUSIVE_PAIRS = {
+    "training.epochs": "training.local_steps",
+    "training.cohort": "training.fraction",
+    "privacy.epsilon": "privacy.noise_multiplier",
+}
+_REPLACED_BY = _EXCLUSIVE_PAIRS | {second: first for first, second in _EXCLUSIVE_PAIRS.items()}
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -41,8 +46,8 @@ def apply_overrides(keys: Mapping[str, Any], settings: Mapping[str, Any]) -> dic
             result[table] = _with_fault_key(result, rest, value)
         else:
             result = _with_key(result, path, value, path)
-            if (rival := _RIVALS.get(path)) and value is not None and rival not in settings:
-                result = _with_key(result, rival, None, rival)
+            if (replaced := _REPLACED_BY.get(path)) and value is not None and replaced not in settings:
+                result = _with_key(result, replaced, None, replaced)
     return result
 
 

@@ -6,7 +6,7 @@ from mfgfl.game.game import Game
 
 
 def less_work(game: Game, cohort: int, *others: str) -> str:
-    """For a run that would take too long with `cohort` clients a round. `others` can be lowered too."""
+    """Advice for a run that would take too long with `cohort` clients a round. `others` are more keys to lower."""
     training = game.training
     can_fall = {
         "training.rounds": game.round_count > 1,
@@ -17,13 +17,13 @@ def less_work(game: Game, cohort: int, *others: str) -> str:
 
 
 def fewer_rates(game: Game, weights: int) -> str:
-    """A sentence to add, with its leading space, where each weight has a rate of its own."""
+    """Advice to plan one rate for all weights, with a leading space. It is "" if the game does so already."""
     has_rates_by_weight = game.control.shape == "diagonal" and weights > 1 and not game.control.shared
     return ' Or set control.shape = "scalar".' * has_rates_by_weight
 
 
 def shorter_steps(game: Game) -> str:
-    """For training that diverges even at the lowest rates."""
+    """Advice for training that diverges even at the lowest rates."""
     return _lower(["control.min"] * bool(np.max(game.control.min) > 0) + ["training.step"])
 
 

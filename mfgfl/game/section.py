@@ -30,6 +30,7 @@ TOO_DEEP = f"Lists and tables may be nested at most {MOST_DEPTH} deep."
 
 
 def per_weight(value: Any, lowest: float = -math.inf) -> float | tuple[float, ...]:
+    """Validate one number, or a list with a number for each weight."""
     numbers = value if isinstance(value, list | tuple) else [value]
     if not numbers or not all(type(number) in (int, float) for number in numbers):
         raise ValueError(f"should be a number, or a list of one number a weight, not {value!r}")
@@ -41,6 +42,7 @@ def per_weight(value: Any, lowest: float = -math.inf) -> float | tuple[float, ..
 
 
 AS_IS = PlainSerializer(lambda value: value)
+"""Makes pydantic's dumps leave a value alone that a validator of ours has checked."""
 Vector = Annotated[Any, PlainValidator(per_weight), AS_IS]
 """One number a weight, or a single number for all."""
 Widths = Annotated[Any, PlainValidator(lambda value: per_weight(value, lowest=0.0)), AS_IS]
@@ -56,6 +58,8 @@ Name = Annotated[str, Field(strict=True, min_length=1, pattern=r"^[^\x00]*$")]
 
 
 class _RaisesInputError(ModelMetaclass):
+    """Turns pydantic's errors into one InputError, in the words of the game file."""
+
     def __call__(cls, /, *positional: Any, **keys: Any) -> Any:
         if positional:
             raise InputError(f"{cls.__name__} takes its arguments by name, as in {cls.__name__}(key=…).")
@@ -110,6 +114,7 @@ class Section(BaseModel, metaclass=_RaisesInputError):
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
+    """The value with Python's lists and numbers in place of NumPy's arrays and of tuples."""
     if depth > MOST_DEPTH:
         raise ValueError(TOO_DEEP)
     if isinstance(value, np.ndarray | np.generic):
@@ -129,7 +134,8 @@ def _storable(value: Any) -> Any:
 
 def _describe(problem: Mapping[str, Any], keys: Any) -> str:
     path = _key_path(problem, keys)
-    context, kind = problem.get("ctx", {}), problem["type"]
+    context = problem.get("ctx", {})
+    kind = problem["type"]
     if kind == "value_error":
         text = str(context["error"])
         if text.startswith("unknown key '") and path:

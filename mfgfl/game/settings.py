@@ -1,13 +1,44 @@
-"""The tables of a game, but for [data] and [training]. The docstring under each key goes into the manual."""
+"""The tables of a game, but for [data], [training] and [privacy]. Each key's docstring goes into the manual."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from mfgfl.game.interactions import AnyInteraction
 from mfgfl.game.losses import AnyLoss
-from mfgfl.game.noise import Noise
-from mfgfl.game.section import Count, Flag, Fraction, Name, NonNegative, Number, Positive, Section, Vector, Widths
+from mfgfl.game.section import (
+    AS_IS,
+    Count,
+    Flag,
+    Fraction,
+    Name,
+    NonNegative,
+    Number,
+    Positive,
+    Section,
+    Vector,
+    Widths,
+    per_weight,
+)
+from mfgfl.game.user_function import UserFunction, as_user_function
+
+
+def _noise(value: Any) -> Any:
+    if isinstance(value := as_user_function(value), UserFunction):
+        return value
+    if isinstance(value, Mapping) and value.get("kind") == "python":
+        return UserFunction.model_validate(value)
+    if not (isinstance(value, list | tuple) and any(isinstance(row, list | tuple) for row in value)):
+        return per_weight(value, lowest=0.0)
+    lengths = {len(row) if isinstance(row, list | tuple) else 0 for row in value}
+    if len(lengths) > 1 or 0 in lengths or not all(type(entry) in (int, float) for row in value for entry in row):
+        raise ValueError(f"a matrix should have one row of numbers for each weight, all of one length, not {value!r}")
+    return tuple(map(per_weight, value))
+
+
+Noise = Annotated[Any, PlainValidator(_noise), AS_IS]
+"""`Widths`, a matrix with one row a weight, or a callable."""
 
 
 class Client(Section):
@@ -124,7 +155,7 @@ class Control(Section):
 
     @property
     def plans_real_run(self) -> bool:
-        """Whether `solve` plans the run that `train` makes, with its cohorts, rather than the game."""
+        """Whether these keys ask for a plan of the run that `train` makes."""
         return self.server or self.shared
 
 
@@ -218,8 +249,9 @@ class Solver(Section):
     """Which solution is sought, and how."""
 
     engine: Literal["grid", "schedule"] | None = None
-    """`"grid"` solves the PDEs for a feedback policy Λ(t, w), for up to three weights. `"schedule"` finds rates Λ(t)
-    for any number of weights. The default is `"grid"` for up to two weights."""
+    """`"grid"` solves the PDEs for a feedback policy Λ(t, w), for up to three weights, or for any number if
+    the game separates by weight. `"schedule"` finds rates Λ(t) for any game. The default is `"grid"` for up to two
+    weights."""
     objective: Literal["nash", "social", "server"] = "nash"
     """Under `"nash"` each client minimises its own cost. Under `"social"` a planner minimises the clients' mean cost.
     Under `"server"` a planner minimises the server's risk, which needs the schedule engine."""

@@ -1,10 +1,11 @@
-"""The [training] table."""
+"""The [training] and [privacy] tables."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator, field_validator, model_validator
 
-from mfgfl.game.section import Count, Flag, Fraction, NonNegative, Positive, Section, Seed
+from mfgfl.game.section import AS_IS, Count, Flag, Fraction, NonNegative, Positive, Section, Seed
+from mfgfl.game.user_algorithm import UserAlgorithm, as_user_algorithm
 from mfgfl.warnings import Code, CodedWarning
 
 _MOST_BATCH_ROWS = 10**9
@@ -12,9 +13,9 @@ _MOST_BATCH_ROWS = 10**9
 
 class AlgorithmSettings(NamedTuple):
     keys: tuple[str, ...] = ()
-    """Its own keys of [training]. Its `build` gets them, and `server_step`."""
+    """The keys of [training] that belong to this algorithm. Its `build` function gets them."""
     why_no_game: str = ""
-    """Why `solve` refuses it, if it does."""
+    """A clause that says why the game cannot model this algorithm, or "". `solve` can then only plan its run."""
     rules_of: str = ""
     """The algorithm whose file it uses, if it has none in mfgfl_solvers/federated/algorithms."""
     takes_one_full_step: bool = False
@@ -46,10 +47,22 @@ ALGORITHMS = {
     "centralized": AlgorithmSettings((), "it has no clients to play one", rules_of="fedavg"),
 }
 
+_USERS_ALGORITHM = AlgorithmSettings(why_no_game="it has rules of its own")
+
+
+def _name_or_users(value: Any, as_name: ValidatorFunctionWrapHandler) -> Any:
+    if isinstance(value, str):
+        return as_name(value)
+    algorithm = as_user_algorithm(value)
+    if algorithm.name in ALGORITHMS:
+        raise ValueError(f"{algorithm.name!r} is a built-in algorithm's name. Give yours another")
+    return algorithm
+
+
 if TYPE_CHECKING:
-    AlgorithmName = str
+    AlgorithmChoice = Any
 else:
-    AlgorithmName = Literal[tuple(ALGORITHMS)]
+    AlgorithmChoice = Annotated[Literal[tuple(ALGORITHMS)], WrapValidator(_name_or_users), AS_IS]
 
 _Decay = Annotated[NonNegative, Field(lt=1)]
 
@@ -57,8 +70,9 @@ _Decay = Annotated[NonNegative, Field(lt=1)]
 class Training(Section):
     """The federated algorithm. It also sets a game's clock and its gradient noise."""
 
-    algorithm: AlgorithmName = "fedavg"
-    """The rules by which the clients train and the server combines their work."""
+    algorithm: AlgorithmChoice = "fedavg"
+    """The rules by which the clients train and the server combines their work. In Python it may also be an
+    `mfgfl.algorithms.Algorithm`."""
     rounds: Count | None = None
     """The number of rounds. The default is as many as fill `horizon`."""
     local_steps: Count = 10
@@ -87,9 +101,10 @@ class Training(Section):
     stragglers: Fraction = 0.0
     """The share of each cohort, rounded to the nearest client, that does not finish its round. A cohort in which nobody
     could finish is refused."""
-    sampling: Literal["uniform", "size", "size_without_replacement"] = "uniform"
+    sampling: Literal["uniform", "size", "size_without_replacement", "poisson"] = "uniform"
     """How a cohort is drawn. `"uniform"` draws without replacement. `"size"` draws in proportion to the clients' rows,
-    with replacement, and `"size_without_replacement"` draws likewise but never repeats a client."""
+    with replacement, and `"size_without_replacement"` draws likewise but never repeats a client. Under `"poisson"`
+    each client joins each round by itself, and `cohort` or `fraction` gives the expected size."""
     averaging: Literal["size", "uniform"] = "size"
     """Whether the server weighs the clients by their rows or equally. If `sampling` goes by size too, a client's size
     counts twice, and the run warns."""
@@ -138,8 +153,16 @@ class Training(Section):
         return "cohort" if self.cohort else "fraction"
 
     @property
+    def algorithm_name(self) -> str:
+        return self.algorithm.name if isinstance(self.algorithm, UserAlgorithm) else self.algorithm
+
+    @property
+    def traits(self) -> AlgorithmSettings:
+        return _USERS_ALGORITHM if isinstance(self.algorithm, UserAlgorithm) else ALGORITHMS[self.algorithm]
+
+    @property
     def takes_one_full_step(self) -> bool:
-        return ALGORITHMS[self.algorithm].takes_one_full_step
+        return self.traits.takes_one_full_step
 
     @property
     def steps_per_round(self) -> int:
@@ -148,15 +171,26 @@ class Training(Section):
 
     @property
     def batch_rows(self) -> int | None:
-        """None for a full batch."""
+        """The rows in a minibatch, or None for a full batch."""
         return None if self.takes_one_full_step or self.batch == "all" else self.batch
+
+    @property
+    def base_rate(self) -> float:
+        """What Λ multiplies. After one step of 1/L, q-FedAvg's L (w − w_k) is the gradient that q-FedSGD sends."""
+        return 1 / self.lipschitz if self.algorithm == "qfedsgd" and self.lipschitz else self.step
+
+    @property
+    def rule_settings(self) -> dict[str, Any]:
+        """The values of the algorithm's own keys."""
+        values = dict(self) | {"lipschitz": self.lipschitz or 1 / self.step}
+        return {key: values[key] for key in self.traits.keys}
 
     @property
     def proximal_strength(self) -> float:
         return self.proximal if self.algorithm == "fedprox" else 0.0
 
     def overruled_by_plan(self) -> list[CodedWarning]:
-        """For a run whose server follows a plan."""
+        """Warnings of the server's keys that a plan with its own server steps ignores."""
         keys = ["server_step"] * (self.server_step != 1) + ["server_momentum"] * (self.algorithm == "fedavgm")
         return [
             Code.IGNORED_SETTING(f"training.{key} is ignored: the plan has its own for each round.") for key in keys
@@ -176,6 +210,27 @@ class Training(Section):
                 reasons[key] = "centralized training pools all rows"
         for key in type(self).model_fields:
             owners = [name for name, algorithm in ALGORITHMS.items() if key in algorithm.keys]
-            if owners and self.algorithm not in owners:
+            if owners and key not in self.traits.keys:
                 reasons[key] = "it belongs to " + " and ".join(filter(None, [", ".join(owners[:-1]), owners[-1]]))
         return reasons
+
+
+class Privacy(Section):
+    """Differential privacy for whole clients: each update is clipped, and their sum gets Gaussian noise."""
+
+    clip: Positive
+    """C, the greatest length of a client's update."""
+    noise_multiplier: NonNegative | None = None
+    """z. The noise of each weight's sum has the standard deviation zC. At 0 the run only clips, and ε is infinite."""
+    epsilon: Annotated[Positive, Field(ge=0.01, le=1e6)] | None = None
+    """In place of `noise_multiplier`: the budget ε for all rounds, from which the noise is found."""
+    delta: Annotated[Positive, Field(ge=1e-12, lt=1)]
+    """δ. It should be well below one over the number of clients."""
+    population: Count | None = None
+    """The real fleet's number of clients, if the table is a pilot that stands for it."""
+
+    @model_validator(mode="after")
+    def _noise_or_budget(self) -> Self:
+        if (self.noise_multiplier is None) == (self.epsilon is None):
+            raise ValueError("give either noise_multiplier, to get ε, or epsilon, to get the noise")
+        return self

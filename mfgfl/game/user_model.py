@@ -14,14 +14,14 @@ class Examples(NamedTuple):
     """A table's rows, for a user's model to check itself against."""
 
     splits: tuple[tuple[Floats, Floats], ...]
-    """The inputs (row, …) and the targets (row,): of training, and of any test rows."""
+    """The inputs (row, …) and the targets (row,): of training, and of any held-out rows."""
     input_type: str
     target_shape: tuple[int, ...]
     target_values: Floats | None
     classes: tuple[str, ...]
-    """These four are the federation's."""
+    """These last four fields are as in `Federation`."""
     task: str | None
-    """None if neither the game nor the model says."""
+    """Either "classification" or "regression", or None if neither the game nor the model says."""
 
 
 class FittedModel(NamedTuple):
@@ -30,12 +30,12 @@ class FittedModel(NamedTuple):
     parameters: tuple[str, ...]
     start: Floats
     predictor: Callable[[str], "Predictor"]
-    """From `training.precision`."""
+    """Builds the predictor for a value of `training.precision`."""
     warnings: tuple[str, ...] = ()
 
 
 class UserModel(ABC):
-    """It gets each row's numbers as they are: in their own shape, not standardised, and with no intercept."""
+    """A model that gets each row's numbers as they are: in their own shape, unscaled, and with no intercept."""
 
     kind: ClassVar[str]
     """What a stored game says in its place."""

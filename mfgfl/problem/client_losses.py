@@ -1,4 +1,4 @@
-"""A game's losses as the solvers' `Model` and `Risk`."""
+"""A game's losses as the solvers' `Model` and `Risk`. Training calls them, and the grid tabulates them."""
 
 import math
 
@@ -11,6 +11,7 @@ from mfgfl.problem.population import Population, first_step_from
 from mfgfl_solvers.models.batches import Batching, ClientTable
 from mfgfl_solvers.models.formula_model import FormulaModel, LossChange
 from mfgfl_solvers.models.model import Model
+from mfgfl_solvers.models.predictor import Predictor
 from mfgfl_solvers.models.risk import FormulaRisk, Risk, TableRisk
 from mfgfl_solvers.models.table_model import TableModel
 from mfgfl_solvers.runtime.arrays import Floats
@@ -18,50 +19,71 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 class ClientLosses:
     def __init__(self, game: Game, population: Population, precision: str = "float64") -> None:
-        self._game, self._population, layout, training = game, population, population.layout, game.training
+        self._game = game
+        self._population = population
+        layout = population.layout
         self.formulas = [client.loss for client in game.client if client.loss]
         self.clean_rows: TableModel | None = None
         self.clients_risk: Risk
         if layout:
             table = client_table(layout.federation.train, precision, layout.federation.flipped_targets())
-            batching = Batching(training.batch_rows or 0, bool(training.epochs and training.batch_rows))
+            batch_rows = game.training.batch_rows or 0
+            batching = Batching(batch_rows, by_epochs=bool(game.training.epochs and batch_rows))
             self.clean_rows = TableModel(layout.predictor(precision), table, batching)
             self.clients_risk = TableRisk(self.clean_rows.predictor, table, population.shares)
         else:
             self.clients_risk = FormulaRisk(self.formulas, population.shares)
-        self.risk = FormulaRisk([game.cost.target], np.ones(1)) if game.cost.target else self.clients_risk
+        self.risk = self.clients_risk
+        """L*"""
+        if game.cost.target:
+            self.risk = FormulaRisk([game.cost.target], np.ones(1))
+        elif layout and self.clean_rows and (rows := layout.federation.validation):
+            self.risk = held_out_risk(self.clean_rows.predictor, rows, precision)
 
     def model(self, step_length: float, steps: int, batch_rows: int | None = None) -> Model:
         """For so many time steps, whose noise is the game's whatever their length.
 
         With `batch_rows`, the noise comes from so many rows, scaled to a real batch's, and so is nearer to normal.
         """
-        game, clients = self._game, len(self._population.names)
         changes = [
-            LossChange(client, -math.inf, loss, self._noise(client)) for client, loss in enumerate(self.formulas)
+            LossChange(client, -math.inf, loss, self.gradient_noise(client))
+            for client, loss in enumerate(self.formulas)
         ]
-        changes += [
-            LossChange(client, first_step_from(fault.time, step_length), fault.loss, self._noise(client))
-            for client, fault in self._population.faults
-            if fault.time / step_length - 1e-9 <= steps - 1
-        ]
-        rows = None
-        if clean := self.clean_rows:
-            flips_at = np.full(clients, np.inf)
-            for change in reversed(changes):
-                flips_at[change.client] = flips_at[change.client] if change.formula else change.step
-            size = clean.batching.size and (batch_rows or clean.batching.size)
-            variance = game.training.step / step_length * (size / clean.batching.size if size else 1.0)
-            scale = 1.0 if math.isclose(variance, 1) else math.sqrt(variance)
-            table, batching = clean.table._replace(flips_at=flips_at), clean.batching._replace(size=size)
-            rows = TableModel(clean.predictor, table, batching, scale)
-            if not any(change.formula for change in changes):
-                return rows
-        return FormulaModel(changes, clients, rows, step_length)
+        for client, fault in self._population.faults:
+            if fault.time / step_length - 1e-9 <= steps - 1:
+                first_step = first_step_from(fault.time, step_length)
+                changes.append(LossChange(client, first_step, fault.loss, self.gradient_noise(client)))
+        rows = self.clean_rows and self._rows_under(self.clean_rows, changes, step_length, batch_rows)
+        if rows and not any(change.formula for change in changes):
+            return rows
+        return FormulaModel(changes, len(self._population.names), rows, step_length)
 
-    def _noise(self, client: int) -> Floats:
+    def gradient_noise(self, client: int) -> Floats:
+        """(weight,): the constant part of s(w) under a formula. A table's clients have none."""
         noise = 0.0 if self.clean_rows else self._game.client[client].gradient_noise
         return np.full(len(self._population.parameters), noise, dtype=float)
+
+    def _rows_under(
+        self, clean: TableModel, changes: list[LossChange], step_length: float, batch_rows: int | None
+    ) -> TableModel:
+        flips_at = clean.table.flips_at.copy()
+        for change in changes:
+            if not change.formula:
+                flips_at[change.client] = min(flips_at[change.client], change.step)
+        batching = clean.batching
+        variance = self._game.training.step / step_length
+        if batch_rows and batching.size:
+            variance *= batch_rows / batching.size
+            batching = batching._replace(size=batch_rows)
+        scale = 1.0 if math.isclose(variance, 1) else math.sqrt(variance)
+        return TableModel(clean.predictor, clean.table._replace(flips_at=flips_at), batching, scale)
+
+
+def held_out_risk(predictor: Predictor, rows: Rows, precision: str) -> TableRisk:
+    """The mean loss of the rows, without the penalty."""
+    table = client_table(rows, precision)
+    pooled = table._replace(starts=table.starts[[0, -1]], flips_at=table.flips_at[:1])
+    return TableRisk(predictor.without_penalty(), pooled, np.ones(1))
 
 
 def client_table(rows: Rows, precision: str, flipped_targets: Floats | None = None) -> ClientTable:

@@ -13,7 +13,8 @@ from mfgfl_solvers.models.model import exact_batch
 from mfgfl_solvers.models.optimum import find_optimum
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
-_RESTARTS, _MOST_PASSES = 5, 100
+_RESTARTS = 5
+_MOST_PASSES = 100
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ def cluster_clients(game: Game, types: int, population: Population, influence: F
 
 
 def _signatures(losses: ClientLosses, start: Floats, clients: Integers) -> tuple[Floats, bool]:
-    rows, optimum = losses.clean_rows, find_optimum(losses.clients_risk, start)
+    rows = losses.clean_rows
+    optimum = find_optimum(losses.clients_risk, start)
     assert rows
     points = (np.tile(point, (clients.size, 1)) for point in (start, optimum.weights))
     return np.hstack([rows.gradients(point, exact_batch(clients)) for point in points]), optimum.is_reached
@@ -66,14 +68,18 @@ def _signatures(losses: ClientLosses, start: Floats, clients: Integers) -> tuple
 
 def _k_means(points: Floats, weights: Floats, count: int) -> tuple[Integers, float]:
     """Lloyd's algorithm with weighted points, from k-means++ starts. Returns labels and the weighted squared error."""
-    generator, best = np.random.default_rng(0), (np.zeros(len(points), np.int64), np.inf)
+    generator = np.random.default_rng(0)
+    best = (np.zeros(len(points), np.int64), np.inf)
     for _ in range(_RESTARTS):
-        centres, labels = _spread_out_centres(points, weights, count, generator), np.full(len(points), -1)
+        centres = _spread_out_centres(points, weights, count, generator)
+        labels = np.full(len(points), -1)
         for _ in range(_MOST_PASSES):
-            previous, labels = labels, ((centres**2).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1)
+            previous = labels
+            labels = ((centres**2).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1)
             if np.array_equal(previous, labels):
                 break
-            totals, mass = np.zeros_like(centres), np.bincount(labels, weights, len(centres))
+            totals = np.zeros_like(centres)
+            mass = np.bincount(labels, weights, len(centres))
             np.add.at(totals, labels, weights[:, None] * points)
             np.divide(totals, mass[:, None], out=centres, where=mass[:, None] > 0)
         error = float(weights @ ((points - centres[labels]) ** 2).sum(axis=1))
@@ -83,7 +89,8 @@ def _k_means(points: Floats, weights: Floats, count: int) -> tuple[Integers, flo
 
 def _spread_out_centres(points: Floats, weights: Floats, count: int, generator: np.random.Generator) -> Floats:
     chosen: list[int] = []
-    odds, nearest = weights, np.full(len(points), np.inf)
+    odds = weights
+    nearest = np.full(len(points), np.inf)
     while len(chosen) < count and odds.sum() > 0:
         chosen.append(generator.choice(len(points), p=odds / odds.sum()))
         nearest = np.minimum(nearest, ((points - points[chosen[-1]]) ** 2).sum(axis=1))

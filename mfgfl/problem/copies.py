@@ -4,13 +4,14 @@ import numpy as np
 
 from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.problem.client_types import ClientTypes
-from mfgfl_solvers.particles.bill import ClientCost
+from mfgfl_solvers.particles.copied_run import ClientCost
 from mfgfl_solvers.runtime.arrays import Floats
 
 
 def first_model(types: ClientTypes) -> Floats:
     """A network starts from the initialisation that `train` draws for `training.seed`."""
-    game, population = types.game, types.population
+    game = types.game
+    population = types.population
     return np.random.default_rng(game.training.seed).normal(population.start_mean, population.initial_deviations)
 
 

@@ -2,7 +2,6 @@
 
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game, require_game
-from mfgfl.game.training_settings import ALGORITHMS
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.problem.population import load_population
 from mfgfl.problem.separation import separation_warnings
@@ -12,11 +11,17 @@ from mfgfl.warnings import Code
 def client_types(game: Game) -> ClientTypes:
     require_game(game)
     training = game.training
-    is_plannable = game.control.plans_real_run and training.algorithm == "fedavgm"
-    if not is_plannable and (reason := ALGORITHMS[training.algorithm].why_no_game):
+    has_clients = training.algorithm != "centralized"
+    if (reason := training.traits.why_no_game) and not (game.plans_real_run and has_clients):
+        planning = ' To plan its rates, set solver.objective = "server".' * has_clients
         raise InputError(
-            f"training.algorithm: the game does not describe {training.algorithm}, because {reason}. "
-            "Use fedsgd, fedavg or fedprox, or run it with `train`."
+            f"training.algorithm: the game does not describe {training.algorithm_name}, because {reason}. "
+            f"Use fedsgd, fedavg or fedprox, or run it with `train`.{planning}"
+        )
+    if game.privacy and not game.plans_real_run:
+        raise InputError(
+            "privacy: the game has no clipping and no noise at the server, so it cannot honour [privacy]. Use `train` "
+            'or `tune`, or plan the real run with solver.objective = "server".'
         )
     if training.epochs and not training.takes_one_full_step:
         raise InputError(
@@ -27,13 +32,14 @@ def client_types(game: Game) -> ClientTypes:
 
 
 def setting_warnings(types: ClientTypes) -> list[str]:
-    game, federation = types.game, types.population.federation
+    game = types.game
+    federation = types.population.federation
     warnings = [*(federation.warnings if federation else ()), *game.ignored_settings()]
     warnings += [*separation_warnings(game, federation), *types.clustering.warnings]
     ignored = []
     if game.control.server:
         warnings += game.training.overruled_by_plan()
-    elif not game.control.shared and (game.training.stragglers or game.training.server_step != 1):
+    elif not game.plans_real_run and (game.training.stragglers or game.training.server_step != 1):
         ignored.append("The game has no stragglers and no server step: only `train` uses those settings.")
     if game.training.proximal_strength and game.dynamics.aggregation == "continuous":
         ignored.append('training.proximal is no part of the game unless dynamics.aggregation = "rounds".')

@@ -49,10 +49,9 @@ def require_schedules_take_interactions(game: Game) -> None:
                 'use solver.objective = "nash".'
             )
         if needs_density(interaction) or (key == "terminal_interaction" and spread_weight(interaction)):
+            limit = ", which takes up to three weights" if needs_density(interaction) else ""
             lack = "follows no density" if needs_density(interaction) else "has no terminal cost but the loss"
-            raise InputError(
-                f'cost.{key}: the schedule engine {lack}. For up to three weights, set solver.engine = "grid".'
-            )
+            raise InputError(f'cost.{key}: the schedule engine {lack}. Set solver.engine = "grid"{limit}.')
 
 
 def _density_cost(key: str, interaction: AnyInteraction | None) -> DensityCost | None:

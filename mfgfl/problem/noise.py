@@ -21,15 +21,19 @@ def client_noise(
 
     `overridden` numbers the clients of the [[client]] tables, or is empty to leave those out.
     """
-    settings, setting_of = [("dynamics.noise", game.dynamics.noise)], np.zeros(clients, np.int64)
+    settings = [("dynamics.noise", game.dynamics.noise)]
+    setting_of = np.zeros(clients, np.int64)
     for index, name, client in zip(overridden, game.client_names, game.client, strict=False):
         if client.noise is not None:
             setting_of[index] = len(settings)
             settings.append((f"client.{name}.noise", client.noise))
-    plain, sources, source_of = np.zeros((clients, weights)), list[NoiseSource](), np.full(clients, -1)
+    plain = np.zeros((clients, weights))
+    sources = list[NoiseSource]()
+    source_of = np.full(clients, -1)
     for position in np.unique(setting_of):
-        (key, value), is_own = settings[position], setting_of == position
-        if (widths := _independent_widths(value)) is not None:
+        (key, value) = settings[position]
+        is_own = setting_of == position
+        if (widths := independent_widths(value)) is not None:
             plain[is_own] = widths
         else:
             source_of[is_own] = len(sources)
@@ -50,7 +54,7 @@ def typical_noise(plain: Floats, general: GeneralNoise | None, start: Floats, du
     return plain + np.array([*sizes, np.zeros(start.size)])[general.source_of]
 
 
-def _independent_widths(value: Any) -> Any:
+def independent_widths(value: Any) -> Any:
     """None unless the weights' noises are constant and independent."""
     if isinstance(value, UserFunction):
         return None

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from mfgfl.errors import InputError
-from mfgfl.game.training_settings import ALGORITHMS, Training
+from mfgfl.game.game import Game
+from mfgfl.game.training_settings import Training
 from mfgfl.warnings import Code, CodedWarning
 from mfgfl_solvers.federated.cohorts import Participation
-from mfgfl_solvers.federated.samplers import BySize, BySizeWithoutReplacement, Sampler, Uniform
+from mfgfl_solvers.federated.samplers import BySize, BySizeWithoutReplacement, Poisson, Sampler, Uniform
 from mfgfl_solvers.runtime.arrays import Floats
 
 # A share of clients must come to a whole number of them. It may change by this much without a warning.
@@ -20,28 +21,41 @@ def nearest_count(share: float, total: int) -> int:
     return math.floor(share * total + 0.5 + 1e-9)
 
 
-def averaging_weights(training: Training, sizes: Floats) -> Floats:
-    return sizes if training.averaging == "size" else (sizes > 0).astype(float)
+def averaging_weights(game: Game, sizes: Floats) -> Floats:
+    is_by_size = game.training.averaging == "size" and not game.privacy
+    return sizes if is_by_size else (sizes > 0).astype(float)
 
 
-def sampler_of(training: Training, sizes: Floats) -> tuple[Sampler, int]:
-    """Among the clients whose size is not 0, with the seats of a cohort."""
+def sampler_of(training: Training, sizes: Floats, population: int | None = None) -> tuple[Sampler, int]:
+    """Among the clients whose size is not 0, with the seats of a cohort. They may stand for a larger `population`."""
     odds = sizes[sizes > 0]
-    seats = training.cohort or max(1, nearest_count(training.fraction, odds.size))
-    if seats > odds.size:
+    if population and population < odds.size:
         raise InputError(
-            f"training.cohort: {seats:,} is more than the {odds.size:,} client{'s' * (odds.size > 1)} that can train. "
+            f"privacy.population: {population:,} is fewer than the {odds.size:,} clients of the pilot that stands for "
+            "it. Give the size of the whole fleet, or leave it out."
+        )
+    clients = population or odds.size
+    seats = training.cohort or max(1, nearest_count(training.fraction, clients))
+    if seats > clients:
+        raise InputError(
+            f"training.cohort: {seats:,} is more than the {clients:,} client{'s' * (clients > 1)} that can train. "
             "Lower it, or leave it out for all of them."
         )
+    if training.sampling == "poisson":
+        return Poisson(odds.size, clients, seats / clients), seats
+    if clients > odds.size:  # A fleet has many clients like each of the pilot's.
+        return BySize(np.ones(odds.size) if training.sampling == "uniform" else odds), seats
     if training.sampling == "uniform":
         return Uniform(odds.size, shuffles_all=nearest_count(training.stragglers, seats) > 0), seats
     return (BySize if training.sampling == "size" else BySizeWithoutReplacement)(odds), seats
 
 
-def participation_of(training: Training, sizes: Floats, can_stop_early: bool) -> Participation:
-    sampler, seats = sampler_of(training, sizes)
+def participation_of(
+    training: Training, sizes: Floats, can_stop_early: bool, population: int | None = None
+) -> Participation:
+    sampler, seats = sampler_of(training, sizes, population)
     stragglers = nearest_count(training.stragglers, seats)
-    keeps_partial_work = ALGORITHMS[training.algorithm].keeps_partial_work and can_stop_early
+    keeps_partial_work = training.traits.keeps_partial_work and can_stop_early
     if stragglers == seats and not keeps_partial_work:
         raise InputError(
             f"training.stragglers: {training.stragglers:g} of a cohort of {seats} is all of it, so the model would "
@@ -50,9 +64,12 @@ def participation_of(training: Training, sizes: Floats, can_stop_early: bool) ->
     return Participation(sampler, np.flatnonzero(sizes > 0), seats, stragglers, keeps_partial_work)
 
 
-def participation_warnings(training: Training, participation: Participation) -> list[CodedWarning]:
-    clients, seats, found = participation.candidates.size, participation.seats, []
-    if training.averaging == "size" and np.ptp(participation.sampler.expected_seats(seats)) > 0:
+def participation_warnings(game: Game, participation: Participation) -> list[CodedWarning]:
+    training = game.training
+    clients = game.fleet_size or participation.candidates.size
+    seats = participation.seats
+    found = []
+    if training.averaging == "size" and not game.privacy and np.ptp(participation.sampler.expected_seats(seats)) > 0:
         found.append(
             Code.SIZE_COUNTS_TWICE(
                 "training.sampling and training.averaging both go by size, so a client counts by about the square of "

@@ -77,14 +77,22 @@ def build_population(game: Game, layout: WeightLayout | None) -> Population:
                 "Give one entry a weight, or a single number for all."
             )
     if federation is None:
-        names, sizes = game.client_names, np.array([client.share for client in game.client])
+        names = game.client_names
+        sizes = np.array([client.share for client in game.client])
         shares = sizes / sizes.sum()
     else:
-        names, sizes, shares = federation.clients, federation.train.sizes.astype(float), federation.shares
+        names = federation.clients
+        sizes = federation.train.sizes.astype(float)
+        shares = federation.shares
     indices = {composed(name): index for index, name in enumerate(names)}
 
     def index_of(name: str, key: str) -> int:
         if composed(name) not in indices:
+            if federation and composed(name) in map(composed, federation.held_out_clients):
+                raise InputError(
+                    f"{key}: '{name}' is held out whole, so it takes no part in the run. Name another client, or hold "
+                    "out others by the seed or the values of data.test or data.validation."
+                )
             raise InputError(f"{key}: the table has no client '{name}'. {suggest(name, names)}")
         return indices[composed(name)]
 
@@ -94,6 +102,8 @@ def build_population(game: Game, layout: WeightLayout | None) -> Population:
         return np.full(len(parameters), value, dtype=float)
 
     def by_client(key: str, default: Any) -> Floats:
+        if not overridden:  # A view, since clients times weights can be large.
+            return np.broadcast_to(by_weight(default), (len(names), len(parameters)))
         values = np.tile(by_weight(default), (len(names), 1))
         for index, client in zip(overridden, game.client, strict=True):
             if getattr(client, key) is not None:

@@ -17,9 +17,11 @@ def separation_warnings(game: Game, federation: Federation | None) -> list[Coded
     """Tries each class against all others, as far as that is cheap."""
     if not (game.data and federation) or game.data.model not in ("logistic", "softmax") or game.data.l2:
         return []
-    features, targets = federation.train.features, federation.train.targets
+    features = federation.train.features
+    targets = federation.train.targets
     labels = [1] if len(federation.classes) == 2 else np.unique(targets).astype(int).tolist()
-    stride, work = max(1, targets.size // _FIRST_ROWS), len(labels) * features.shape[1] ** 2
+    stride = max(1, targets.size // _FIRST_ROWS)
+    work = len(labels) * features.shape[1] ** 2
     for label in labels:
         # Classes that overlap in some of the rows overlap in all, and most tables end there.
         tries = (slice(None, None, every) for every in dict.fromkeys([stride, 1]))

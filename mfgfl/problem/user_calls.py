@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mfgfl.errors import InputError
+from mfgfl.errors import InputError, NotFinite
 from mfgfl.game.user_function import UserFunction
-from mfgfl.problem.type_losses import NotFinite
 from mfgfl_solvers.runtime.arrays import Floats
 
 

@@ -1,7 +1,7 @@
 """Where each weight of a table's model lies in the flat vector, what it is called, and how it starts."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -9,8 +9,7 @@ from mfgfl.data.federation import Federation
 from mfgfl.game.data_settings import Data
 from mfgfl.game.user_model import FittedModel, UserModel
 from mfgfl.limits import require_feasible
-from mfgfl_solvers.models.built_in import Architecture
-from mfgfl_solvers.models.predictor import BuiltInPredictor, Predictor
+from mfgfl_solvers.models.predictor import Architecture, BuiltInPredictor, Predictor
 from mfgfl_solvers.models.row_losses import LINEAR, LOGISTIC, SOFTMAX
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
@@ -25,6 +24,9 @@ class WeightLayout(Protocol):
     @property
     def size(self) -> int: ...
 
+    def with_rows(self, federation: Federation) -> Self:
+        """The same weights, for a federation with the same columns and classes."""
+
     def parameters(self) -> tuple[str, ...]: ...
 
     def initial_weights(self) -> tuple[Floats, Floats]:
@@ -33,6 +35,12 @@ class WeightLayout(Protocol):
     def coefficients(self, weights: Floats) -> tuple[tuple[str, ...], Floats]: ...
 
     def predictor(self, precision: str) -> Predictor: ...
+
+    def weight_groups(self, categories_apart: bool) -> Integers:
+        """(weight,): one number for the weights of each column of the table, and of each further parameter tensor."""
+
+    def input_squares(self) -> Floats | None:
+        """(weight,): the mean square of the column that each multiplies, or NaN. None if the model does not say."""
 
 
 def weight_layout(data: Data, federation: Federation) -> WeightLayout:
@@ -59,6 +67,9 @@ class _UserLayout:
     def size(self) -> int:
         return self.model.start.size
 
+    def with_rows(self, federation: Federation) -> Self:
+        return replace(self, federation=federation)
+
     def parameters(self) -> tuple[str, ...]:
         return self.model.parameters
 
@@ -70,6 +81,12 @@ class _UserLayout:
 
     def predictor(self, precision: str) -> Predictor:
         return self.model.predictor(precision)
+
+    def weight_groups(self, categories_apart: bool) -> Integers:
+        return np.unique([name.partition("[")[0] for name in self.model.parameters], return_inverse=True)[1]
+
+    def input_squares(self) -> None:
+        return None
 
 
 @dataclass(frozen=True)
@@ -95,6 +112,9 @@ class BuiltInLayout:
     def size(self) -> int:
         return sum(inputs * outputs for inputs, outputs in self.shapes)
 
+    def with_rows(self, federation: Federation) -> Self:
+        return replace(self, federation=federation)
+
     def predictor(self, precision: str) -> Predictor:
         penalty = self.data.l2 * ~self._intercepts() if self.data.l2 else np.empty(0)
         layers = self._layers() if self.data.model in ("softmax", "mlp") else None
@@ -113,15 +133,31 @@ class BuiltInLayout:
 
     def coefficients(self, weights: Floats) -> tuple[tuple[str, ...], Floats]:
         """The names and weights of the same model on the table's own, unstandardised columns."""
-        federation, (inputs, outputs) = self.federation, self.shapes[0]
+        federation = self.federation
+        (inputs, outputs) = self.shapes[0]
         names = federation.feature_names
         first = weights[: inputs * outputs].reshape(inputs, outputs) / federation.feature_scale[:, None]
         shift = -federation.feature_mean @ first
         if federation.has_intercept:
             first[0] += shift
         elif federation.feature_mean.any():  # Centring the features has implied one.
-            names, first = ("(intercept)" if "intercept" in names else "intercept", *names), np.vstack([shift, first])
+            names = ("(intercept)" if "intercept" in names else "intercept", *names)
+            first = np.vstack([shift, first])
         return self._names(names), np.concatenate([first.ravel(), weights[inputs * outputs :]])
+
+    def weight_groups(self, categories_apart: bool) -> Integers:
+        names = [name if categories_apart else name.partition("=")[0] for name in self.federation.feature_names]
+        columns = np.unique(names, return_inverse=True)[1]
+        (_, outputs), *later = self.shapes
+        tensor_sizes = np.array([size for rows, units in later for size in (units, (rows - 1) * units)], np.int64)
+        tensors = columns.max() + 1 + np.arange(tensor_sizes.size)
+        return np.concatenate([np.repeat(columns, outputs), np.repeat(tensors, tensor_sizes)])
+
+    def input_squares(self) -> Floats | None:
+        features = self.federation.train.features
+        squares = np.einsum("rf,rf->f", features, features) / len(features)
+        first_layer = np.repeat(np.where(squares > 0, squares, np.nan), self.shapes[0][1])
+        return np.append(first_layer, np.full(self.size - first_layer.size, np.nan)) if squares.any() else None
 
     def _layers(self) -> Integers:
         shapes = np.array(self.shapes, np.int64)

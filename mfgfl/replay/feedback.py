@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from mfgfl.engines.given_rates import Strategy, interval_at
+from mfgfl.engines.given_rates import Feedback, Strategy, interval_at
 from mfgfl_solvers.federated.round import RateFunction
 from mfgfl_solvers.models.model import Batch
-from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.interpolation import BLOCK, interpolate_by_kind, new_cells
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.threads import Team
@@ -15,7 +14,7 @@ _POINTS_FOR_THREADS = 30_000
 
 def step_rates(policy: Strategy, kinds: Integers, step_length: float, horizon: float, added: float = 0) -> RateFunction:
     """Each step has the rate of its start."""
-    if isinstance(policy, FeedbackPolicy):
+    if isinstance(policy, tuple):
         return feedback_rates(policy, kinds, step_length, added)
 
     def rates(batch: Batch, weights: Floats) -> Floats:
@@ -24,23 +23,23 @@ def step_rates(policy: Strategy, kinds: Integers, step_length: float, horizon: f
     return rates
 
 
-def feedback_rates(policy: FeedbackPolicy, kinds: Integers, step_length: float, added: float) -> RateFunction:
+def feedback_rates(policy: Feedback, kinds: Integers, step_length: float, added: float) -> RateFunction:
     """`kinds` (client,) are the clients' types, and `added` joins every rate."""
-    frame, weight_count = policy.lattice.frame, len(policy.lattice.shape)
+    weights_a_part = len(policy[0].lattice.shape)
 
     def at_moment(moment: int, clients: Integers, weights: Floats) -> Floats:
-        tables, points, out = (
-            policy.at(moment * step_length),
-            np.ascontiguousarray(weights, float),
-            np.empty(weights.shape),
-        )
+        by_part = np.ascontiguousarray(weights.reshape(len(weights), len(policy), -1).swapaxes(0, 1), float)
+        tables = [part.at(moment * step_length) for part in policy]
+        out = np.empty(by_part.shape)
 
         def work(first: int, last: int) -> None:
-            room = new_cells(weight_count), np.empty((2, weight_count, BLOCK))
-            interpolate_by_kind(frame, tables, kinds[clients[first:last]], points[first:last], *room, out[first:last])
+            room = new_cells(weights_a_part), np.empty((2, weights_a_part, BLOCK))
+            own_kinds = kinds[clients[first:last]]
+            for part, table, points, rates in zip(policy, tables, by_part, out, strict=True):
+                interpolate_by_kind(part.lattice.frame, table, own_kinds, points[first:last], *room, rates[first:last])
 
-        Team(clients.size, clients.size >= _POINTS_FOR_THREADS).run(work)
-        return out + added if added else out
+        Team(clients.size, weights.size >= _POINTS_FOR_THREADS).run(work)
+        return out.swapaxes(0, 1).reshape(weights.shape) + added
 
     def rates(batch: Batch, weights: Floats) -> Floats:
         if batch.clock.min() == batch.clock.max():

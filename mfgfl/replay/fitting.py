@@ -1,4 +1,4 @@
-"""Fitting a result's schedule or feedback policy to a game that is about to be trained."""
+"""Fitting a result's schedule, feedback policy or recommendation to a game that is about to be trained."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,9 @@ import numpy as np
 from mfgfl.engines.grid.solved_policy import solved_feedback
 from mfgfl.engines.solved_game import solved_types
 from mfgfl.errors import InputError
+from mfgfl.game.game import Game, require_game
+from mfgfl.game.training_settings import Training
+from mfgfl.problem.population import Population
 from mfgfl.replay.feedback import feedback_rates
 from mfgfl.replay.solved_rates import (
     added_rate,
@@ -17,30 +20,67 @@ from mfgfl.replay.solved_rates import (
     replay_warnings,
     type_by_client,
 )
-from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium, ScheduleEquilibrium
+from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
+from mfgfl.results.feedback import FeedbackEquilibrium
 from mfgfl.results.joint_plan import JointPlan, is_shared
 from mfgfl.results.result import Result
 from mfgfl.results.tables import listed
+from mfgfl.results.tuned import Tuned
 from mfgfl.text import composed
 from mfgfl.training.schedules import Schedule, rate_table
 from mfgfl.training.trainer import Trainer
-from mfgfl.warnings import Code
-from mfgfl_solvers.federated.rules import Algorithm
-from mfgfl_solvers.planning.joint.plan import Plan
-from mfgfl_solvers.runtime.arrays import Integers
+from mfgfl.warnings import Code, CodedWarning
+from mfgfl_solvers.federated.algorithms.fedavgm import ServerMomentum
+from mfgfl_solvers.federated.rules import ServerRule
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _MISFIT = "The result does not fit this game:"
 
 
-def schedule_for(trainer: Trainer, given: Any) -> Schedule:
-    """From any `schedule` that `train` takes."""
-    return (
-        replay_of(equilibrium_of(given, "schedule"), trainer) if isinstance(given, Result) else trainer.schedule(given)
+def prepared(game: Game, given: Any, population: Population | None = None) -> tuple[Trainer, Schedule]:
+    """A trainer, and the schedule for anything that `train` takes as one. A plan may change the game's algorithm."""
+    require_game(game)
+    if not isinstance(given, Result):
+        trainer = Trainer(game, population)
+        return trainer, trainer.schedule(given)
+    result = given if isinstance(given, Tuned) else equilibrium_of(given, "schedule")
+    warnings: list[str] = []
+    if isinstance(result, Tuned):
+        game, warnings = _with_algorithm_of(result.recipe().training, game, own=result.game.training)
+    elif isinstance(result, JointPlan) and result.carries_algorithm:
+        game, warnings = _with_algorithm_of(result.game.training, game)
+    if result.game.privacy and not game.privacy:
+        warnings.append(
+            Code.OTHER_PRIVACY("The result was made for [privacy], and this game has none, so it is NOT private.")
+        )
+    trainer = Trainer(game, population)
+    schedule = _replay_of_tuned(result, trainer) if isinstance(result, Tuned) else _replay_of_solved(result, trainer)
+    return trainer, schedule._replace(warnings=(*schedule.warnings, *warnings))
+
+
+def _with_algorithm_of(planned: Training, game: Game, own: Training | None = None) -> tuple[Game, list[str]]:
+    """The game under the planned algorithm, with any warning.
+
+    A game that names the same algorithm keeps its own settings of it, and so lends a stored plan its rules.
+    Another algorithm is replaced with a warning, unless it is the default or that of the result's `own` game.
+    """
+    training = game.training
+    if training.algorithm_name == planned.algorithm_name:
+        return game, []
+    if training.algorithm == "centralized":
+        raise InputError(f'{_MISFIT} it is for {planned.algorithm_name}, and "centralized" training has no clients.')
+    settings = dict.fromkeys(training.traits.keys)
+    settings |= {key: getattr(planned, key) for key in ("algorithm", "server_step", *planned.traits.keys)}
+    warning = Code.IGNORED_SETTING(
+        f"training.algorithm, {training.algorithm_name}, is ignored: the plan is for {planned.algorithm_name}."
     )
+    planned_game = game.updated({f"training.{key}": value for key, value in settings.items()})
+    return planned_game, [warning] * (training.algorithm_name not in ("fedavg", own and own.algorithm_name))
 
 
-def replay_of(result: Equilibrium, trainer: Trainer) -> Schedule:
-    game, solved = trainer.game, result.game
+def _replay_of_solved(result: Equilibrium, trainer: Trainer) -> Schedule:
+    game = trainer.game
+    solved = result.game
     if game.training.algorithm == "centralized":
         raise InputError(f'{_MISFIT} it has rates by client, and "centralized" training has no clients.')
     kinds = _types_of_clients(result, trainer)
@@ -52,7 +92,8 @@ def replay_of(result: Equilibrium, trainer: Trainer) -> Schedule:
         raise InputError(f"{_MISFIT} it has {result.rounds} rounds, and the game {game.round_count}.")
     if not result.rounds and not math.isclose(solved.duration, game.duration, rel_tol=1e-9):
         raise InputError(f"{_MISFIT} its horizon is {solved.duration:g}, and the game's rounds last {game.duration:g}.")
-    warnings, federation = replay_warnings(result), trainer.population.federation
+    warnings = replay_warnings(result)
+    federation = trainer.population.federation
     if result.rounds and not math.isclose(solved.round_length, game.round_length):
         warnings.append(
             Code.OTHER_STEPS(
@@ -63,7 +104,7 @@ def replay_of(result: Equilibrium, trainer: Trainer) -> Schedule:
         )
     if federation and federation.sha256 != result.origin.data_sha256 and not is_shared(result):
         warnings.append(Code.OTHER_TABLE("The table differs from the one that the result was solved on."))
-    if isinstance(result, GridEquilibrium):
+    if isinstance(result, FeedbackEquilibrium):
         policy = solved_feedback(result, solved_types(result, game))
         step_length = solved.round_length / game.training.steps_per_round if result.rounds else game.training.step
         return Schedule(feedback_rates(policy, kinds, step_length, added_rate(result)), warnings=tuple(warnings))
@@ -71,28 +112,15 @@ def replay_of(result: Equilibrium, trainer: Trainer) -> Schedule:
     rates = rate_table(rates_by_round(result, game), kinds)
     if not isinstance(result, JointPlan):
         return Schedule(rates, warnings=tuple(warnings))
-    return Schedule(rates, _planned_algorithm(result, trainer), warnings=(*warnings, *_plan_warnings(result, trainer)))
-
-
-def _planned_algorithm(plan: JointPlan, trainer: Trainer) -> Algorithm | None:
-    if not plan.plans_server:
-        return None
-    client, server = trainer.setup.problem.algorithm
-    if server.momentum_form() is None:
+    server = trainer.setup.problem.algorithm.server
+    if result.plans_server and not result.carries_algorithm and type(server) not in (ServerRule, ServerMomentum):
         raise InputError(
-            f"{_MISFIT} it plans the server's step and momentum, and {trainer.game.training.algorithm} has a server "
-            "rule of its own. Train it with fedavg."
+            f"{_MISFIT} it plans the server's step and momentum, and {game.training.algorithm_name} has a "
+            "server rule of its own. Train it with fedavg."
         )
-    return Plan(plan.schedule, plan.server_step, plan.server_momentum).algorithm(client)
-
-
-def _plan_warnings(plan: JointPlan, trainer: Trainer) -> Iterator[str]:
-    if (seats := trainer.setup.participation.seats) != plan.cohort:
-        yield Code.OTHER_COHORTS(
-            f"The plan is for cohorts of {plan.cohort:,} clients, and this game's have {seats:,}. "
-            f"Set training.{trainer.game.training.cohort_key} to match, or plan again."
-        )
-    yield from trainer.game.training.overruled_by_plan() if plan.plans_server else ()
+    warnings += _cohort_warnings(result.cohort, trainer)
+    warnings += game.training.overruled_by_plan() if result.plans_server else []
+    return Schedule(rates, constants=result.constants, warnings=tuple(warnings))
 
 
 def _types_of_clients(result: Equilibrium, trainer: Trainer) -> Integers:
@@ -111,3 +139,59 @@ def _require_same_names(what: str, solved: Sequence[str], given: Sequence[str]) 
     sides = {"result": sorted(set(solved) - set(given)), "game": sorted(set(given) - set(solved))}
     if differences := [f"only the {side} has {listed(names)}" for side, names in sides.items() if names]:
         raise InputError(f"{_MISFIT} of the {what}, {' and '.join(differences)}.")
+
+
+def _replay_of_tuned(tuned: Tuned, trainer: Trainer) -> Schedule:
+    """The learning rates ηΛ are the recommended ones, whatever the game's own η."""
+    recipe = tuned.recipe()
+    game = trainer.game
+    if len(recipe.rates) != game.round_count:
+        raise InputError(f"{_MISFIT} it has {len(recipe.rates)} rounds, and the game {game.round_count}.")
+    rates = recipe.rates * (recipe.training.step / game.training.step)
+    if rates.shape[2] > 1:
+        rates = _by_weight(rates, tuned.parameters, trainer.population.parameters)
+    kinds = np.zeros(len(trainer.setup.names), np.int64)
+    if recipe.type_of_client is not None:
+        known = {composed(name): kind for name, kind in recipe.type_of_client.items()}
+        if new := [name for name in trainer.setup.names if composed(name) not in known]:
+            raise InputError(f"{_MISFIT} it has rates by client, and none for {listed(new)}.")
+        kinds = np.array([known[composed(name)] for name in trainer.setup.names], np.int64)
+    return Schedule(
+        rate_table(rates, kinds), constants=recipe.constants, warnings=tuple(_tuning_warnings(tuned, trainer))
+    )
+
+
+def _by_weight(rates: Floats, planned: Sequence[str], wanted: Sequence[str]) -> Floats:
+    """Weights are matched by name. A category that the tuning never saw gets the median rate of its column's."""
+    places = {composed(name): place for place, name in enumerate(planned)}
+    categories: dict[str, list[int]] = {}
+    for name, place in places.items():
+        if "=" in name:
+            categories.setdefault(name.partition("=")[0], []).append(place)
+    medians = {column: np.median(rates[..., own], axis=2) for column, own in categories.items()}
+    names = list(map(composed, wanted))
+    if new := [name for name in names if name not in places and name.partition("=")[0] not in medians]:
+        raise InputError(f"{_MISFIT} it has a rate for each weight, and none for {listed(new)}.")
+    by_weight = [rates[..., places[name]] if name in places else medians[name.partition("=")[0]] for name in names]
+    return np.stack(by_weight, axis=2)
+
+
+def _tuning_warnings(tuned: Tuned, trainer: Trainer) -> Iterator[str]:
+    planned = tuned.game.training
+    training = trainer.game.training
+    if keys := [key for key in ("local_steps", "epochs", "batch") if getattr(planned, key) != getattr(training, key)]:
+        settings = " and ".join(f"training.{key} = {getattr(planned, key)}" for key in keys)
+        yield Code.OTHER_STEPS(f"The recommendation was tuned for {settings}, and may not suit this game's.")
+    if (data := trainer.game.data) and tuned.game.data and data.standardize != tuned.game.data.standardize:
+        yield Code.OTHER_TABLE("data.standardize differs from the tuning's, so the rates are for other scales.")
+    if trainer.game.privacy and not tuned.game.privacy:
+        yield Code.OTHER_PRIVACY("The recommendation was tuned without [privacy], and may not suit its noise.")
+    yield from _cohort_warnings(tuned.cohort, trainer)
+
+
+def _cohort_warnings(planned: int, trainer: Trainer) -> Iterator[CodedWarning]:
+    if (seats := trainer.setup.participation.seats) != planned:
+        yield Code.OTHER_COHORTS(
+            f"The plan is for cohorts of {planned:,} clients, and this game's have {seats:,}. "
+            f"Set training.{trainer.game.training.cohort_key} to match, or plan again."
+        )

@@ -2,22 +2,18 @@
 
 import textwrap
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import h5py
 import numpy as np
 
-from mfgfl.figures.choices import FigureChoices
 from mfgfl.results.deviation import Deviation
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.normal_clouds import NormalClouds
 from mfgfl.results.record import Record, not_stored, stored
-from mfgfl.results.result import Origin, Result
+from mfgfl.results.result import Result
 from mfgfl.results.tables import printable, text_table
 from mfgfl_solvers.runtime.arrays import Floats
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _CHECKS = {"particles": "particles", "fedavg": "FedAvg", "correlated_particles": "correlated particles"}
 _PARTS: dict[str, type[Record]] = {"normal_clouds": NormalClouds, "deviation": Deviation}
@@ -166,11 +162,6 @@ class Comparison(Result):
         findings = [textwrap.fill(printable(str(own)), 100) for own in (self.verdict, self.deviation) if own]
         return "\n\n".join([*findings, text_table([*header, "cost gap", "agrees"], rows), self.equilibrium.report()])
 
-    def _draw(self, choices: FigureChoices) -> "Figure":
-        from mfgfl.figures.layout import draw
-
-        return draw(choices, self.equilibrium, self)
-
     def write_groups(self, file: h5py.File) -> None:
         self.equilibrium.write_groups(file)
         super().write_groups(file)
@@ -182,8 +173,7 @@ class Comparison(Result):
                 part.write(file.create_group(name))
 
     @classmethod
-    def read_groups(cls, file: h5py.File, origin: Origin) -> Self:
+    def read_beside(cls, equilibrium: Equilibrium, file: h5py.File) -> Self:
         checks = {name: Check.read(file[name]) for name in _CHECKS if name in file}
         parts = {name: kind.read(file[name]) for name, kind in _PARTS.items() if name in file}
-        equilibrium = Equilibrium.read_groups(file, origin)
-        return cls.read(file[cls.group_name], origin=origin, equilibrium=equilibrium, **checks, **parts)
+        return cls.read(file[cls.group_name], origin=equilibrium.origin, equilibrium=equilibrium, **checks, **parts)

@@ -2,20 +2,18 @@
 
 import textwrap
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import h5py
 import numpy as np
 
-from mfgfl.figures.choices import FigureChoices
+from mfgfl.results.private import PrivateResult
 from mfgfl.results.record import Record, not_stored, stored
-from mfgfl.results.result import Origin, Result
+from mfgfl.results.result import Origin
 from mfgfl.results.tables import numbers, printable, text_table
+from mfgfl.results.training_run import run_in_words
 from mfgfl.rounding import rounded_text
 from mfgfl_solvers.runtime.arrays import Floats
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _CHECK_GROUP = "forecast_check"
 
@@ -73,7 +71,7 @@ class ForecastCheck(Record):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Forecast(Result):
+class Forecast(PrivateResult):
     """The distribution of a federated run over its seeds, which `forecast` returns.
 
     Round 0 is the start. From a round in which runs diverge, the numbers are NaN. So are the risks in the rounds
@@ -147,44 +145,35 @@ class Forecast(Result):
         }
 
     def report(self) -> str:
-        rounds, source = self.risk.size - 1, f"{self.runs:,} real runs" if self.runs else "means and covariances"
-        clients = f"{len(self.clients):,} client{'s' * (len(self.clients) != 1)}"
-        run = f"{rounds:,} round{'s' * (rounds != 1)} of {self.algorithm} on {clients}"
+        run = run_in_words(self.risk.size - 1, self.algorithm, len(self.clients))
+        source = f"{self.runs:,} real runs" if self.runs else "means and covariances"
+        checked = [textwrap.fill(self.check.verdict(), 100)] if self.check else []
         if self.diverged:
             answer = f"Training DIVERGES in {self.diverged:,} of {source} of {run}, so there is no final forecast."
-            return "\n\n".join(
-                textwrap.fill(text, 100) for text in ([answer, self.check.verdict()] if self.check else [answer])
-            )
+            return self.with_privacy_line("\n\n".join([textwrap.fill(answer, 100), *checked]))
         excess = "" if self.excess_risk is None else f", which is {self.excess_risk:.3g} above the least possible"
         answer = (
             f"After {run}, the risk is {self.final_risk:.6g} on average{excess}. Nine runs in ten end between "
-            f"{self.risk_low[-1]:.6g} and {self.risk_high[-1]:.6g}. This comes from {source}, in "
-            f"{rounded_text(self.seconds)} s."
+            f"{self.risk_low[-1]:.6g} and {self.risk_high[-1]:.6g}."
         )
+        drift = np.nan_to_num(self.drift_by_client[-1])
+        ending = (
+            f"In the last round a client drifts {self.client_drift[-1]:.3g} from the server. "
+            f"'{printable(self.clients[drift.argmax()])}' drifts most, by {drift.max():.3g}. "
+            f"The forecast comes from {source}, in {rounded_text(self.seconds)} s."
+        )
+        parts = [textwrap.fill(answer, 100), *checked, self._weights_table(), textwrap.fill(ending, 100)]
+        return self.with_privacy_line("\n\n".join(parts))
+
+    def _weights_table(self) -> str:
         columns = {"mean": self.final_server, "std": self.final_server_std}
         if self.check:
             columns |= {"real mean": self.check.final_server, "real std": self.check.final_server_std}
         rows = [
             [name, *(numbers(own[index], 4) for own in columns.values())] for index, name in enumerate(self.parameters)
         ]
-        drift, data = np.nan_to_num(self.drift_by_client[-1]), self.game.data
-        ending = (
-            f"In the last round a client drifts {self.client_drift[-1]:.3g} from the server. "
-            f"'{printable(self.clients[drift.argmax()])}' drifts most, by {drift.max():.3g}."
-        )
-        return "\n\n".join(
-            [
-                textwrap.fill(answer, 100),
-                text_table(["standardised weight" if data and data.standardize else "weight", *columns], rows),
-                textwrap.fill(ending, 100),
-                *([textwrap.fill(self.check.verdict(), 100)] if self.check else []),
-            ]
-        )
-
-    def _draw(self, choices: FigureChoices) -> "Figure":
-        from mfgfl.figures.forecast import draw_forecast
-
-        return draw_forecast(self, choices)
+        data = self.game.data
+        return text_table(["standardised weight" if data and data.standardize else "weight", *columns], rows)
 
     def write_groups(self, file: h5py.File) -> None:
         super().write_groups(file)

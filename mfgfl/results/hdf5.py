@@ -13,9 +13,11 @@ from mfgfl.output import replacing, require_result_path
 from mfgfl.version import __version__
 
 FORMAT_VERSION = 1
+BY_WEIGHT = "by_weight"
+"""The group that holds one for each weight of a separable game."""
 # HDF5 1.10 checksums its own metadata, attributes and chunk indices included.
 _HDF5_LAYOUT = ("v110", "v110")
-_GROUPS = {"equilibrium", "particles", "fedavg", "comparison", "training", "baselines", "sweep", "forecast"}
+_GROUPS = {"equilibrium", "particles", "fedavg", "comparison", "training", "baselines", "sweep", "forecast", "tuned"}
 
 
 @contextmanager
@@ -65,8 +67,9 @@ def reading_result(path: Path) -> Iterator[h5py.File]:
 def _text_digest(file: h5py.File) -> str:
     """HDF5 keeps strings in a heap that none of its own checksums covers."""
     texts = [file.attrs["game"], file.attrs["data_sha256"]]
-    for name in sorted(file.keys() & _GROUPS):
-        group = file[name]
+    groups = [file[name] for name in sorted(file.keys() & _GROUPS)]
+    groups += [group for _, group in sorted(file.get(BY_WEIGHT, {}).items())]
+    for group in groups:
         texts += [value for _, value in sorted(group.attrs.items()) if isinstance(value, str)]
         for _, dataset in sorted(group.items()):
             if isinstance(dataset, h5py.Dataset) and h5py.check_string_dtype(dataset.dtype):

@@ -1,4 +1,4 @@
-"""What `solve` returns under `control.server` or `control.shared`."""
+"""What `solve` returns when it plans a real run."""
 
 from dataclasses import dataclass
 from typing import Any, TypeGuard
@@ -6,21 +6,24 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
+from mfgfl.results.private import PrivateResult
 from mfgfl.results.record import stored
 from mfgfl.results.tables import numbers, text_table
 from mfgfl.rounding import rounded_text
-from mfgfl_solvers.federated.rules import MomentumForm
+from mfgfl_solvers.federated.forms import AVERAGING, MomentumForm
 from mfgfl_solvers.runtime.arrays import Floats
+
+_MOST_PRINTED_ROUNDS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class JointPlan(ScheduleEquilibrium):
+class JointPlan(ScheduleEquilibrium, PrivateResult):
     """A plan for the real run, with its cohorts. It is described between rounds, when all clients hold the server's
     model: `mean` and `std` are the server's over `paths` real runs. No client chooses, so exploitability is NaN.
     """
 
     method: str
-    """Where the search's gradients came from: "moments" or "runs"."""
+    """Where the search's gradients came from: "moments" or "runs", or "constants" if there were none."""
     shared: bool
     plans_server: bool
     """If not, the server's numbers are those of the game's [training]."""
@@ -37,14 +40,44 @@ class JointPlan(ScheduleEquilibrium):
 
     server_step: Floats = stored("interval")
     server_momentum: Floats = stored("interval")
+    """It is 0 for a server rule of the user's that has no such constant."""
+    setting_names: tuple[str, ...] | None = stored("setting", name="setting", optional=True)
+    setting_values: Floats | None = stored("setting", name="setting_value", optional=True)
+    """The algorithm's other constants that were tuned, such as FedAdam's `server_epsilon`."""
+
+    @property
+    def algorithm(self) -> str:
+        """The name of the algorithm that the plan is for."""
+        return self.game.training.algorithm_name
+
+    @property
+    def carries_algorithm(self) -> bool:
+        """A plan of plain SGD and a server with momentum needs no more, and also fits other games' client rules."""
+        plain = ("fedsgd", "fedavg", "fedavgm") if self.plans_server else ("fedsgd", "fedavg")
+        return self.game.training.algorithm not in plain
+
+    @property
+    def settings(self) -> dict[str, float]:
+        """The tuned constants that hold for all rounds."""
+        values = [] if self.setting_values is None else self.setting_values.tolist()
+        return dict(zip(self.setting_names or (), values, strict=True))
+
+    @property
+    def constants(self) -> dict[str, Floats]:
+        """All that the plan chose but its rates, each by round or for all rounds."""
+        by_round = {"server_step": self.server_step, "server_momentum": self.server_momentum}
+        return (by_round if self.plans_server else {}) | {key: np.array([own]) for key, own in self.settings.items()}
 
     def summary(self) -> dict[str, Any]:
-        keys = ("method", "shared", "cohort", "objective_error", "start_value", "least_value")
+        keys = ("algorithm", "settings", "method", "shared", "cohort", "objective_error", "start_value", "least_value")
         own = {key: getattr(self, key) for key in keys} | {"exploitability": None}
         own |= {"server_step": self.server_step.tolist(), "server_momentum": self.server_momentum.tolist()}
         return super().summary() | own
 
     def report(self) -> str:
+        return self.with_privacy_line(self._own_report())
+
+    def _own_report(self) -> str:
         least = self.least_value or 0.0
         what = "objective" if self.least_value is None else "objective's excess over the optimum"
         rates = self.schedule.mean(axis=2)
@@ -55,16 +88,18 @@ class JointPlan(ScheduleEquilibrium):
         )
         if self.plans_server:
             columns |= {"server step": self.server_step, "momentum": self.server_momentum}
+        rival = "FedAdam" if self.algorithm == "scaffold" or self.privacy else "SCAFFOLD"
+        settings = ", ".join(f"{key} {value:.3g}" for key, value in self.settings.items())
         rows = [
             [str(index), *(numbers(values[index], 3) for values in columns.values()), numbers(self.risk[index + 1], 6)]
-            for index in range(self.rounds)
+            for index in np.unique(np.linspace(0, self.rounds - 1, _MOST_PRINTED_ROUNDS).round().astype(int))
         ]
         return "\n".join(
             [
                 f"{'' if self.converged else 'NOT CONVERGED. '}On {self.paths:,} fresh runs, the {what} is "
                 f"{self.objective_value - least:.3g} ± {self.objective_error:.1g}.",
-                "A tuned optimiser such as SCAFFOLD may do better: `baselines` tests that.",
-                self._method_line(),
+                f"A tuned optimiser such as {rival} may do better: `baselines` tests that.",
+                self._method_line() + f" Tuned too: {settings}." * bool(settings),
                 "",
                 text_table(["round", *columns, "risk after"], rows),
             ]
@@ -76,7 +111,8 @@ class JointPlan(ScheduleEquilibrium):
 
     def _method_line(self) -> str:
         rates = "One rate for all clients" if self.shared else f"{self.shape.capitalize()} rates by client"
-        source = "the forecast's moments" if self.method == "moments" else "sampled runs"
+        rates += f" of {self.algorithm}" * self.carries_algorithm
+        source = {"moments": "the forecast's moments", "runs": "sampled runs", "constants": "trials"}[self.method]
         return f"{rates}, planned for cohorts of {self.cohort:,} from {source} ({rounded_text(self.seconds)} s)."
 
 
@@ -88,4 +124,4 @@ def server_steps(result: Equilibrium) -> MomentumForm:
     """The game's own server only averages."""
     if isinstance(result, JointPlan):
         return MomentumForm(result.server_step, result.server_momentum)
-    return MomentumForm(np.ones(1), np.zeros(1))
+    return AVERAGING

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mfgfl.results.tables import as_text
+from mfgfl.results.tables import value_text
 from mfgfl_solvers.runtime.arrays import Floats
 
 # A summary's lists of numbers, by their last name. Its single numbers need no entry.
@@ -24,7 +24,7 @@ _DIMENSIONS = {
     "coefficients": ("coefficient",),
 }
 _NAMED_BY = {"type": "types", "parameter": "parameters", "client": "clients", "coefficient": "coefficients"}
-_NOT_QUANTITIES = ("converged", "diverged", "grid", "error_sources")
+_NOT_QUANTITIES = ("converged", "diverged", "grid", "separable", "error_sources")
 
 
 @dataclass(frozen=True)
@@ -74,4 +74,4 @@ def coordinate_of(values: Sequence[Any]) -> NDArray[Any]:
     """Numbers if all the values are, and otherwise text."""
     if all(type(value) in (int, float) for value in values) and (array := np.array(values)).dtype.kind in "if":
         return array
-    return np.array([as_text(value) for value in values], dtype=object)
+    return np.array([value_text(value) for value in values], dtype=object)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mfgfl.results.private import rounded_up
 from mfgfl.results.tables import numbers, settings_text, short_text, text_table
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -15,14 +16,14 @@ _ACCURACY = 0.1
 _ROUNDING = 1e-12
 _MOST_NAMED = 3
 # These tables define the risk, so runs that differ in them answer different questions.
-_OF_THE_RISK = ("data", "client", "cost")
+_TABLES_OF_THE_RISK = ("data", "client", "cost")
 
 
 @dataclass(frozen=True)
 class Choice:
     run: dict[str, Any]
     least_risk: float
-    """Or 0, unless it is known for all the choices."""
+    """What is taken off the risk to give the excess risk. It is 0 unless it is known for all the choices."""
     mark: str
     """One of "best", "close" and ""."""
 
@@ -39,13 +40,14 @@ class Ranking:
     keys: list[str]
     options: dict[str, Any]
     choices: list[Choice]
-    """Those that did not fail. They are in the sweep's order if they have no best."""
+    """The runs that did not fail: best first, or in the sweep's order if their risks cannot be compared."""
     failures: list[dict[str, Any]]
     measure: str
 
     @classmethod
     def of(cls, keys: list[str], options: dict[str, Any], runs: Sequence[dict[str, Any]]) -> "Ranking":
-        ended, failures = ([run for run in runs if run["failed"] == failed] for failed in (False, True))
+        ended = [run for run in runs if not run["failed"]]
+        failures = [run for run in runs if run["failed"]]
         is_ranked = not _changing_the_risk(keys)
         if is_ranked:
             ended.sort(key=lambda run: run["final_risk"])
@@ -69,7 +71,8 @@ class Ranking:
             return f"No choice is called best, because {keys[0]} changes the risk itself."
         if not self.choices:
             return "No choice has a forecast."
-        run, close = self.choices[0].run, self.marked("close")
+        run = self.choices[0].run
+        close = self.marked("close")
         best = (
             f"Best: {settings_text(run['settings'])}, with {run['rounds']:,} round{'s' * (run['rounds'] != 1)} "
             f"at a step of {run['step']:g}."
@@ -80,16 +83,23 @@ class Ranking:
         return f"{best} Too close to tell from it: {'; '.join(map(settings_text, close[:_MOST_NAMED]))}{more}."
 
     def terms(self) -> str:
-        """What made the comparison fair, or did not."""
+        """Sentences that say what was held equal between the choices, and what was not."""
         held = "The cost is not held fixed"
         if self.options["hold"]:
             held = f"Held fixed: {self.options['budget']:,.0f} {self.unit}"
         step = "retuned for each choice" if self.options["retune"] else "not retuned"
         faults = " Each fault keeps its share of the run." * ("fault_horizon" in self.options)
-        return f"{held}. The step is {step}.{faults}"
+        privacy = " The choices differ in ε, which the ranking ignores." * (len(set(self._epsilons())) > 1)
+        return f"{held}. The step is {step}.{faults}{privacy}"
+
+    def _epsilons(self) -> list[str]:
+        """Each choice's ε as text. The list is empty if no choice is private."""
+        guarantees = [choice.run.get("privacy") for choice in self.choices]
+        return [rounded_up(own["epsilon"] if own else math.inf) for own in guarantees] if any(guarantees) else []
 
     def table(self) -> str:
         digits = 3 if self.measure == "excess risk" else 6
+        epsilons = self._epsilons()
         rows = [
             [
                 *map(short_text, choice.run["settings"].values()),
@@ -97,19 +107,22 @@ class Ranking:
                 numbers(choice.run["risk_std"][-1], 2),
                 f"{choice.run['step']:g}",
                 *(f"{choice.run[key]:,.0f}" for key in ("rounds", "uploads", "gradients")),
+                *epsilons[place : place + 1],
                 choice.mark,
             ]
-            for choice in self.choices
+            for place, choice in enumerate(self.choices)
         ]
-        rows += [[*map(short_text, run["settings"].values()), "failed", *[""] * 6] for run in self.failures]
-        return text_table([*self.keys, self.measure, "std", "step", "rounds", "uploads", "gradients", ""], rows)
+        header = ["std", "step", "rounds", "uploads", "gradients", *["ε ≤"] * bool(epsilons), ""]
+        rows += [[*map(short_text, run["settings"].values()), "failed", *[""] * len(header)] for run in self.failures]
+        return text_table([*self.keys, self.measure, *header], rows)
 
 
 def _changing_the_risk(keys: list[str]) -> list[str]:
-    return [key for key in keys if key.partition(".")[0] in _OF_THE_RISK]
+    return [key for key in keys if key.partition(".")[0] in _TABLES_OF_THE_RISK]
 
 
 def _mark(run: dict[str, Any], best: dict[str, Any], least_risk: float | None) -> str:
+    """A run is close if it trails the best by no more than the sampling error, the method's accuracy or rounding."""
     if run is best:
         return "best"
     sampling = math.hypot(*(own["risk_std"][-1] / math.sqrt(own["runs"]) for own in (run, best) if own["runs"]))

@@ -40,7 +40,8 @@ class Record:
 
     @classmethod
     def read(cls, group: h5py.Group, **not_stored_values: Any) -> Self:
-        values, hints = {}, get_type_hints(cls)
+        values = {}
+        hints = get_type_hints(cls)
         for item in fields(cls):
             name = item.metadata.get("name") or item.name
             if "dimensions" in item.metadata and name in group:
@@ -54,7 +55,7 @@ class Record:
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and all(
-            _same(getattr(self, item.name), getattr(other, item.name)) for item in fields(self)
+            _same(getattr(self, item.name), getattr(other, item.name)) for item in fields(self) if item.compare
         )
 
 
@@ -90,11 +91,14 @@ def _create(group: h5py.Group, name: str, value: Any) -> h5py.Dataset:
 
 
 def _attach_scales(group: h5py.Group, dimensions: dict[str, tuple[str, ...]]) -> None:
+    scales: dict[str, h5py.Dataset] = {}
     for name, names in dimensions.items():
+        dataset = group[name]
         for axis, dimension in enumerate(names):
-            if dimension not in group:
-                _create(group, dimension, np.arange(group[name].shape[axis]))
-            if not group[dimension].is_scale:
-                group[dimension].make_scale(dimension)
+            if dimension not in scales:
+                if dimension not in group:
+                    _create(group, dimension, np.arange(dataset.shape[axis]))
+                scales[dimension] = group[dimension]
+                scales[dimension].make_scale(dimension)
             if dimension != name:
-                group[name].dims[axis].attach_scale(group[dimension])
+                dataset.dims[axis].attach_scale(scales[dimension])

@@ -1,6 +1,5 @@
 """What every result can do: summarise, print, plot and save itself."""
 
-import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,13 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import h5py
 
-from mfgfl.figures.choices import FigureChoices
 from mfgfl.game.file import parse_game
 from mfgfl.game.game import Game
 from mfgfl.results.hdf5 import writing_result
 from mfgfl.results.record import Record, add_dataset, not_stored, stored
 from mfgfl.results.warning_codes import codes_of, plain_lists, with_codes
-from mfgfl.warnings import Code
+from mfgfl.warnings import Code, log_warning
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -73,10 +71,9 @@ class Result(Record, ABC):
         `kind` is "overview" or one of the kinds that the manual's page on figures lists, such as "risk". `size` is the
         width and height in inches. `weights` names the parameters to show.
         """
-        return self._draw(FigureChoices.checked(kind, size, weights))
+        from mfgfl.figures.drawing import draw  # Matplotlib is slow to load.
 
-    @abstractmethod
-    def _draw(self, choices: FigureChoices) -> "Figure": ...
+        return draw(self, kind, size, weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an HDF5 file. A file already there is replaced only once the new one is whole."""
@@ -108,4 +105,4 @@ class Result(Record, ABC):
 
 def log_warnings(warnings: tuple[str, ...]) -> None:
     for warning in warnings:
-        logging.getLogger("mfgfl").warning("Warning: %s", warning)
+        log_warning(warning)

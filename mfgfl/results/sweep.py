@@ -7,35 +7,46 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from mfgfl.errors import InputError, suggest
-from mfgfl.figures.choices import FigureChoices
-from mfgfl.game.overrides import is_seed
+from mfgfl.game.overrides import PRIVACY_LEVELS, is_seed
+from mfgfl.results.private import rounded_up
 from mfgfl.results.quantities import Quantity, coordinate_of, stacked
 from mfgfl.results.ranking import Ranking
 from mfgfl.results.record import not_stored
 from mfgfl.results.result import Origin, Result
-from mfgfl.results.tables import as_text, numbers, settings_text, short_text, text_table
+from mfgfl.results.tables import numbers, settings_text, short_text, text_table, value_text
 from mfgfl.results.warning_codes import plain_lists, with_codes
 from mfgfl.warnings import Code, CodedWarning
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.averages import mean_and_error
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _MOST_WARNINGS = _MOST_FAILURES = 5
 _HEADLINES = {
     "solve": ("final_risk", "cost", "final_server"),
     "compare": ("particles_distance", "fedavg_distance", "final_risk"),
-    "train": ("final_risk", "test_log_loss", "test_mse", "test_accuracy", "test_rmse", "worst_tenth_risk"),
+    "train": (
+        "final_risk",
+        "validation_log_loss",
+        "validation_mse",
+        "test_log_loss",
+        "test_mse",
+        "test_accuracy",
+        "test_rmse",
+        "worst_tenth_risk",
+    ),
     "forecast": ("final_risk",),
 }
+_LOSSES = ("test_log_loss", "test_mse", "validation_log_loss", "validation_mse", "final_risk")
+_WHAT_EPSILON_COVERS = (
+    "Each ε covers the training of one deployed run at its δ: not these simulations, nor a choice among them that is "
+    "made on the same clients."
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,8 @@ class Sweep(Result):
     quantities are the summaries' single numbers, those of their inner tables with the names joined
     (`particles_distance`, `test_accuracy`), and their arrays, such as `cost`, `final_mean`, `final_server`, `risk`,
     `client_risk` and `coefficients`. Runs may differ in their types, weights, clients or rounds. These are matched by
-    name, and what a run lacks is NaN. A failed run is NaN throughout.
+    name, and what a run lacks is NaN. A failed run is NaN throughout. A private run also has `privacy_epsilon`, and the
+    figures of its game without [privacy], such as `without_privacy_final_risk`.
 
     A sweep keeps summaries, not densities or policies. For a run's whole result, call the verb on
     `game.updated(run["settings"])`, with the run's `rounds` and `step` too for a forecast.
@@ -146,11 +158,30 @@ class Sweep(Result):
 
     @cached_property
     def _stacked(self) -> tuple[dict[str, Quantity], dict[str, NDArray[Any]]]:
+        """The quantities, and the coordinates of their own dimensions, such as the rounds."""
         return stacked([{} if outcome.error else outcome.summary for outcome in self.outcomes], self.shape)
 
     @property
     def _headlines(self) -> list[str]:
-        return [name for name in _HEADLINES[self.verb] if name in self._stacked[0]]
+        return [name for name in _HEADLINES[self.verb] if name in self.quantities]
+
+    @property
+    def _main_loss(self) -> list[str]:
+        """A list of one name: the test loss, or else the validation loss or the risk. It is [] if all runs failed."""
+        return [name for name in _LOSSES if name in self.quantities][:1]
+
+    @property
+    def _columns(self) -> list[str]:
+        references = [f"without_privacy_{name}" for name in self._main_loss]
+        return self._headlines + [name for name in references if name in self.quantities]
+
+    def _with_epsilons(self, header: list[str], rows: list[list[str]]) -> str:
+        """The table, with the greatest ε of each row's runs."""
+        if "privacy_epsilon" not in self.quantities:
+            return text_table(header, rows)
+        epsilons = self["privacy_epsilon"].max(axis=self._seed_axes).flat
+        cells = ["" if math.isnan(epsilon) else rounded_up(epsilon) for epsilon in epsilons]
+        return text_table([*header, "ε ≤"], [[*row, cell] for row, cell in zip(rows, cells, strict=True)])
 
     @property
     def best(self) -> dict[str, Any] | None:
@@ -164,7 +195,7 @@ class Sweep(Result):
 
     @property
     def _seed_axes(self) -> tuple[int, ...]:
-        """Those that the table of a sweep of `train` averages over."""
+        """The axes of swept seeds, which the table of a sweep of `train` averages over."""
         axes = (axis for axis, key in enumerate(self.over) if is_seed(key) and self.shape[axis] > 1)
         return tuple(axes) if self.verb == "train" else ()
 
@@ -185,7 +216,9 @@ class Sweep(Result):
         }
 
     def report(self) -> str:
-        count, failures, ranking = len(self.outcomes), self.failures, self._ranking
+        count = len(self.outcomes)
+        failures = self.failures
+        ranking = self._ranking
         heading = f"{count:,} run{'s' * (count > 1)} of {self.verb}"
         heading += f", {self.reused:,} kept from before" * bool(self.reused)
         heading += f": {len(failures):,} FAILED." if failures else "."
@@ -197,15 +230,18 @@ class Sweep(Result):
             parts = [f"{heading} Each row is the mean of {seeds:,} seeds, ± its standard error.", self._mean_table()]
         else:
             parts = [heading, self._run_table()]
+        if "privacy_epsilon" in self.quantities:
+            parts.append(textwrap.fill(_WHAT_EPSILON_COVERS, 100))
         reasons = [
-            f"Failed at {settings_text(run['settings'])}: {_line(run['error'])}" for run in failures[:_MOST_FAILURES]
+            f"Failed at {settings_text(run['settings'])}: {_one_line(run['error'])}"
+            for run in failures[:_MOST_FAILURES]
         ]
         if len(failures) > _MOST_FAILURES:
             reasons.append(f"… and {len(failures) - _MOST_FAILURES:,} more (--json has them all)")
         return "\n\n".join([*parts, "\n".join(reasons)]).rstrip()
 
     def _run_table(self) -> str:
-        columns = [self[name].reshape(len(self.outcomes), -1) for name in self._headlines]
+        columns = [self[name].reshape(len(self.outcomes), -1) for name in self._columns]
         rows = [
             [
                 *map(short_text, run["settings"].values()),
@@ -213,39 +249,30 @@ class Sweep(Result):
             ]
             for index, run in enumerate(self.runs)
         ]
-        return text_table([*self.over, *(name.replace("_", " ") for name in self._headlines)], rows)
+        return self._with_epsilons([*self.over, *(name.replace("_", " ") for name in self._columns)], rows)
 
     def _mean_table(self) -> str:
         means = self._means()
         rows = [
             [
                 *map(short_text, row["settings"].values()),
-                *(_mean_text(row[name], row[f"{name}_error"], row["failed"]) for name in self._headlines),
+                *(_mean_text(row[name], row[f"{name}_error"], row["failed"]) for name in self._columns),
             ]
             for row in means
         ]
-        header = [*means[0]["settings"], *(name.replace("_", " ") for name in self._headlines)]
-        return text_table(header, rows) if header else ""
+        header = [*means[0]["settings"], *(name.replace("_", " ") for name in self._columns)]
+        return self._with_epsilons(header, rows) if header else ""
 
     def _means(self) -> list[dict[str, Any]]:
-        """Over the seeds. One failed seed makes them NaN: the mean of the others would flatter the setting."""
+        """A row of means over the seeds for each setting. A failed seed makes it NaN: the others would flatter it."""
         others = {key: values for axis, (key, values) in enumerate(self.over.items()) if axis not in self._seed_axes}
         columns: dict[str, NDArray[Any]] = {"failed": self.failed.sum(axis=self._seed_axes)}
-        for name in self._headlines:
+        for name in self._columns:
             columns[name], columns[f"{name}_error"] = mean_and_error(self[name], self._seed_axes)
         return [
             {"settings": settings, **{name: column.flat[index].item() for name, column in columns.items()}}
             for index, settings in enumerate(_combinations(others))
         ]
-
-    def _draw(self, choices: FigureChoices) -> "Figure":
-        from mfgfl.figures.ranking import draw_ranking
-        from mfgfl.figures.sweep import draw_sweep
-
-        if choices.kind == "overview" and (ranking := self._ranking) and ranking.choices:
-            return draw_ranking(ranking, choices)
-        curves = ["risk"] * ("risk" in self.quantities)
-        return draw_sweep(self, [*self._headlines, *curves] if choices.kind == "overview" else [choices.kind], choices)
 
     def write_groups(self, file: h5py.File) -> None:
         """The group has `over` and `options` as JSON attributes, and a dataset for each quantity.
@@ -286,7 +313,8 @@ class Sweep(Result):
             dataset[()]  # The arrays are rebuilt from the summaries, but damage to them should not go unseen.
         texts = (group[name].asstr()[()].flat for name in ("summary", "error", "data_sha256", "identity"))
         outcomes = tuple(Outcome(json.loads(summary), *rest) for summary, *rest in zip(*texts, strict=True))
-        over, options = json.loads(group.attrs["over"]), json.loads(group.attrs["options"])
+        over = json.loads(group.attrs["over"])
+        options = json.loads(group.attrs["options"])
         return cls.read(group, origin=origin, options=options, over=over, outcomes=outcomes)
 
     def __eq__(self, other: object) -> bool:
@@ -307,7 +335,7 @@ def _gathered_warnings(combinations: list[dict[str, Any]], outcomes: Sequence[Ou
     places: dict[tuple[Code, str], list[dict[str, Any]]] = {}
     for settings, outcome in zip(combinations, outcomes, strict=True):
         for warning in outcome.warnings:
-            places.setdefault((warning.code, _line(warning)), []).append(settings)
+            places.setdefault((warning.code, _one_line(warning)), []).append(settings)
     warnings = []
     for (code, text), runs in sorted(places.items(), key=lambda item: -len(item[1]))[:_MOST_WARNINGS]:
         others = f" and in {len(runs) - 1:,} more" * (len(runs) > 1)
@@ -321,12 +349,12 @@ def _gathered_warnings(combinations: list[dict[str, Any]], outcomes: Sequence[Ou
     return tuple(warnings)
 
 
-def _line(message: str) -> str:
-    return as_text(" ".join(message.splitlines()))
+def _one_line(message: str) -> str:
+    return value_text(" ".join(message.splitlines()))
 
 
 def _storable(message: str) -> str:
-    return "\n".join(map(as_text, message.split("\n")))
+    return "\n".join(map(value_text, message.split("\n")))
 
 
 def _present(values: Floats) -> str:
@@ -334,11 +362,13 @@ def _present(values: Floats) -> str:
 
 
 def _mean_text(mean: float, error: float, failed: int) -> str:
-    return f"{failed:,} failed" if failed else "" if math.isnan(mean) else f"{mean:.5g} ± {error:.2g}"
+    if failed:
+        return f"{failed:,} failed"
+    return "" if math.isnan(mean) else f"{mean:.5g} ± {error:.2g}"
 
 
 def _dimension_name(key: str) -> str:
-    """HDF5 reads "/" as a path. A whole table is `cost.*`, since `cost` and `client` name other things."""
+    """A swept key as an HDF5 name. "/" would be read as a path, and a bare `cost` is taken by a quantity."""
     return key.replace("%", "%25").replace("/", "%2F") + ".*" * ("." not in key and key != "horizon")
 
 
@@ -346,3 +376,12 @@ def _create(group: h5py.Group, name: str, values: NDArray[Any]) -> h5py.Dataset:
     if values.dtype == object:
         return group.create_dataset(name, data=values, dtype=h5py.string_dtype())
     return group.create_dataset(name, data=values, fletcher32=True)
+
+
+def overview_of(sweep: Sweep) -> Ranking | list[str]:
+    """What a sweep's default figure shows: its ranking, or these quantities."""
+    if any(len(sweep.over.get(key, ())) > 1 for key in PRIVACY_LEVELS):
+        return sweep._main_loss
+    if (ranking := sweep._ranking) and ranking.choices:
+        return ranking
+    return [*sweep._headlines, *["risk"] * ("risk" in sweep.quantities)]

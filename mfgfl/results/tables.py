@@ -36,7 +36,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def small_number(value: float, beside: ArrayLike) -> str:
-    """A difference between numbers such as `beside`, of which rounding leaves twelve digits."""
+    """Format a difference between numbers of the size of `beside`. Past their twelfth digit it is only rounding."""
     noise = 10.0 ** np.ceil(np.log10(np.max(np.abs(beside)) + 1e-100) - 12)
     return f"below {noise:.0e}" if abs(value) < noise else f"{value:.1e}"
 
@@ -46,23 +46,23 @@ def names_and_numbers(names: Sequence[str], values: ArrayLike) -> str:
     return ", ".join(f"{printable(name)} = {value:.5g}" for name, value in pairs) + ", …" * (len(names) > _MOST_NUMBERS)
 
 
-def as_text(value: Any) -> str:
+def value_text(value: Any) -> str:
     """A value much as it is typed after `--over`."""
     if isinstance(value, list):
-        return f"[{', '.join(map(as_text, value))}]"
+        return f"[{', '.join(map(value_text, value))}]"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{as_text(key)} = {as_text(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{value_text(key)} = {value_text(item)}" for key, item in value.items()) + "}"
     if isinstance(value, bool | None):
         return str(value).lower()
     return printable(str(value)).encode(errors="backslashreplace").decode()
 
 
 def short_text(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else as_text(value)
+    return f"{value:.6g}" if isinstance(value, float) else value_text(value)
 
 
 def settings_text(settings: dict[str, Any]) -> str:
-    return ", ".join(f"{as_text(key)} = {short_text(value)}" for key, value in settings.items())
+    return ", ".join(f"{value_text(key)} = {short_text(value)}" for key, value in settings.items())
 
 
 def printable(text: str) -> str:

@@ -6,9 +6,11 @@ from mfgfl.training.trainer import Trainer
 
 
 def round_cost(trainer: Trainer) -> dict[str, float]:
-    """In each unit, on average over the cohorts. A gradient is one row's, or one of a client's formula."""
-    training, participation = trainer.game.training, trainer.setup.participation
-    seats, clients = participation.seats, participation.candidates
+    """A round's mean "uploads", "gradients" and "rounds". A gradient is of one row, or of a client's formula."""
+    training = trainer.game.training
+    participation = trainer.setup.participation
+    seats = participation.seats
+    clients = participation.candidates
     steps = trainer.setup.problem.fleet.full_steps[clients].astype(float)
     sizes = trainer.population.sizes
     rows = sizes[clients] if trainer.setup.names == trainer.population.names else sizes.sum()[None]
@@ -21,7 +23,8 @@ def round_cost(trainer: Trainer) -> dict[str, float]:
     if training.algorithm == "perfedavg":
         gradients = gradients * (2.0 if training.first_order else 3.0)
     # A straggler that counts does half of its steps, on average.
-    late, counted = participation.stragglers, participation.keeps_partial_work * (steps > 1)
+    late = participation.stragglers
+    counted = participation.keeps_partial_work * (steps > 1)
     visits = participation.sampler.expected_seats(seats) / seats
     return {
         "uploads": seats - late * float(np.average(1 - counted, weights=visits)),

@@ -1,24 +1,27 @@
 """The forms in which the multiplier Λ can be given, and their one form as arrays."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.warnings import Code, CodedWarning
-from mfgfl_solvers.federated.rates import RateTable
-from mfgfl_solvers.federated.round import RateFunction
+from mfgfl_solvers.federated.round import Constants, RateFunction, RateTable
 from mfgfl_solvers.federated.rules import Algorithm
+from mfgfl_solvers.planning.plan import Plan
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 
 class Schedule(NamedTuple):
-    """All that a run can be told apart from its game."""
+    """What a run follows beside its game: the rates, and anything that a plan or a baseline changes."""
 
     rates: RateTable | RateFunction
     algorithm: Algorithm | None = None
-    """In place of the game's."""
+    """Runs in place of the game's algorithm."""
+    constants: Constants = MappingProxyType({})
+    """Numbers such as `server_step`, by round. They replace those of the game and of the algorithm."""
     leaves_at: Floats | None = None
     """(client,): the round from which the server leaves one out."""
     warnings: tuple[str, ...] = ()
@@ -28,14 +31,22 @@ def rate_table(values: Floats, columns: Integers) -> RateTable:
     return RateTable(np.require(values, float, ["C", "W"]), columns)
 
 
+def planned_schedule(plan: Plan, kinds: Integers) -> Schedule:
+    """`kinds` gives each client's type. All clients follow a plan that has rates for only one."""
+    columns = kinds if plan.rates.shape[1] > 1 else np.zeros_like(kinds)
+    return Schedule(rate_table(plan.rates, columns), constants=plan.constants)
+
+
 def user_schedule(schedule: Any, rounds: int, names: Sequence[str], fixed: Floats) -> Schedule:
-    """`fixed` (client, weight) overrules it where it is not NaN."""
+    """From a number, array, function or dict. The rates in `fixed` (client, weight) overrule it, unless NaN."""
     values, columns = _tabulate(1.0 if schedule is None else schedule, rounds, names, fixed.shape[1])
     warnings: list[CodedWarning] = []
     if not np.isnan(fixed).all():
         # Clients that are alike in both keep one column.
-        kinds, columns = np.unique(np.column_stack([columns, np.nan_to_num(fixed, nan=np.inf)]), False, True, axis=0)
-        given, own = values[:, kinds[:, 0].astype(int)], kinds[:, 1:]
+        both = np.column_stack([columns, np.nan_to_num(fixed, nan=np.inf)])
+        kinds, columns = np.unique(both, return_inverse=True, axis=0)
+        given = values[:, kinds[:, 0].astype(int)]
+        own = kinds[:, 1:]
         values = np.where(np.isinf(own), given, own)
         if schedule is not None and not np.allclose(values, given):
             message = "The schedule is ignored where min = max fixes the rate. Widen [control] to follow it."
@@ -53,7 +64,8 @@ def _tabulate(schedule: Any, rounds: int, names: Sequence[str], weights: int) ->
 
 def _by_name(schedule: Mapping[str, Any], rounds: int, names: Sequence[str], weights: int) -> tuple[Floats, Integers]:
     indices = {name: index for index, name in enumerate(names)}
-    columns, values = np.zeros(len(names), np.int64), [np.ones((1, 1))]
+    columns = np.zeros(len(names), np.int64)
+    values = [np.ones((1, 1))]
     for name, own in schedule.items():
         if name not in indices:
             raise InputError(f"schedule: there is no client {name!r}. {suggest(str(name), names)}")

@@ -8,21 +8,24 @@ import numpy as np
 
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
-from mfgfl.game.training_settings import ALGORITHMS, Training
+from mfgfl.game.training_settings import Training
+from mfgfl.game.user_algorithm import UserAlgorithm
 from mfgfl.problem.client_losses import ClientLosses
 from mfgfl.problem.noise import client_noise
 from mfgfl.problem.participation import averaging_weights, participation_of
 from mfgfl.problem.population import Population
+from mfgfl.training.privacy import made_private, private_mean, require_separate_seats
+from mfgfl_solvers.federated.algorithms.fedavgm import ServerMomentum
 from mfgfl_solvers.federated.cohorts import Participation
 from mfgfl_solvers.federated.kicks import Kicks
-from mfgfl_solvers.federated.round import FederatedProblem, Fleet
-from mfgfl_solvers.federated.rules import Algorithm
+from mfgfl_solvers.federated.round import Constants, FederatedProblem, Fleet
+from mfgfl_solvers.federated.rules import Algorithm, ServerRule
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)
 class RunSetup:
-    """Under `centralized`, it has one client, who holds all rows."""
+    """The clients of a run, their round, and how they are drawn. Under `centralized`, one client holds all rows."""
 
     names: tuple[str, ...]
     problem: FederatedProblem
@@ -32,39 +35,59 @@ class RunSetup:
 
 
 def run_setup(game: Game, population: Population, losses: ClientLosses) -> RunSetup:
-    training, model = game.training, losses.model(game.training.step, game.sgd_steps)
-    names, sizes, noise, general_noise = population.names, population.sizes, population.noise, population.general_noise
+    training = game.training
+    model = losses.model(game.training.step, game.sgd_steps)
+    names = population.names
+    sizes = population.sizes
+    noise = population.noise
+    general_noise = population.general_noise
     lowest, highest = population.lowest_rate, population.highest_rate
     if training.algorithm == "centralized":
         if (rows := losses.clean_rows) is None:
             raise InputError('training.algorithm: "centralized" pools the rows of a table, and this game has none.')
         model = replace(rows, table=rows.table._replace(starts=rows.table.starts[[0, -1]], flips_at=np.full(1, np.inf)))
-        names, sizes = ("all",), sizes.sum()[None]
+        names = ("all",)
+        sizes = sizes.sum()[None]
         noise, general_noise = client_noise(game, 1, noise.shape[1], ())
         lowest, highest = (np.full(noise.shape, value) for value in (game.control.min, game.control.max))
-        training = Training(
-            **{key: value for key, value in training.given().items() if key not in training.inapplicable()}
-        )
+        applicable = {key: value for key, value in training.given().items() if key not in training.inapplicable()}
+        training = Training(**applicable)
     fleet = Fleet(
-        averaging_weights=averaging_weights(training, sizes),
+        averaging_weights=averaging_weights(game, sizes),
         full_steps=_full_steps(training, sizes if population.layout else np.ones_like(sizes)),
         noise=noise * math.sqrt(training.step) if noise.any() else np.empty((len(names), 0)),
-        # After one step of 1/L, q-FedAvg's L (w − w_k) is the gradient that q-FedSGD sends.
-        step=1 / training.lipschitz if training.algorithm == "qfedsgd" and training.lipschitz else training.step,
+        step=training.base_rate,
         clock_steps=training.steps_per_round,
     )
-    participation = participation_of(training, sizes, can_stop_early=bool(fleet.full_steps.max() > 1))
-    problem = FederatedProblem(
-        model, algorithm_of(training), fleet, Kicks(general_noise, training.step) if general_noise else None
-    )
-    return RunSetup(names, problem, participation, np.where(lowest == highest, lowest, np.nan))
+    participation = participation_of(training, sizes, bool(fleet.full_steps.max() > 1), game.fleet_size)
+    kicks = Kicks(general_noise, training.step) if general_noise else None
+    algorithm = algorithm_of(training)
+    if game.privacy:
+        algorithm = made_private(algorithm, private_mean(game, participation), training.algorithm_name)
+        require_separate_seats(algorithm.client, len(population.parameters))
+    problem = FederatedProblem(model, algorithm, {"server_step": [training.server_step]}, fleet, kicks)
+    is_fixed = lowest == highest
+    fixed_rates = np.where(is_fixed, lowest, np.nan) if is_fixed.any() else np.broadcast_to(np.nan, is_fixed.shape)
+    return RunSetup(names, problem, participation, fixed_rates)
 
 
 def algorithm_of(training: Training) -> Algorithm:
-    settings = ALGORITHMS[training.algorithm]
-    values = dict(training) | {"lipschitz": training.lipschitz or 1 / training.step}
-    rules = import_module(f"mfgfl_solvers.federated.algorithms.{settings.rules_of or training.algorithm}")
-    return rules.build(**{key: values[key] for key in ("server_step", *settings.keys)})
+    if isinstance(training.algorithm, UserAlgorithm):
+        if training.algorithm.function is None:
+            raise InputError(
+                f"training.algorithm: {training.algorithm_name} has rules in Python, which a file cannot hold. "
+                'Give them to the game, with game.updated({"training.algorithm": yours}), and pass that game too.'
+            )
+        return training.algorithm.function
+    rules = import_module(f"mfgfl_solvers.federated.algorithms.{training.traits.rules_of or training.algorithm}")
+    return rules.build(**training.rule_settings)
+
+
+def algorithm_under(constants: Constants, algorithm: Algorithm) -> Algorithm:
+    """A server that only averages gains momentum where the constants have some."""
+    if "server_momentum" in constants and type(algorithm.server) is ServerRule:
+        return replace(algorithm, server=ServerMomentum())
+    return algorithm
 
 
 def _full_steps(training: Training, rows: Floats) -> Integers:

@@ -1,10 +1,15 @@
-"""Searching settings on a logarithmic scale: evenly spread trials, then Nelder and Mead's simplex from the best."""
+"""Searching settings on a logarithmic scale: evenly spread trials, then Nelder and Mead's simplex from the best.
+
+A setting x with the range from `low` to `high` has the place log(x / low) / log(high / low). The first trials lie
+between the places 0 and 1, and the simplex may go on to the range's limits.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from mfgfl_solvers.planning.variables import Range
 from mfgfl_solvers.runtime.arrays import Floats
 
 Settings = dict[str, float]
@@ -13,35 +18,26 @@ _DIVERGED = 1e300
 _SPREAD_SHARE = 0.25
 # The trials crowd at the top of each range, where the best rates usually are.
 _CROWDING = 0.7
-# Of a range: each simplex's first edge, and how near to a limit a setting is also tried on it.
-_SIMPLEX_EDGES, _NEAR_A_LIMIT = (0.12, 0.06), 0.03
+# For each simplex: its first edge as a share of a range, and the share of the trials by which it stops.
+_SIMPLEXES = ((0.12, 0.7), (0.06, 1.0))
+# A best setting this near to a limit, as a share of its range, is also tried on the limit.
+_NEAR_A_LIMIT = 0.03
 
 
-class Range(NamedTuple):
-    """The search starts between `low` and `high`, and widens as far as `least` and `most`. All are positive."""
-
-    low: float
-    high: float
-    least: float
-    most: float
-    is_of_complement: bool = False
-    """Whether the four numbers are of 1 − the setting, as suits a momentum."""
-
-
-class Tuned(NamedTuple):
+class BestSettings(NamedTuple):
     settings: Settings
     risk: float
     late_gain: float
     """What the last quarter of the allowed trials still took off the risk."""
 
 
-def tune(
+def best_settings(
     ranges: dict[str, Range],
     risk: Callable[[Settings], float],
     trials: int,
     hints: Iterable[Settings] = (),
     report: Callable[[float], None] = lambda share: None,
-) -> Tuned:
+) -> BestSettings:
     """`risk` may be infinite or NaN where training diverges. `hints` are settings worth a trial."""
     from scipy.optimize import minimize  # Slow to import, and every solve imports this file.
 
@@ -76,24 +72,20 @@ def tune(
     for place in [*(np.log(values / low) / span for values in hinted), *spread]:
         risk_at(place.clip(floor, ceiling))
     # A second simplex escapes from one that has collapsed in a narrow valley.
-    for edge, share in zip(_SIMPLEX_EDGES, (0.7, 1.0), strict=True):
-        simplex = np.vstack([best(), best() - edge * np.eye(len(ranges))])
+    for edge, share in _SIMPLEXES:
         options = {
-            "initial_simplex": simplex,
+            "initial_simplex": np.vstack([best(), best() - edge * np.eye(len(ranges))]),
             "maxfev": max(share * trials - len(tried), 1),
             "adaptive": len(ranges) > 2,
+            "xatol": 2e-3,
+            "fatol": np.inf,
         }
-        minimize(
-            lambda place: risk_at(inside(place)),
-            best(),
-            method="Nelder-Mead",
-            options=options | {"xatol": 2e-3, "fatol": np.inf},
-        )
+        minimize(lambda place: risk_at(inside(place)), best(), method="Nelder-Mead", options=options)
     place = best()
     risk_at(np.select([place < floor + _NEAR_A_LIMIT, place > ceiling - _NEAR_A_LIMIT], [floor, ceiling], place))
     value = min(tried.values())
     earlier = min(list(tried.values())[: 3 * trials // 4])
-    return Tuned(settings_at(best()), value if value < _DIVERGED else np.inf, earlier - value)
+    return BestSettings(settings_at(best()), value if value < _DIVERGED else np.inf, earlier - value)
 
 
 def _evenly_spread(count: int, dimensions: int) -> Floats:

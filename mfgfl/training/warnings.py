@@ -9,16 +9,18 @@ from mfgfl.data.federation import Federation
 from mfgfl.game.game import Game
 from mfgfl.problem.participation import participation_warnings
 from mfgfl.problem.separation import separation_warnings
+from mfgfl.training.privacy import privacy_warnings
 from mfgfl.training.trainer import Trainer
 from mfgfl.warnings import Code
 from mfgfl_solvers.runtime.arrays import Floats
 
-# Of a column's standard deviation.
+# The widest gap between floats that passes without a warning, as a share of a column's standard deviation.
 _COARSEST_RESOLUTION = 0.01
 
 
 def run_warnings(trainer: Trainer) -> Iterator[str]:
-    game, federation = trainer.game, trainer.population.federation
+    game = trainer.game
+    federation = trainer.population.federation
     if federation:
         yield from federation.warnings
         yield from _precision_warnings(game, federation)
@@ -36,7 +38,8 @@ def run_warnings(trainer: Trainer) -> Iterator[str]:
                 "[[fault]] and [[client]] are ignored: centralized training pools the clean rows."
             )
         return
-    yield from participation_warnings(game.training, trainer.setup.participation)
+    yield from participation_warnings(game, trainer.setup.participation)
+    yield from privacy_warnings(game, trainer.setup.participation)
     for fault in game.fault:
         if fault.time / game.training.step - 1e-9 > game.sgd_steps - 1:
             yield Code.LATE_FAULT(f"The fault of {fault.client!r} at time {fault.time:g} comes after the last step.")
@@ -51,20 +54,19 @@ def rising_risk_warnings(risk: Floats) -> list[str]:
 
 
 def _precision_warnings(game: Game, federation: Federation) -> Iterator[str]:
-    rows, precision = federation.train, game.training.precision
+    rows = federation.train
+    precision = game.training.precision
     for what, columns in (("the targets", rows.targets[:, None]), ("the values of a feature", rows.features)):
         low, high = columns.min(axis=0), columns.max(axis=0)
         gaps = np.spacing(np.maximum(-low, high).astype(precision))
         # Only a column whose whole range is coarse could be, which spares a copy of a large table.
-        for column in np.flatnonzero(
-            (high > low) & (gaps * math.sqrt(2 * len(columns)) > _COARSEST_RESOLUTION * (high - low))
-        ):
+        may_be_coarse = gaps * math.sqrt(2 * len(columns)) > _COARSEST_RESOLUTION * (high - low)
+        for column in np.flatnonzero((high > low) & may_be_coarse):
             if gaps[column] > _COARSEST_RESOLUTION * (spread := columns[:, column].std()):
+                or_double = ', or set training.precision = "float64"' * (precision != "float64")
                 yield Code.LOW_PRECISION(
                     f"{precision} cannot tell {what} apart: they vary by {spread:.2g} around "
                     f"{columns[:, column].mean():.9g}, where its numbers are {gaps[column]:.2g} apart. "
-                    "Subtract their mean or rescale them"
-                    + ', or set training.precision = "float64"' * (precision != "float64")
-                    + "."
+                    f"Subtract their mean or rescale them{or_double}."
                 )
                 break

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from mfgfl.engines.choice import ENGINES, engine_name
+from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.problem.game_scope import client_types
@@ -25,6 +26,7 @@ def evaluate(game: Game, policy: Any, players: int | None = None) -> Evaluation:
     - a callable `policy(t, w)`, which maps points of shape (n, d) to a number or to rates of shape (n, d);
     - a dict that gives each type a number, a schedule or a callable.
 
+    Past three weights on a grid, each rate of a callable may depend on its own weight alone.
     Under the grid engine the best response may be any feedback policy, and under the schedule engine any schedule.
 
     `players` also measures the paper's Definition 1: what one of so many real clients gains by deviating, while the
@@ -34,6 +36,8 @@ def evaluate(game: Game, policy: Any, players: int | None = None) -> Evaluation:
     >>> mfgfl.evaluate(mfgfl.load_game("smooth"), 1.0).exploitability > 0.01
     True
     """
+    if isinstance(game, Game) and game.privacy:
+        raise InputError("privacy: evaluate scores rates in the game, which cannot honour [privacy]. Use `forecast`.")
     with showing_progress("Evaluating the policy") as progress:
         types = client_types(game)
         if players is not None:

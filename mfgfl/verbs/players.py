@@ -19,11 +19,12 @@ from mfgfl.results.deviation import Deviation
 from mfgfl_solvers.federated.continuum import CopiedClients
 from mfgfl_solvers.particles.deviation import MOST_RUNS, Players, deviation_gains
 from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.work import Seconds, how_many_fit
 
 # Euler's error leaves a false gain of about 1 / steps² of the cost.
 _STEPS = 200
-_SECONDS_WANTED, _LEAST_PAIRS, _MOST_PAIRS = 10.0, 8, 4000
-_SECONDS_A_MOVE, _SECONDS_A_DEVIATOR, _SECONDS_A_ROW = 1.3e-7, 3e-7, 1e-8
+_SECONDS_WANTED = 10.0
+_LEAST_PAIRS, _MOST_PAIRS = 8, 4000
 
 
 def require_valid_players(types: ClientTypes, players: object) -> None:
@@ -34,22 +35,26 @@ def require_valid_players(types: ClientTypes, players: object) -> None:
         )
     if density_costs(types.game, floor=0.0):
         raise InputError("players: finitely many clients have no density, so a cost of the density is not defined.")
-    if types.game.control.plans_real_run:
-        raise InputError("players: under control.server or control.shared the server plans, and no client chooses.")
+    if types.game.plans_real_run:
+        raise InputError("players: in a plan of a real run the server plans, and no client chooses.")
 
 
 @np.errstate(all="ignore")  # A trial deviation may diverge, and is then rejected.
 def measure_deviation(types: ClientTypes, scored: Scored, count: int, seed: int, progress: Progress) -> Deviation:
-    (given, response), game, losses = scored.strategies(), types.game, ClientLosses(types.game, types.population)
+    (given, response) = scored.strategies()
+    game = types.game
+    losses = ClientLosses(types.game, types.population)
     has_feedback = not isinstance(given, np.ndarray)
     steps = stable_steps(types, len(given) if isinstance(given, np.ndarray) else 1, _STEPS)
     pairs = _affordable_pairs(types, count, steps)
     seats = _seats(types.population.shares[types.clients], count)
-    motion, clients = types.client_motion(steps), types.clients[seats]
+    motion = types.client_motion(steps)
+    clients = types.clients[seats]
     peers = np.bincount(seats)[seats]
     influence = motion.influence[seats] / peers
     motion = motion._replace(noise_variance=motion.noise_variance[seats], influence=influence)
-    kinds, generator = np.repeat(np.arange(len(types.names)), 2 * pairs), np.random.default_rng(seed)
+    kinds = np.repeat(np.arange(len(types.names)), 2 * pairs)
+    generator = np.random.default_rng(seed)
 
     def deviators(kind: int) -> Integers:
         own = np.flatnonzero(types.type_of_client[clients] == kind)
@@ -72,7 +77,8 @@ def measure_deviation(types: ClientTypes, scored: Scored, count: int, seed: int,
         *rate_box(types),
         has_feedback,
     )
-    progress.label, runs = f"Letting one of {count:,} clients deviate", itertools.count(1)
+    progress.label = f"Letting one of {count:,} clients deviate"
+    runs = itertools.count(1)
     gains, errors = deviation_gains(players, seed, lambda: progress.advance_to(next(runs) / MOST_RUNS))
     if not np.isfinite(gains).all():
         raise InputError(f"players: training diverges among {count:,} clients. Lower training.step or control.max.")
@@ -97,14 +103,15 @@ def _seats(shares: Floats, count: int) -> Integers:
 
 def _affordable_pairs(types: ClientTypes, players: int, steps: int) -> int:
     """Of federations, for each type of deviator."""
-    game, weights = types.game, len(types.parameters)
+    game = types.game
+    weights = len(types.parameters)
     rows = float(types.population.sizes.sum()) if game.data else 0.0
     is_by_batch = game.dynamics.aggregation == "rounds" and game.training.batch_rows
     own_rows = game.training.batch_rows or 0 if is_by_batch and game.data else 2 * rows / types.clients.size
-    moves = weights * (players * _SECONDS_A_MOVE + _SECONDS_A_DEVIATOR)
-    step = moves + (players * own_rows + 2 * rows) * _SECONDS_A_ROW * (1 + weights / 20)
+    moves = weights * Seconds.PLAYERS_STEP.seconds(players)
+    step = moves + (players * own_rows + 2 * rows) * Seconds.PLAYERS_ROW * (1 + weights / 20)
     seconds = 2 * len(types.names) * MOST_RUNS * steps * step
-    pairs = int(np.clip(_SECONDS_WANTED / seconds, _LEAST_PAIRS, _MOST_PAIRS))
+    pairs = how_many_fit(_SECONDS_WANTED, seconds, _LEAST_PAIRS, _MOST_PAIRS)
     require_feasible(
         f"A deviation among {players:,} players",
         memory=2.0 * pairs * len(types.names) * weights * (200 * players + 2000),

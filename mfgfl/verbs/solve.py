@@ -5,13 +5,16 @@ import time
 
 from mfgfl.engines.choice import ENGINES, engine_name, engine_warnings
 from mfgfl.engines.grid.engine import search_on_grid
-from mfgfl.errors import InputError, NotConverged
+from mfgfl.engines.grid.solved_policy import parts_played
+from mfgfl.errors import InputError, Interrupted, NotConverged
 from mfgfl.game.game import Game
 from mfgfl.game.losses import Loss
+from mfgfl.problem.by_weight import formulas_of
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.problem.game_scope import client_types, setting_warnings
 from mfgfl.progress import Progress, showing_progress
 from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.feedback import FeedbackEquilibrium
 from mfgfl.results.result import log_warnings
 from mfgfl.warnings import Code, distinct
 
@@ -22,6 +25,7 @@ def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool 
     `guess` is an earlier result to start from: a warm start, or a way to look for another equilibrium.
     `estimate_error` reports how far the costs and final moments may be off, as a grid that mfgfl chooses always does.
     Raises NotConverged, which carries the best result reached, if `solver.tolerance` or `grid.accuracy` is not met.
+    If Ctrl-C stops the search for a plan of a real run, the KeyboardInterrupt has the best so far as its `result`.
 
     >>> import mfgfl
     >>> mfgfl.solve(mfgfl.load_game("smooth")).cost.round(2)
@@ -32,6 +36,8 @@ def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool 
         _require_solvable(types, guess)
         started = time.perf_counter()
         result = _run_engine(types, guess, estimate_error, progress)
+        if _first_of(Code.INTERRUPTED, result):
+            raise Interrupted(_completed(result, types, started))
         if game.solver.objective == "social" and result.converged:
             result = _beside_nash(result, types, progress)
     return _checked(_completed(result, types, started))
@@ -53,8 +59,8 @@ def equilibria(game: Game, *, guess: Equilibrium | None = None, estimate_error: 
         _require_solvable(types, guess)
         if engine_name(types) != "grid":
             raise InputError(
-                "The search for equilibria needs the grid engine, which takes up to three weights. Among schedules, "
-                "pass `solve` other guesses."
+                'The search for equilibria needs the grid engine. Set solver.engine = "grid", or among schedules pass '
+                "`solve` other guesses."
             )
         started = time.perf_counter()
         found: list[Equilibrium] = [*search_on_grid(types, guess, estimate_error, progress)]
@@ -89,7 +95,17 @@ def _run_engine(types: ClientTypes, guess: Equilibrium | None, estimate_error: b
 
 
 def _beside_nash(planned: Equilibrium, types: ClientTypes, progress: Progress) -> Equilibrium:
-    """Selfish play's cost, on the plan's own grid so that the two share its error."""
+    """With the mean cost of selfish play, or a warning of why there is none."""
+    played = parts_played(planned, types) if isinstance(planned, FeedbackEquilibrium) else [(planned, types)]
+    try:
+        return dataclasses.replace(planned, nash_cost=sum(_nash_cost(*part, progress) for part in played))
+    except InputError as error:
+        warning = Code.NO_PRICE_OF_ANARCHY(f"There is no price of anarchy: {error}")
+        return dataclasses.replace(planned, warnings=(*planned.warnings, warning))
+
+
+def _nash_cost(planned: Equilibrium, types: ClientTypes, progress: Progress) -> float:
+    """On the plan's own grid, so that the two share its error."""
     settings: dict[str, object] = {"solver.objective": "nash"}
     if grid := planned.summary().get("grid"):
         settings |= {"grid.bounds": grid["bounds"], "grid.points": grid["points"], "grid.scheme": grid["scheme"]}
@@ -100,15 +116,12 @@ def _beside_nash(planned: Equilibrium, types: ClientTypes, progress: Progress) -
         _require_solvable(selfish_types, None)
         selfish = _run_engine(selfish_types, None, False, progress)
     except InputError as error:
-        reason = f"the Nash game is refused. {error}"
-    else:
-        reason = "the Nash game did not converge."
-        if _first_of(Code.MASS_AT_EDGE, selfish) and not _first_of(Code.MASS_AT_EDGE, planned):
-            reason = "selfish clients reach the edge of the plan's box. Set wider grid.bounds."
-        elif selfish.converged:
-            return dataclasses.replace(planned, nash_cost=float(selfish.share @ selfish.cost))
-    warning = Code.NO_PRICE_OF_ANARCHY(f"There is no price of anarchy: {reason}")
-    return dataclasses.replace(planned, warnings=(*planned.warnings, warning))
+        raise InputError(f"the Nash game is refused. {error}") from None
+    if _first_of(Code.MASS_AT_EDGE, selfish) and not _first_of(Code.MASS_AT_EDGE, planned):
+        raise InputError("selfish clients reach the edge of the plan's box. Set wider grid.bounds.")
+    if not selfish.converged:
+        raise InputError("the Nash game did not converge.")
+    return float(selfish.share @ selfish.cost)
 
 
 def _require_solvable(types: ClientTypes, guess: Equilibrium | None) -> None:
@@ -128,10 +141,9 @@ def _require_solvable(types: ClientTypes, guess: Equilibrium | None) -> None:
 
 def _gradient_warnings(game: Game, result: Equilibrium) -> list[str]:
     low, high = (result.mean - result.std).min(axis=(0, 1)), (result.mean + result.std).max(axis=(0, 1))
-    losses = {f"client.{name}.loss": client.loss for name, client in zip(game.client_names, game.client, strict=True)}
-    losses |= {f"fault[{position}].loss": fault.loss for position, fault in enumerate(game.fault, 1)}
-    if result.engine == "schedule":  # A grid needs only the target's value.
-        losses["cost.target"] = game.cost.target
+    losses = formulas_of(game)
+    if result.engine != "schedule":  # A grid needs only the target's value.
+        losses.pop("cost.target", None)
     return [
         Code.WRONG_GRADIENT(f"{key}: `gradient` is not the derivative of `value`. Both are used as given.")
         for key, loss in losses.items()
@@ -142,7 +154,7 @@ def _gradient_warnings(game: Game, result: Equilibrium) -> list[str]:
 def _failure(result: Equilibrium, game: Game) -> str:
     method = game.solver.method
     has_stronger_method = method in ("picard", "fictitious_play") or (method == "anderson" and result.engine == "grid")
-    if game.control.plans_real_run:
+    if game.plans_real_run:
         remedy = "Raise solver.max_iterations or solver.tolerance."
     elif has_stronger_method:
         remedy = 'Use solver.method = "auto", or raise solver.max_iterations.'

@@ -10,14 +10,16 @@ from mfgfl.errors import NotConverged
 from mfgfl.game.game import Game
 from mfgfl.problem.separation import no_optimum_warning, separation_warnings
 from mfgfl.progress import showing_progress
-from mfgfl.replay.fitting import schedule_for
-from mfgfl.results.result import Origin, log_warnings
+from mfgfl.replay.fitting import prepared
+from mfgfl.results.result import log_warnings
 from mfgfl.results.training_run import TrainingRun
-from mfgfl.training.divergence import diverged_round, risk_limit
+from mfgfl.training.privacy import mean_in
+from mfgfl.training.schedules import Schedule
 from mfgfl.training.scoring import Spread, scored_rounds
 from mfgfl.training.trainer import Trainer
 from mfgfl.training.warnings import rising_risk_warnings, run_warnings
 from mfgfl.warnings import distinct
+from mfgfl_solvers.federated.rules import RoundWork
 from mfgfl_solvers.runtime.arrays import Floats
 
 
@@ -31,7 +33,8 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
     - an array by round, by (round, client) or by (round, client, weight);
     - a function of the round that returns one row of such an array;
     - a dict by client name of numbers, functions, or arrays by round or (round, weight). Other clients keep 1;
-    - a result of `solve` or `compare`, whose schedule or feedback policy is replayed.
+    - a result of `solve` or `compare`, whose schedule or feedback policy is replayed;
+    - a result of `tune`. It and a plan of a real run also bring their algorithm.
 
     >>> from mfgfl import load_game
     >>> run = train(load_game("synthetic", {"training.rounds": 20}), schedule=lambda index: 0.9**index)
@@ -39,41 +42,42 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
     True
     """
     with showing_progress("Preparing to train") as progress:
-        trainer, seed = Trainer(game), game.training.seed
-        scorer, population = trainer.scorer, trainer.population
+        trainer, rates = prepared(game, schedule)
+        game = trainer.game
+        scorer = trainer.scorer
+        population = trainer.population
         scorer.require_feasible_history()
-        rates = schedule_for(trainer, schedule)
-        trainer.run(seed, rates, rounds=0)  # Compiles, so that `seconds` is training alone.
+        trainer.run(game.training.seed, rates, rounds=0)  # Compiles, so that `seconds` is training alone.
         progress.label = "Training"
         started = time.perf_counter()
-        trajectory = trainer.run(seed, rates, report=progress.advance_to)
+        clipped: list[float] = []
+        observe = _noting_clips(trainer, rates, clipped)
+        trajectory = trainer.run(game.training.seed, rates, report=progress.advance_to, observe=observe)
         seconds = time.perf_counter() - started
         progress.label = "Scoring the rounds"
         risk, scores = _history(trainer, trajectory.server, progress.advance_to)
-        failed = diverged_round(trainer, trajectory.server, risk.pooled, risk_limit(trainer, trajectory.server[0]))
+        failed = scorer.diverged_round(trajectory.server, risk.pooled, trainer.risk_limit())
         kept = slice(None if failed is None else failed + 1)
         if failed is not None and failed % game.training.score_every:  # The run now ends in an unscored round.
             progress.label = "Scoring the rounds until it diverged"
             risk, scores = _history(trainer, trajectory.server[kept], progress.advance_to)
         final = trajectory.server[kept][-1]
+        layout = population.layout
         with np.errstate(all="ignore"):
-            names, values = (
-                population.layout.coefficients(final) if population.layout else (population.parameters, final)
-            )
-        federation = population.federation
+            names, values = layout.coefficients(final) if layout else (population.parameters, final)
+        warnings = [*run_warnings(trainer), *rates.warnings]
+        if failed is None:
+            warnings += _outcome_warnings(trainer, risk.pooled, scores)
         run = TrainingRun(
-            origin=Origin.of(game, federation.sha256 if federation else ""),
-            warnings=distinct(
-                [
-                    *run_warnings(trainer),
-                    *rates.warnings,
-                    *(_outcome_warnings(trainer, risk.pooled, scores) if failed is None else ()),
-                ]
-            ),
-            algorithm=game.training.algorithm,
+            origin=trainer.origin,
+            warnings=distinct(warnings),
+            algorithm=game.training.algorithm_name,
+            **trainer.guarantee(rates),
+            clipped_share=np.array(clipped[:failed]) if game.privacy else None,
             diverged=failed is not None,
             seconds=seconds,
             clients=population.names,
+            held_out_clients=(population.federation and population.federation.held_out_clients) or None,
             parameters=population.parameters,
             server=trajectory.server[kept],
             steps_so_far=trajectory.steps[kept],
@@ -96,6 +100,13 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
     return run
 
 
+def _noting_clips(trainer: Trainer, schedule: Schedule, shares: list[float]) -> Callable[[RoundWork], None] | None:
+    """Under [privacy]: an observer that adds each round's share of clipped updates to `shares`."""
+    if not (mean := mean_in(trainer.problem_under(schedule))):
+        return None
+    return lambda work: shares.append(mean.is_clipped(work.updates).sum() / max(np.count_nonzero(work.cohort.steps), 1))
+
+
 def _history(trainer: Trainer, server: Floats, report: Callable[[float], None]) -> tuple[Spread, Spread]:
     scored = scored_rounds(trainer.game, len(server) - 1)
     risk, scores = trainer.scorer.history(server[scored], report)
@@ -106,19 +117,21 @@ def _score_fields(trainer: Trainer, scores: Spread, kept: slice, final: Floats) 
     scorer = trainer.scorer
     if not scorer.splits:
         return {}
+    clients = len(trainer.population.names)
     return {
         "splits": scorer.splits,
         "metrics": scorer.metrics,
         "score": scores.pooled[kept],
         "score_variance": scores.variance[kept],
         "score_worst_tenth": scores.worst_tenth[kept],
-        "client_score": np.stack([scorer.client_scores(final, split).T for split in scorer.splits], axis=1),
+        "client_score": np.stack([scorer.client_scores(final, split).T[:clients] for split in scorer.splits], axis=1),
     }
 
 
 def _outcome_warnings(trainer: Trainer, risk: Floats, scores: Spread) -> list[str]:
     found = [] if _better_adapted(trainer, scores) else rising_risk_warnings(risk)
-    data, federation = trainer.game.data, trainer.population.federation
+    data = trainer.game.data
+    federation = trainer.population.federation
     is_unpenalised = data and data.model in ("logistic", "softmax") and not data.l2
     # A model with no mistakes proves it, in tables too large to test beforehand.
     if is_unpenalised and scores.pooled[-1, 0, 0] == 1 and not separation_warnings(trainer.game, federation):

@@ -1,13 +1,15 @@
 """The dynamics and costs that every engine follows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mfgfl_solvers.runtime.arrays import Floats
 
 # Channels of a mean field, an array of shape (step, channel, weight).
-MEAN_GRADIENT, SERVER = 0, 1
+MEAN_GRADIENT = 0
+SERVER = 1
 # A social planner's has two more: P, what a push to all clients costs, and what moving w̄ costs through ε.
-PUSH_PRICE, SPREAD_PRICE = 2, 3
+PUSH_PRICE = 2
+SPREAD_PRICE = 3
 
 
 class Costs(NamedTuple):
@@ -19,9 +21,17 @@ class Costs(NamedTuple):
     spread: float
     terminal_spread: float = 0.0
 
+    def rate(self, loss: Any, departure_squared: Any, offset_squared: Any) -> Any:
+        """The running cost q F + ρ/2 |Λ − Λ_ref|² + ε/2 |w − w̄|², or its mean or integral from theirs."""
+        return self.running * loss + self.effort / 2 * departure_squared + self.spread / 2 * offset_squared
+
+    def at_the_end(self, loss: Any, offset_squared: Any) -> Any:
+        """The terminal cost q_T F + ε_T/2 |w − w̄|²."""
+        return self.terminal * loss + self.terminal_spread / 2 * offset_squared
+
 
 class Motion(NamedTuple):
-    """dw = −[Λ (∇L + μ (w − anchor)) + β m + κ (w − w̄)] dt + sqrt(σ² + Λ² s²) dW, in steps of `dt`."""
+    """dw = −[Λ (∇L + μ_prox (w − anchor)) + β m + κ (w − w̄)] dt + sqrt(σ² + Λ² s²) dW, in steps of `dt`."""
 
     dt: float
     steps: int

@@ -37,7 +37,8 @@ def factor_at(source: NoiseSource, time: float, points: Floats) -> Floats:
 
 def covariance_entries(source: NoiseSource, time: float, points: Floats) -> Floats:
     """σσᵀ as (entry, point or 1): the diagonal, and then the entries below it by rows."""
-    factor, weights = factor_at(source, time, points), points.shape[1]
+    factor = factor_at(source, time, points)
+    weights = points.shape[1]
     pairs = [(axis, axis) for axis in range(weights)] + [(row, own) for row in range(weights) for own in range(row)]
     if factor.ndim == 2:
         return np.vstack([factor.T**2, np.zeros((len(pairs) - weights, len(factor)))])

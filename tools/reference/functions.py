@@ -7,8 +7,9 @@ import mfgfl
 from tools.reference.markdown import call, prose
 
 _INTRODUCTION = """\
-Only the names in `mfgfl.__all__` and the [bridges](../deploying.md) to Flower and PyTorch are public. The classes that
-make up a game are listed under [keys](keys.md), and those that these functions return under [results](results.md)."""
+Only the names in `mfgfl.__all__`, those of [`mfgfl.algorithms`](../algorithms.md) and the [bridges](../deploying.md) to
+Flower and PyTorch are public. The classes that make up a game are listed under [keys](keys.md), and those that
+these functions return under [results](results.md)."""
 
 
 def functions_page() -> Iterator[str]:

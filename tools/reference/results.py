@@ -1,6 +1,7 @@
 """The results' attributes, which are also the layout of their HDF5 groups."""
 
 import dataclasses
+from abc import ABC
 from collections.abc import Iterator
 
 import mfgfl.api  # noqa: F401  It defines every kind of result.
@@ -17,11 +18,11 @@ dataset, and a single value is an attribute of the group. A result holds only th
 def results_page() -> Iterator[str]:
     yield from ("# Result classes", _INTRODUCTION)
     parts = [own for own in _descendants(Record) if not issubclass(own, Result)]
-    for cls in [Result, *_descendants(Result), *parts, Evaluation]:
+    for cls in [Result, *dict.fromkeys(_descendants(Result)), *parts, Evaluation]:
         yield f"## {cls.__name__}"
         yield prose(cls.__doc__)
-        if cls.__base__ not in (Result, Record, object):
-            yield f"It also has all the attributes of [{cls.__base__.__name__}](#{cls.__base__.__name__.lower()})."
+        if bases := [base.__name__ for base in cls.__bases__ if base not in (Result, Record, object, ABC)]:
+            yield f"It also has all the attributes of {' and '.join(f'[{name}](#{name.lower()})' for name in bases)}."
         if "group_name" in vars(cls):
             yield f"Its HDF5 group is `{cls.group_name}`. {prose(cls.write_groups.__doc__)}".strip()
         meanings = field_docstrings(cls)

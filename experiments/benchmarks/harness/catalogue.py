@@ -22,7 +22,10 @@ _CORES = {
     "accuracy.smooth": 1,
     "curves.error_against_time": 1,
     "requests.two_weights": 1,
-    "requests.three_weights": 2,
+    "separable.three_weights": 2,
+    "separable.hundred_weights": 2,
+    "separable.tenfold": 1,
+    "requests.three_weights_tilted": 2,
     "requests.entropy": 1,
     "requests.crowd": 1,
     "requests.wide_box": 1,
@@ -32,13 +35,21 @@ _CORES = {
     "wide_table.train": 2,
     "wide_table.forecast": 2,
     "plans.joint": 2,
+    "plans.on_scaffold": 2,
+    "plans.tenfold": 2,
+    "plans.fleet": 2,
+    "tuning.small_tables": 1,
+    "tuning.insteval": 1,
+    "tuning.digits": 1,
+    "tuning.private": 1,
+    "tuning.commands": 2,
     "threads.one_type": 2,
     "threads.four_types": 2,
     "threads.particles": 2,
     "threads.training": 2,
     "particles.against_numpy": 1,
-    "softmax.float32": 1,
-    "softmax.float64": 1,
+    "softmax.avx2": 1,
+    "softmax.widest": 1,
     "softmax.algorithms": 1,
     "memory.two_weights": 2,
     "memory.three_weights": 2,
@@ -65,6 +76,10 @@ _CORES = {
 }
 NAMES = tuple(_CORES)
 _THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# Compilers read these on import. x86-64-v3 is the level of processors that have AVX2 and nothing later.
+_COMPILER_SETTINGS = {
+    "softmax.avx2": {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": "", "XLA_FLAGS": "--xla_cpu_max_isa=AVX2"},
+}
 
 
 def measure(name: str, options: Options) -> Outcome:
@@ -80,6 +95,7 @@ def measure(name: str, options: Options) -> Outcome:
 def _measure_here(name: str, options: Options) -> Outcome:
     _keep_to_cores(_CORES[name], pinned=not options.quick)
     os.environ.update(MFGFL_PROGRESS="0", FLWR_TELEMETRY_ENABLED="0", JAX_PLATFORMS="cpu", MPLBACKEND="agg")
+    os.environ.update(_COMPILER_SETTINGS.get(name, {}))
     logging.getLogger("mfgfl").setLevel(logging.ERROR)  # Coarse grids are meant here.
     file, _, function = name.partition(".")
     rows: list[Row] = []

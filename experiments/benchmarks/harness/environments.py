@@ -16,6 +16,7 @@ _REQUIREMENTS = {
     "jax": ["jax==0.10.*", "flwr==1.42.*"],
     "mfglib": ["mfglib==0.3.*", "opt_einsum", "torch==2.13.0"],
     "mfgsolver": ["mfgsolver==0.4.4", "numpy<2"],
+    "optuna": ["optuna==5.1.*"],
 }
 
 

@@ -10,7 +10,7 @@ import psutil
 
 from harness.rows import Outcome, Row
 
-_HEADER = ("Name", "Work", "mfgfl", "Against", "Its time", "Ratio", "Target", "Verdict")
+_HEADER = ("Name", "Work", "mfgfl", "Against", "Its figure", "Ratio", "Target", "Verdict")
 
 
 def print_report(outcomes: list[Outcome], judged: bool) -> None:

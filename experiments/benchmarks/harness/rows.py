@@ -48,7 +48,7 @@ def within(work: str, seconds: float, peak_bytes: int, most_seconds: float | Non
         work,
         f"{duration(seconds)}, {peak_bytes / 1e9:.2f} GB",
         target=", ".join(f"< {most:g} {unit}" for unit, (_, most) in limits.items() if most),
-        met=all(used < most for used, most in limits.values() if most),
+        met=all(used < most for used, most in limits.values() if most) if most_seconds or most_gigabytes else None,
     )
 
 

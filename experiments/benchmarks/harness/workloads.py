@@ -5,10 +5,10 @@ from collections.abc import Callable
 import mfgfl
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.engine import grid_study
-from mfgfl.engines.grid.sizing.first_mesh import one_mesh
-from mfgfl.engines.grid.solved_policy import solved_feedback
-from mfgfl.problem.client_types import type_losses
+from mfgfl.engines.grid.equilibria import equilibria_from
+from mfgfl.engines.grid.sizing.first_mesh import first_pilot, one_mesh
 from mfgfl.problem.game_scope import client_types
+from mfgfl.problem.type_losses import type_losses
 from mfgfl.progress import Progress
 from mfgfl.training.trainer import Trainer
 from mfgfl.verbs.compare import simulations
@@ -19,7 +19,7 @@ from peers.softmax_training import BATCH, LOCAL_STEPS, SEATS, STEP
 
 def grid_of(game: mfgfl.Game) -> Discretisation:
     study = grid_study(client_types(game), Progress(""))
-    return study.grid(one_mesh(study, None).mesh)
+    return study.grid(one_mesh(study, first_pilot(study)))
 
 
 class Sweep:
@@ -27,7 +27,7 @@ class Sweep:
 
     def __init__(self, game: mfgfl.Game) -> None:
         grid = grid_of(game)
-        steps = game.grid.steps or grid.whole_steps(grid.automatic_steps())
+        steps = game.grid.steps or grid.first_steps()
         while True:
             self.passes = grid.passes(steps)
             self.problem = self.passes.problem
@@ -45,7 +45,8 @@ class ParticleRun:
 
     def __init__(self, game: mfgfl.Game, steps: int) -> None:
         self.types, self.steps = client_types(game), steps
-        self.feedback = solved_feedback(mfgfl.solve(game), self.types)
+        # On one grid, even if the game separates.
+        self.feedback = equilibria_from(grid_study(self.types, Progress("")), None, False)[0].trial.feedback
 
     def of(self, count: int) -> Callable[[], Floats]:
         """A run of `count` a type, which returns their final positions (weight, type · count)."""

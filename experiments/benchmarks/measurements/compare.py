@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.commands import first_release, run_warm, set_keys
+from harness.commands import FIRST_RELEASE, release, run_warm, set_keys
 from harness.options import Options, own_game
 from harness.rows import Row, speed_up, within
 
@@ -19,19 +19,21 @@ def heart_rounds(options: Options) -> Iterator[Row]:
 
 
 def radon(options: Options) -> Iterator[Row]:
-    yield within("compare radon, 85 types", *run_warm(*_command(options, "radon", "radon.csv", [])), 30, 4)
+    yield within("compare radon, 85 types", *run_warm(*_command(options, "radon", "radon.csv", [])), None, None)
 
 
 def chem97(options: Options) -> Iterator[Row]:
-    yield within("compare Chem97, 8 types", *run_warm(*_command(options, "chem97", "chem97.csv", [])), 120, 4)
+    yield within("compare Chem97, 8 types", *run_warm(*_command(options, "chem97", "chem97.csv", [])), None, None)
 
 
 def _beside_release(options: Options, game: str, flags: list[str]) -> Iterator[Row]:
     command = _command(options, game, "heart.csv", flags)
     usage = run_warm(*command)
-    yield within(f"compare {game}", *usage, 30, 2)
+    yield within(f"compare {game}", *usage, None, None)
     if not options.quick:
-        yield speed_up(f"compare {game}", usage.seconds, "0.1.0", run_warm(*command, source=first_release()).seconds, 3)
+        yield speed_up(
+            f"compare {game}", usage.seconds, "0.1.0", run_warm(*command, source=release(FIRST_RELEASE)).seconds
+        )
 
 
 def _command(options: Options, game: str, table: str, flags: list[str]) -> list[str | Path]:

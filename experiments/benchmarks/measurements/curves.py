@@ -30,7 +30,7 @@ def error_against_time(options: Options) -> Iterator[Row]:
         return mfgfl.solve(game.updated(grid)).density[-1, 0]
 
     with new_figure(9, 3.8) as figure:
-        left, right = figure.subplots(1, 2)
+        left, right = figure.subplots(1, 2, sharex=True)
         for (scheme, name), colour, cells in zip(_SCHEMES.items(), ("C0", "C1"), (100, 300), strict=True):
             sizes = [round(cells * 1.5**rung) for rung in range(5)]
             curve(left, name, functools.partial(contest.on_grid, scheme), contest.error, sizes, colour)

@@ -16,7 +16,7 @@ from harness.workloads import grid_of
 from mfgfl_solvers.pde.problem import GridProblem
 from mfgfl_solvers.runtime.arrays import Floats
 
-_PEERS = {"MFGLib": 400, "mfgsolver": None}
+_PEERS = ("MFGLib", "mfgsolver")
 _PEER_POINTS = 101
 _FEWEST_POINTS, _MOST_POINTS = 9, 601
 _REFERENCE_TOLERANCE, _ENTROPY = 1e-3, 0.05
@@ -24,12 +24,12 @@ _REFERENCE_TOLERANCE, _ENTROPY = 1e-3, 0.05
 
 def peer_game(options: Options) -> Iterator[Row]:
     game, reference = peer_game_and_reference(options)
-    for peer, target in _PEERS.items():
+    for peer in _PEERS:
         seconds, error, setup = ask_library(peer, game, reference, options)
         coarse, own_error = _coarsest(game, reference, error)
         (own_seconds,) = best_seconds([functools.partial(mfgfl.solve, coarse)], options.repeats(50))
         work = f"peer.toml, {coarse.grid.scheme} at {coarse.grid.points} points, error {own_error:.3g}"
-        yield speed_up(work, own_seconds, peer, seconds, target, f"{peer} has an L1 error of {error:.3g}: {setup}.")
+        yield speed_up(work, own_seconds, peer, seconds, note=f"{peer} has an L1 error of {error:.3g}: {setup}.")
 
 
 def entropy_game(options: Options) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""The peak memory of solving and saving the largest grids."""
+"""The peak memory of solving and saving the largest grids. Their games' noises are correlated, so none separates."""
 
 from collections.abc import Iterator
 

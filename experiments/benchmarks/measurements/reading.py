@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import mfgfl
-from harness.commands import first_release, run_warm
+from harness.commands import FIRST_RELEASE, release, run_warm
 from harness.options import Options
 from harness.rows import Row, speed_up, within
 from harness.timing import best_seconds
@@ -34,7 +34,7 @@ def million_rows(options: Options) -> Iterator[Row]:
         usage = min(run_warm("train", game) for _ in range(options.repeats(3)))
         yield within(f"{work}: a whole `train`", *usage, _MOST_SECONDS, _MOST_GIGABYTES)
         if not options.quick:
-            earlier = run_warm("train", game, source=first_release())
+            earlier = run_warm("train", game, source=release(FIRST_RELEASE))
             yield speed_up(f"{work}: a whole `train`", usage.seconds, "0.1.0", earlier.seconds)
         data = mfgfl.load_game(game).data
         ours, theirs = best_seconds([lambda: read_federation(data), lambda: _with_pandas(table)], options.repeats(3))

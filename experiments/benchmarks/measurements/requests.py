@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 import mfgfl
-from harness.commands import first_release, run_warm, set_keys
-from harness.options import Options, case, expected_of, own_game
+from harness.commands import FIRST_RELEASE, release, run_warm, set_keys
+from harness.options import Options, case, expected_of
 from harness.rows import Row, speed_up, within
 from harness.timing import best_seconds
 
@@ -19,15 +19,15 @@ def two_weights(options: Options) -> Iterator[Row]:
     result = mfgfl.solve(mfgfl.load_game(case("two_weights"), {"grid": {"accuracy": options.size(2e-4, 2e-2)}}))
     error = max(np.abs(getattr(result, key) - value).max() for key, value in expected_of("two_weights").items())
     note = f"It took {result.summary()['grid']['points']} points, and is within {error:.1e} of the reference."
-    earlier = usage if options.quick else run_warm("solve", case("two_weights"), source=first_release())
+    earlier = usage if options.quick else run_warm("solve", case("two_weights"), source=release(FIRST_RELEASE))
     yield speed_up("solve two_weights to 2e-4", usage.seconds, "0.1.0 at 161²", earlier.seconds, 1, note)
 
 
-def three_weights(options: Options) -> Iterator[Row]:
-    settings = options.size({"grid": "{accuracy = 2e-3}"}, {"grid.points": 13})
-    yield within(
-        "solve three_weights to 2e-3", *run_warm("solve", own_game("three_weights"), *set_keys(settings)), 20, 2
-    )
+def three_weights_tilted(options: Options) -> Iterator[Row]:
+    """Its correlated noise needs the full grid. A solve that misses its accuracy fails the benchmark."""
+    settings = options.size({}, {"grid": "{points = 13}"})
+    usage = run_warm("solve", case("three_weights_tilted"), *set_keys(settings))
+    yield within("solve three_weights_tilted to 1e-2", *usage, 30, 2)
 
 
 def entropy(options: Options) -> Iterator[Row]:
@@ -50,5 +50,5 @@ def crowd(options: Options) -> Iterator[Row]:
 
 
 def wide_box(options: Options) -> Iterator[Row]:
-    settings = options.size({}, {"grid.accuracy": 0.1})
-    yield within("solve wide_box", *run_warm("solve", case("wide_box"), *set_keys(settings)), 2, None)
+    usage = run_warm("solve", case("wide_box"), may_fall_short=True)
+    yield within("solve wide_box, until its accuracy proves out of reach", *usage, 2, None)

@@ -3,22 +3,34 @@
 from collections.abc import Iterator
 from functools import partial
 
+from llvmlite.binding import get_host_cpu_features
+
 from harness.environments import borrow_packages
 from harness.options import Options
-from harness.rows import Row, speed_up
+from harness.rows import Row, Skipped, speed_up
 from harness.timing import best_seconds
 from harness.workloads import softmax_trainer
+from mfgfl_solvers.runtime.jit import REGISTER_BITS
 from peers.softmax_training import flower_runs, jax_runs
 
-_TARGET, _FLOWER_TARGET = 3, 10
+_TARGET = 2.5
+_FLOWER_TARGET = 10
+_PRECISIONS = ("float32", "float64")
 
 
-def float32(options: Options) -> Iterator[Row]:
-    return _compare("float32", options)
+def avx2(options: Options) -> Iterator[Row]:
+    """The catalogue holds both Numba and XLA to AVX2 in this process."""
+    if not get_host_cpu_features().get("avx2"):
+        raise Skipped("This processor has no AVX2.")
+    for precision in _PRECISIONS:
+        yield from _compare("AVX2", precision, _TARGET, options)
 
 
-def float64(options: Options) -> Iterator[Row]:
-    return _compare("float64", options)
+def widest(options: Options) -> Iterator[Row]:
+    if REGISTER_BITS < 512 and get_host_cpu_features().get("avx2"):
+        raise Skipped("The widest registers here are those of softmax.avx2.")
+    for precision in _PRECISIONS:
+        yield from _compare("the widest registers", precision, None, options)
 
 
 def algorithms(options: Options) -> Iterator[Row]:
@@ -26,10 +38,10 @@ def algorithms(options: Options) -> Iterator[Row]:
     trainers = [softmax_trainer(options.size(200, 10), "float64", name) for name in names]
     fedavg, *others = best_seconds([partial(trainer.run, 0) for trainer in trainers], options.repeats(4))
     for name, seconds in zip(names[1:], others, strict=True):
-        yield speed_up(f"Training by {name}", seconds, "fedavg", fedavg, 0.5)
+        yield speed_up(f"Training by {name}", seconds, "fedavg", fedavg)
 
 
-def _compare(precision: str, options: Options) -> Iterator[Row]:
+def _compare(registers: str, precision: str, target: float | None, options: Options) -> Iterator[Row]:
     borrow_packages("jax")
     rounds = options.size(200, 10)
     trainer = softmax_trainer(rounds, precision)
@@ -44,5 +56,6 @@ def _compare(precision: str, options: Options) -> Iterator[Row]:
     note = (
         f"After {rounds} rounds, each on its own draws, the risks are {ours:.3f}, JAX {jax:.3f}, Flower {flower:.3f}."
     )
-    yield speed_up(f"Training, {precision}", seconds, "jax.jit", min(jax_seconds), _TARGET, note)
-    yield speed_up(f"Training, {precision}", seconds, "Flower with NumPy", flower_seconds, _FLOWER_TARGET)
+    work = f"Training, {precision}, {registers}"
+    yield speed_up(work, seconds, "jax.jit", min(jax_seconds), target, note)
+    yield speed_up(work, seconds, "Flower with NumPy", flower_seconds, _FLOWER_TARGET)

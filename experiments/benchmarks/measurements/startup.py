@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from harness.commands import first_release, run_cold, run_warm
+from harness.commands import LATEST_RELEASE, release, run_cold, run_warm
 from harness.options import Options
 from harness.rows import Row, speed_up, within
 
@@ -22,5 +22,5 @@ def first_run(options: Options) -> Iterator[Row]:
     usage = run("compare", "first_run", *outputs, *smaller)
     yield within(f"The README's first run, {cache}", *usage, 45, None)
     if not options.quick:
-        earlier = run_cold("compare", "clinics", *outputs, source=first_release())
-        yield speed_up("Each README's first run, compiling", usage.seconds, "0.1.0", earlier.seconds, 2)
+        earlier = run_cold("compare", "first_run", *outputs, source=release(LATEST_RELEASE))
+        yield speed_up("The same, beside the release", usage.seconds, LATEST_RELEASE, earlier.seconds, 1.4)

@@ -47,20 +47,22 @@ class ArrayChain:
             stride, (has_below, has_above) = int(problem.lattice.strides[axis]), self._has_neighbours(axis)
             down = xp.where(has_below, self.shifted(value, -stride) - value, 0.0)
             up = xp.where(has_above, self.shifted(value, stride) - value, 0.0)
-            slope, twice_bend = 0.5 * (up - down), up + down
-            coast, descent, base, scaled = self.coefficients(axis, field, anchor)
+            first_difference, second_difference = 0.5 * (up - down), up + down
+            uncontrolled_drift, gradient, noise_variance, gradient_variance = self.coefficients(axis, field, anchor)
             lowest, highest = problem.lowest_rate[:, axis, None], problem.highest_rate[:, axis, None]
             reference = problem.reference_rate[axis]
 
-            curvature = twice_bend * (scaled + descent * descent) + effort
-            pull = descent * (slope + twice_bend * coast) + effort * reference
+            curvature = second_difference * (gradient_variance + gradient * gradient) + effort
+            pull = gradient * (first_difference + second_difference * uncontrolled_drift) + effort * reference
             gain = pull - curvature * (0.5 * (lowest + highest))
             end = xp.where(gain > 0, highest, xp.where(gain < 0, lowest, reference))
             rate = xp.minimum(xp.maximum(xp.where(curvature > 0, pull / curvature, end), lowest), highest)
 
-            shift = coast - rate * descent
-            spread = xp.maximum(base + rate * rate * scaled + shift * shift, xp.abs(shift))
-            value = value + (slope * shift + 0.5 * twice_bend * spread + 0.5 * effort * (rate - reference) ** 2)
+            drift = uncontrolled_drift - rate * gradient
+            diffusion = xp.maximum(noise_variance + rate * rate * gradient_variance + drift * drift, xp.abs(drift))
+            value = value + (
+                first_difference * drift + 0.5 * second_difference * diffusion + 0.5 * effort * (rate - reference) ** 2
+            )
             if costs.spread:
                 value = value + 0.5 * costs.spread * dt * (self.tables.position[axis] - field[SERVER, axis]) ** 2
             policy.append(rate)
@@ -70,12 +72,14 @@ class ArrayChain:
         xp = self.xp
         for axis in reversed(self.axes):
             stride, (has_below, has_above) = int(self.problem.lattice.strides[axis]), self._has_neighbours(axis)
-            coast, descent, base, scaled = self.coefficients(axis, field, anchor)
-            shift = coast - policy[axis] * descent
-            spread = xp.maximum(base + policy[axis] ** 2 * scaled + shift * shift, xp.abs(shift))
+            uncontrolled_drift, gradient, noise_variance, gradient_variance = self.coefficients(axis, field, anchor)
+            drift = uncontrolled_drift - policy[axis] * gradient
+            diffusion = xp.maximum(
+                noise_variance + policy[axis] ** 2 * gradient_variance + drift * drift, xp.abs(drift)
+            )
             half = xp.where(mass > _IMMOBILE_MASS, 0.5 * mass, 0.0)
-            up = xp.where(has_above, half * (spread + shift), 0.0)
-            down = xp.where(has_below, half * (spread - shift), 0.0)
+            up = xp.where(has_above, half * (diffusion + drift), 0.0)
+            down = xp.where(has_below, half * (diffusion - drift), 0.0)
             mass = (mass - up - down) + (self.shifted(up, -stride) + self.shifted(down, stride))
         return mass
 
@@ -89,7 +93,7 @@ class ArrayChain:
         return xp.array([channels[0], channels[1]])
 
     def coefficients(self, axis: int, field: Array, anchor: Array) -> tuple[Array, Array, Array, Array]:
-        """At the rate λ, a move's mean in cells is coast − λ descent, and its variance base + λ² scaled."""
+        """In cells and steps: the uncontrolled drift, the gradient, the noise's variance and the gradient's."""
         motion, tables, spacing = self.problem.motion, self.tables, float(self.problem.lattice.spacing[axis])
         cells, position = motion.dt / spacing, tables.position[axis]
         push = motion.consensus * field[SERVER, axis] - motion.coupling * field[MEAN_GRADIENT, axis]
@@ -98,7 +102,7 @@ class ArrayChain:
             cells * (push - motion.consensus * position if motion.consensus else push),
             cells * (tables.gradient[axis] + (motion.proximal * (position - anchor[axis]) if motion.proximal else 0)),
             cells / spacing * motion.noise_variance[:, axis, None],
-            cells / spacing * tables.variance[axis] if self.problem.chain.has_gradient_noise else 0.0,
+            cells / spacing * tables.variance[axis] if self.problem.has_gradient_noise else 0.0,
         )
 
     def _has_neighbours(self, axis: int) -> tuple[Array, Array]:

@@ -7,10 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from mfgfl_solvers.motion import SERVER
-from mfgfl_solvers.pde.high_order import BEND, RADIUS, RISE, ROUGH
+from mfgfl_solvers.pde.high_order import FIRST, RADIUS, RAMP, SECOND, SIXTH
 from peers.chain import Array, ArrayChain
-
-_RAMP = 0.5
 
 
 def high_order_sweep(chain: ArrayChain, field: Array, policy: list[Array]) -> tuple[Array, list[Array]]:
@@ -52,23 +50,33 @@ def _runge_kutta(state: Array, change: Callable[[int, Array], Array]) -> Array:
 
 
 def _stencil(chain: ArrayChain, axis: int) -> list[tuple[int, Array, Array, Array]]:
-    """Each neighbour's offset, and its weights by node in twice the slope, in the bend and in the damping."""
+    """Each neighbour's offset, and its weights by node in the first, second and sixth differences."""
     lattice = chain.problem.lattice
     place, last = np.arange(lattice.size) // lattice.strides[axis] % lattice.shape[axis], lattice.shape[axis] - 1
     is_inner, rows = (place >= RADIUS) & (place <= last - RADIUS), []
     for far in range(RADIUS):
         for side, exists in ((1, place < last), (-1, place > 0)):
-            pairs = (side * RISE[far], side), (BEND[far], 1.0), (ROUGH[far], 0.5)
+            pairs = (side * FIRST[far], side / 2), (SECOND[far], 1.0), (SIXTH[far], 0.5)
             weights = (np.where(is_inner, wide, narrow * (far == 0) * exists) for wide, narrow in pairs)
             rows.append((side * (far + 1) * int(lattice.strides[axis]), *weights))
     return rows
 
 
 def _moves(chain: ArrayChain, axis: int, field: Array, anchor: Array) -> tuple[Array, ...]:
-    coast, descent, base, scaled = chain.coefficients(axis, field, anchor)
+    uncontrolled_drift, gradient, noise_variance, gradient_variance = chain.coefficients(axis, field, anchor)
     lowest, highest = chain.problem.lowest_rate[:, axis, None], chain.problem.highest_rate[:, axis, None]
-    fastest = jnp.maximum(jnp.abs(coast - lowest * descent), jnp.abs(coast - highest * descent))
-    return coast, descent, base, scaled, lowest, highest, jnp.maximum(fastest - base, 0.0)
+    fastest = jnp.maximum(
+        jnp.abs(uncontrolled_drift - lowest * gradient), jnp.abs(uncontrolled_drift - highest * gradient)
+    )
+    return (
+        uncontrolled_drift,
+        gradient,
+        noise_variance,
+        gradient_variance,
+        lowest,
+        highest,
+        jnp.maximum(fastest - noise_variance, 0.0),
+    )
 
 
 def _value_change(chain: ArrayChain, value: Array, field: Array, anchor: Array) -> tuple[Array, list[Array]]:
@@ -76,17 +84,23 @@ def _value_change(chain: ArrayChain, value: Array, field: Array, anchor: Array) 
     effort = problem.costs.effort * problem.motion.dt
     total = problem.costs.running * problem.motion.dt * chain.tables.loss
     for axis in chain.axes:
-        rise = bend = rough = 0.0
-        for offset, of_rise, of_bend, of_rough in _stencil(chain, axis):
+        first = second = sixth = 0.0
+        for offset, of_first, of_second, of_sixth in _stencil(chain, axis):
             jump = chain.shifted(value, offset) - value
-            rise, bend, rough = rise + of_rise * jump, bend + of_bend * jump, rough + of_rough * jump
-        coast, descent, base, scaled, lowest, highest, damping = _moves(chain, axis, field, anchor)
-        reference, middle, curvature = problem.reference_rate[axis], (lowest + highest) / 2, bend * scaled + effort
-        gain = descent * rise / 2 + effort * reference - curvature * middle
-        least = jnp.abs(descent * bend) * (_RAMP / (highest - lowest)) + jnp.minimum(curvature, 0.0)
+            first = first + of_first * jump
+            second = second + of_second * jump
+            sixth = sixth + of_sixth * jump
+        uncontrolled_drift, gradient, noise_variance, gradient_variance, lowest, highest, damping = _moves(
+            chain, axis, field, anchor
+        )
+        reference = problem.reference_rate[axis]
+        middle = (lowest + highest) / 2
+        curvature = second * gradient_variance + effort
+        gain = gradient * first + effort * reference - curvature * middle
+        least = jnp.abs(gradient * second) * (RAMP / (highest - lowest)) + jnp.minimum(curvature, 0.0)
         rate = jnp.clip(middle + gain / jnp.maximum(curvature, least), lowest, highest)
-        twice = rise * (coast - rate * descent) + bend * (base + rate**2 * scaled) + effort * (rate - reference) ** 2
-        total = total + damping * rough + twice / 2
+        second_order = second * (noise_variance + rate**2 * gradient_variance) + effort * (rate - reference) ** 2
+        total = total + damping * sixth + first * (uncontrolled_drift - rate * gradient) + second_order / 2
         policy.append(rate)
     return total, policy
 
@@ -94,9 +108,12 @@ def _value_change(chain: ArrayChain, value: Array, field: Array, anchor: Array) 
 def _mass_change(chain: ArrayChain, mass: Array, policy: list[Array], field: Array, anchor: Array) -> Array:
     total = 0.0
     for axis, rate in enumerate(policy):
-        coast, descent, base, scaled, _, _, damping = _moves(chain, axis, field, anchor)
-        carried, spread = mass / 2 * (coast - rate * descent), mass / 2 * (base + rate**2 * scaled)
-        for offset, of_rise, of_bend, of_rough in _stencil(chain, axis):
-            flow = of_rise * carried + of_bend * spread + of_rough * mass * damping
+        uncontrolled_drift, gradient, noise_variance, gradient_variance, _, _, damping = _moves(
+            chain, axis, field, anchor
+        )
+        carried = mass * (uncontrolled_drift - rate * gradient)
+        diffused = mass / 2 * (noise_variance + rate**2 * gradient_variance)
+        for offset, of_first, of_second, of_sixth in _stencil(chain, axis):
+            flow = of_first * carried + of_second * diffused + of_sixth * mass * damping
             total = total + (chain.shifted(flow, -offset) - flow)
     return total

@@ -10,19 +10,41 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from mfgfl.bridges.torch.function import Form, Loss, ModuleFunction
-from mfgfl.bridges.torch.losses import BINARY, is_among, task_of
 from mfgfl.bridges.torch.probe import Probe, agree, described, probe_rows, pure_outputs, refusal
 from mfgfl.errors import InputError
 from mfgfl.game.user_model import Examples
 from mfgfl_solvers.runtime.arrays import Floats
 
+_BINARY_LOSSES = (
+    functional.binary_cross_entropy_with_logits,
+    nn.BCEWithLogitsLoss,
+    functional.binary_cross_entropy,
+    nn.BCELoss,
+)
+_LOSSES_BY_TASK = {
+    "classification": (functional.cross_entropy, nn.CrossEntropyLoss, functional.nll_loss, nn.NLLLoss, *_BINARY_LOSSES),
+    "regression": (
+        *(functional.mse_loss, functional.l1_loss, functional.huber_loss, functional.smooth_l1_loss),
+        *(nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss),
+    ),
+}
 _ABOUT_TYPES = re.compile(r"dtype|type|Long|Double|Float|Byte")
 
 
+def _is_among(loss: Loss, kinds: tuple[object, ...]) -> bool:
+    """A user's subclass of one of these losses does not count, as it may take other targets."""
+    return loss in kinds or type(loss) in kinds
+
+
+def task_of(loss: Loss) -> str | None:
+    return next((task for task, kinds in _LOSSES_BY_TASK.items() if _is_among(loss, kinds)), None)
+
+
 class _Stage(IntEnum):
-    """The failure that came furthest is the one to report."""
+    """How far a trial came before it failed. The failure that came furthest is the one to report."""
 
     MODULE = auto()
     LOSS = auto()
@@ -38,12 +60,15 @@ class _Failure:
 
     @property
     def rank(self) -> tuple[int, bool]:
-        """A complaint about types is usually about a form that the user never meant."""
+        """The highest is reported. A complaint about types ranks low, as it is usually about a form never meant."""
         return self.stage, not _ABOUT_TYPES.search(str(self.error))
 
 
 class FormSearch:
-    """The user's own form comes first, so that their code sees what it would in plain PyTorch."""
+    """Tries precisions, types and shapes until the module and its loss give a mean over the rows.
+
+    The user's own form comes first, so that their code sees what it would in plain PyTorch.
+    """
 
     def __init__(self, module: nn.Module, loss: Loss, examples: Examples, precision: torch.dtype) -> None:
         precisions = dict.fromkeys([precision, torch.float64, torch.float32])
@@ -54,10 +79,10 @@ class FormSearch:
         self._failures: list[_Failure] = []
 
     def best(self) -> Probe:
-        """Classes become 0, 1, 2, … only for a loss that cannot take their own values."""
+        """The form to train with. Classes are renumbered 0, 1, 2, … only for a loss that cannot take their values."""
         lookup = self._examples.target_values
         can_number = lookup is not None and bool(self._examples.classes)
-        must_number = can_number and is_among(self._loss, BINARY) and not are_probabilities(lookup)
+        must_number = can_number and _is_among(self._loss, _BINARY_LOSSES) and not are_probabilities(lookup)
         found = None if must_number else self._first(lookup)
         if not found and can_number and all(failure.stage < _Stage.MEAN for failure in self._failures):
             found = self._first(None)
@@ -67,7 +92,7 @@ class FormSearch:
         raise refusal(worst.problem + (f" {described(worst.error)}" if worst.error else "")) from worst.error
 
     def _first(self, lookup: Floats | None) -> Probe | None:
-        """A later form is better only if it gives the same loss in the precision that was asked for."""
+        """The first form that works, unless a later one gives the same loss in the precision that was asked for."""
         probes = self._working(lookup)
         if not (first := next(probes, None)):
             return None
@@ -92,7 +117,8 @@ class FormSearch:
             if lookup is None and (misfit := self._width_problem(outputs)):
                 self._failures.append(_Failure(_Stage.WIDTH, misfit))
                 continue
-            for dtype in _types(function.precision, [lookup] if lookup is not None else self._columns(1)):
+            values = [own for _, own in self._examples.splits] if lookup is None else [lookup]
+            for dtype in _types(function.precision, values):
                 forms = (Form(dtype, shape, lookup) for shape in self._target_shapes(outputs))
                 probes = (Probe(function, input_form, form, x, form.of(targets, self._rows)) for form in forms)
                 # A wrong shape would broadcast, and give a wrong number.
@@ -102,12 +128,13 @@ class FormSearch:
 
     def _input_forms(self) -> Iterator[tuple[ModuleFunction, Form]]:
         given = self._examples.splits[0][0].shape[1:]
-        shapes = dict.fromkeys([given, *[(), (1,)] * (given in ((), (1,)))])
+        shapes = dict.fromkeys([given, (), (1,)] if given in ((), (1,)) else [given])
         if np.dtype(self._examples.input_type).kind != "f":
             for shape, function in itertools.product(shapes, self._functions):
                 yield function, Form(getattr(torch, self._examples.input_type), shape)
         for shape, function in itertools.product(shapes, self._functions):
-            yield from ((function, Form(dtype, shape)) for dtype in _types(function.precision, self._columns(0)))
+            for dtype in _types(function.precision, [inputs for inputs, _ in self._examples.splits]):
+                yield function, Form(dtype, shape)
 
     def _target_shapes(self, outputs: Any) -> list[tuple[int, ...]]:
         given = self._examples.target_shape
@@ -115,9 +142,6 @@ class FormSearch:
             return [given]
         is_single = isinstance(outputs, Tensor) and outputs.numel() == len(self._rows)
         return list(dict.fromkeys([tuple(outputs.shape[1:]), (), (1,)] if is_single else [given, ()]))
-
-    def _columns(self, index: int) -> list[Floats]:
-        return [split[index] for split in self._examples.splits]
 
     def _is_mean(self, probe: Probe, outputs: Any) -> bool:
         try:
@@ -133,7 +157,7 @@ class FormSearch:
             return False
 
     def _width_problem(self, outputs: Any) -> str | None:
-        """Only the user knows what their own loss makes of numbers."""
+        """Why the outputs do not fit the classes, or None. A user's own loss may take any width."""
         classes = len(self._examples.classes)
         are_own_numbers = self._examples.classes == tuple(map(str, range(classes)))
         if not isinstance(outputs, Tensor) or (are_own_numbers and not task_of(self._loss)):
@@ -154,7 +178,7 @@ def are_probabilities(values: Any) -> bool:
 
 
 def _types(precision: torch.dtype, columns: list[Floats]) -> Iterator[torch.dtype]:
-    """Those that hold the numbers unchanged."""
+    """The types that hold these numbers unchanged."""
     yield precision
     if all(np.array_equal(values, values.round()) for values in columns):
         yield torch.int64

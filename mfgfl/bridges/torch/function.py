@@ -17,8 +17,9 @@ from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 Loss = Callable[[Any, Tensor], Tensor]
 
-# Of the rows that go through the module at once, which bounds the memory of their activations.
-_MOST_ROWS, _MOST_FLOPS = 2**14, 2e8
+# Limits on the rows that go through the module at once, which bound the memory of their activations.
+_MOST_ROWS = 2**14
+_MOST_FLOPS = 2e8
 # PyTorch counts nothing for embeddings and fused recurrent layers.
 _FEWEST_FLOPS_AN_INPUT = 100
 
@@ -38,7 +39,7 @@ class Form:
 
 
 def at_least_two(rows: Integers) -> Integers:
-    """A lone row goes twice. The mean loss is the same, and a module's `squeeze()` keeps the axis of the rows."""
+    """Repeat a lone row. The mean loss is the same, and a module's `squeeze()` then keeps the axis of the rows."""
     return rows.repeat(2, axis=-1) if rows.shape[-1] == 1 else rows
 
 
@@ -51,7 +52,7 @@ def copy_of(module: nn.Module) -> nn.Module:
 
 
 class ModuleFunction:
-    """By plain PyTorch, on a copy of the module."""
+    """Outputs, loss and derivatives at any flat vector of weights, by plain PyTorch on a copy of the module."""
 
     def __init__(self, module: nn.Module, loss: Loss, precision: torch.dtype) -> None:
         self.module = copy_of(module).to(precision)
@@ -105,7 +106,7 @@ class ModuleFunction:
 
 
 class PureFunction(ModuleFunction):
-    """The same by `torch.func`, which `vmap` can take over many points. Not every module allows that."""
+    """A ModuleFunction by `torch.func`, so that `vmap` can run it on many points. Not every module allows that."""
 
     def outputs(self, weights: Tensor, x: Tensor) -> Any:
         return functional_call(self.module, self._by_name(weights), (x,))

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from mfgfl.bridges.torch.forms import FormSearch
+from mfgfl.bridges.torch.forms import FormSearch, task_of
 from mfgfl.bridges.torch.function import Loss, copy_of
-from mfgfl.bridges.torch.losses import task_of
 from mfgfl.bridges.torch.predictor import TorchPredictor
 from mfgfl.bridges.torch.probe import Probe, described, refusal
 from mfgfl.bridges.torch.scores import scores_of
@@ -96,13 +95,13 @@ class TorchModel(UserModel):
 
 @contextmanager
 def _on_trial() -> Iterator[None]:
-    """PyTorch warns of the forms that are wrong."""
+    """Trials leave PyTorch's random state alone, and hide its warnings about the forms that prove wrong."""
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
         yield
 
 
 def _require_exact_integers(examples: Examples, precision: str) -> None:
-    """The table is held as floats."""
+    """Integer inputs, such as tokens, are held as floats, so they must be small enough to stay exact."""
     limit = 2 ** (np.finfo(precision).nmant + 1)
     if any(max(inputs.max(), -inputs.min()) >= limit for inputs, _ in examples.splits):
         remedy = ', or set training.precision = "float64"' * (precision != "float64")

@@ -15,12 +15,12 @@ from mfgfl.bridges.torch.scores import Scores
 from mfgfl_solvers.models.batches import ClientTable, RowSets
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
-# Of all the points that go through the module at once.
+# The most weights, summed over the points that go through the module at once.
 _MOST_WEIGHTS = 2**23
 
 
 class _OverPoints:
-    """One quantity, for arguments that have a first axis of points."""
+    """Computes one quantity for many points, which lie along the first axis of each argument."""
 
     def __init__(self, probe: Probe, method: Callable[[ModuleFunction], Callable[..., Tensor]], *more: Tensor) -> None:
         self._function = probe.function
@@ -37,6 +37,7 @@ class _OverPoints:
 
     @cached_property
     def _batched(self) -> Callable[..., Tensor] | None:
+        """The `vmap` of the quantity, or None unless it agrees with the loop on two trial points."""
         plain = self._function
         arguments = [torch.stack([own, own.flip(0) if index else plain.start]) for index, own in enumerate(self._trial)]
         expected = self._looped(*arguments)
@@ -50,7 +51,8 @@ class _OverPoints:
 
 
 class TorchPredictor:
-    is_thread_safe, seconds_a_call = False, 1e-3
+    is_thread_safe = False
+    seconds_a_call = 1e-3
 
     def __init__(self, probe: Probe, scores: Scores, penalty: Floats) -> None:
         self._probe = probe
@@ -63,6 +65,9 @@ class TorchPredictor:
         self._means = _OverPoints(probe, lambda function: partial(self._means_at, function))
         self._gradients = _OverPoints(probe, lambda function: function.gradient)
 
+    def without_penalty(self) -> "TorchPredictor":
+        return TorchPredictor(self._probe, self._scores, self.penalty[:0])
+
     def totals(self, table: ClientTable, sets: RowSets, weights: Floats) -> Floats:
         out = np.zeros((sets.first.size, 4))
         for chosen, count, x, y in self._pieces(table, sets):
@@ -70,7 +75,8 @@ class TorchPredictor:
         return out.T
 
     def gradients(self, table: ClientTable, sets: RowSets, weights: Floats, along: Floats | None = None) -> Floats:
-        out, counts = np.zeros((sets.first.size, weights.shape[1]), self.penalty.dtype), sets.last - sets.first
+        out = np.zeros((sets.first.size, weights.shape[1]), self.penalty.dtype)
+        counts = sets.last - sets.first
         for chosen, count, x, y in self._pieces(table, sets):
             points = chosen % len(weights)
             if along is None:
@@ -98,8 +104,9 @@ class TorchPredictor:
         return torch.from_numpy(values).to(self._probe.function.precision)
 
     def _pieces(self, table: ClientTable, sets: RowSets) -> Iterator[tuple[Integers, int, Tensor, Tensor]]:
-        """Sets of one size go together, as far as they fit, and a set that is too large goes in parts."""
-        probe, counts = self._probe, sets.last - sets.first
+        """Batches as (sets, rows a set, inputs, targets). Sets of one size go together, and large ones in parts."""
+        probe = self._probe
+        counts = sets.last - sets.first
         for count in np.unique(counts[counts > 0]).tolist():
             alike = np.flatnonzero(counts == count)
             at_once = max(1, min(self._most_rows // count, _MOST_WEIGHTS // probe.weights.numel()))

@@ -15,11 +15,12 @@ from mfgfl.errors import InputError
 from mfgfl.game.user_model import Examples
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
-_FEWEST_ROWS, _MOST_CLASSES = 7, 64
+_FEWEST_ROWS = 7
+_MOST_CLASSES = 64
 _FEWEST_PARTS = 4
 _ROUNDING = {torch.float64: 1e-5, torch.float32: 1e-3}
 
-NO_MEAN = (
+_NO_MEAN = (
     'the loss should return one number, the plain mean of its rows\' losses. Use reduction="mean". '
     'For class weights or ignore_index, return the mean of the loss with reduction="none".'
 )
@@ -34,7 +35,7 @@ def described(error: Exception) -> str:
 
 
 def probe_rows(examples: Examples) -> Integers:
-    """One of each class, and the least and the largest target."""
+    """A few rows to try: one of each class, or else a range of targets from the least to the largest."""
     targets = examples.splits[0][1]
     firsts = np.unique(targets, return_index=True)[1]
     count = min(len(firsts), _MOST_CLASSES if examples.classes else _FEWEST_ROWS - 2)
@@ -54,7 +55,7 @@ class Probe:
 
     @cached_property
     def weights(self) -> Tensor:
-        return nudged_start(self.function, self.x)
+        return _nudged_start(self.function, self.x)
 
     @cached_property
     def loss(self) -> Tensor:
@@ -71,7 +72,7 @@ class Probe:
 
     def why_no_mean(self) -> str:
         if self.loss.ndim:
-            return NO_MEAN
+            return _NO_MEAN
         if not (self.loss.isfinite() and self.function.gradient(self.weights, self.x, self.y).isfinite().all()):
             return "the loss or its gradient is not finite at the start. Check the weights, and the features' scale."
         if not agree(self.loss, self._loss_at(self.weights, self.x, self.y)):
@@ -88,12 +89,13 @@ class Probe:
                 "the batch's gradient is not the mean of its rows' own, as with an Embedding's scale_grad_by_freq "
                 "or a hook that clips it. Leave that out."
             )
-        return NO_MEAN
+        return _NO_MEAN
 
     def require_own_weights(self) -> None:
-        """Training moves a copy of the module, which a closure over the original would not see."""
+        """Refuse a loss that reaches a parameter outside the module's copy, which training would not move."""
         own = set(map(id, self.function.trained.values()))
-        pending, seen = [self.loss.grad_fn], set()
+        pending = [self.loss.grad_fn]
+        seen = set()
         if self.loss.grad_fn is None:
             raise refusal("the loss has no gradient. Remove any detach(), argmax or no_grad() on the way to it.")
         while pending:
@@ -109,7 +111,7 @@ class Probe:
                 )
 
     def require_mean_on(self, inputs: Floats, targets: Floats) -> None:
-        """All rows, batched in two ways, since a rare one may be out of range or have another weight."""
+        """Check the mean on all rows, batched in two ways, since a rare row may be out of range or weigh more."""
         count = len(targets)
         parts = max(min(_FEWEST_PARTS, count), -(-count // rows_at_once(self.function.flops_a_row(self.x))))
         shares = np.array([len(rows) for rows in np.array_split(targets, parts)]) / count
@@ -119,14 +121,15 @@ class Probe:
         )
         tolerance = _ROUNDING[self.function.precision] / 10 * np.abs(losses).mean()
         if not np.isfinite(losses).all():
-            raise refusal(f"some rows' loss is not finite at the start. Check their values. Also, {NO_MEAN}")
+            raise refusal(f"some rows' loss is not finite at the start. Check their values. Also, {_NO_MEAN}")
         if np.ptp(losses @ shares) > tolerance:
-            raise refusal(NO_MEAN)
+            raise refusal(_NO_MEAN)
 
     def _loss_at(self, weights: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return self.function.loss(self.function.outputs(weights, x), y)
 
     def _gap(self, measure: Callable[[Tensor, Tensor, Tensor], Tensor]) -> float:
+        """The relative distance between a measure of the whole batch and the mean of that of its single rows."""
         gap = measure(self.weights, self.x, self.y).detach().double()
         size = 1e-300
         for row in range(len(self.x)):
@@ -136,7 +139,8 @@ class Probe:
         return float(gap.norm()) / size if gap.isfinite().all() else np.inf
 
     def _loss_on(self, inputs: Floats, targets: Floats, rows: Integers) -> float:
-        x, y = self.input_form.of(inputs, at_least_two(rows)), self.target_form.of(targets, at_least_two(rows))
+        x = self.input_form.of(inputs, at_least_two(rows))
+        y = self.target_form.of(targets, at_least_two(rows))
         try:
             return self._loss_at(self.weights, x, y).item()
         except Exception as error:  # The user's code may raise anything.
@@ -146,8 +150,8 @@ class Probe:
             ) from error
 
 
-def nudged_start(function: ModuleFunction, x: Tensor) -> Tensor:
-    """A module that starts at zero would hide any mixing of rows."""
+def _nudged_start(function: ModuleFunction, x: Tensor) -> Tensor:
+    """Weights near the module's start. At a start of all zeros, any mixing of rows would be hidden."""
     start = function.start
     noise = _noise(start)
     return torch.where(start == 0, 0.1 * noise / max(1.0, x.double().abs().max().item()), start * (1 + 0.05 * noise))
@@ -155,9 +159,11 @@ def nudged_start(function: ModuleFunction, x: Tensor) -> Tensor:
 
 def pure_outputs(function: ModuleFunction, x: Tensor) -> Any:
     """Refuses a module whose outputs depend on more than its weights and inputs."""
-    weights, random_state = nudged_start(function, x), torch.get_rng_state()
+    weights = _nudged_start(function, x)
+    random_state = torch.get_rng_state()
     before = {name: buffer.clone() for name, buffer in function.module.named_buffers()}
-    outputs, again = function.outputs(weights, x), function.outputs(weights, x)
+    outputs = function.outputs(weights, x)
+    again = function.outputs(weights, x)
     for name, buffer in function.module.named_buffers():
         if name not in before or not torch.equal(buffer, before[name]):
             raise refusal(
@@ -182,7 +188,7 @@ def pure_outputs(function: ModuleFunction, x: Tensor) -> Any:
 
 
 def agree(first: Tensor, second: Tensor) -> bool:
-    """To well above the rounding of float32."""
+    """Whether two tensors are equal, within a tolerance well above the rounding of float32."""
     size = first.detach().nan_to_num(0, 0, 0).abs().max().item()
     return first.shape == second.shape and torch.allclose(first, second.to(first), 1e-4, 1e-5 * size, equal_nan=True)
 

@@ -1,14 +1,14 @@
 """A client's learning rates from an exported plan."""
 
-import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
-from mfgfl.bridges.rates_file import RatesFile
+from mfgfl.bridges.rates_file import PLAIN_STEP_ALGORITHMS, RatesFile
 from mfgfl.errors import InputError
+from mfgfl.warnings import log_warning
 
 
 class PlannedLR(torch.optim.lr_scheduler.LRScheduler):
@@ -33,32 +33,41 @@ class PlannedLR(torch.optim.lr_scheduler.LRScheduler):
         plan = RatesFile.read(path)
         if not isinstance(optimizer, torch.optim.SGD) or any(group["momentum"] for group in optimizer.param_groups):
             raise InputError("A plan's rates hold only for torch.optim.SGD without momentum.")
+        if plan.algorithm not in PLAIN_STEP_ALGORITHMS:
+            raise InputError(
+                f"The plan is for {plan.algorithm}, and PlannedLR runs only {', '.join(PLAIN_STEP_ALGORITHMS)}. "
+                "Export a contender of one of these, or train with mfgfl.bridges.flower.train_locally, which also runs "
+                "SCAFFOLD."
+            )
         self.rates = plan.rates_of(str(client))
         self._require_round(round_index)
-        is_diagonal, count = isinstance(self.rates[0], list), sum(tensor.numel() for tensor in weights)
-        if is_diagonal and count != len(plan.parameters):
+        count = sum(tensor.numel() for tensor in weights)
+        if plan.is_diagonal and count != len(plan.parameters):
             names = ", ".join(plan.parameters[:6]) + ", …" * (len(plan.parameters) > 6)
             raise InputError(
                 f"The plan has a rate for each of {len(plan.parameters)} weights ({names}), and `weights` holds "
                 f"{count}. Give the model's tensors in that order, as in weights=[model.bias, model.weight.T], or "
                 'solve with control.shape = "scalar".'
             )
-        if plan.moves_server and round_index == 0:
-            logging.getLogger("mfgfl").warning(
-                "Warning: These rates need the plan's server_step and server_momentum too. PlannedStrategy applies "
-                "them, and a server of your own must."
+        if round_index == 0:
+            for need in _other_needs(plan):
+                log_warning(f"These rates need {need}")
+        if plan.privacy:  # This warns in any round, since a private run seldom draws a client for its first.
+            log_warning(
+                "PlannedLR sets only the rates of this private plan. The run is NOT private unless its "
+                "server samples, clips and adds noise as the file's notes say, which PlannedStrategy does."
             )
         self._first_round = round_index
         super().__init__(optimizer)
         # The hooks stay outside the attributes, which `state_dict` saves.
-        _replace_hooks(optimizer, self, [tensor.detach() for tensor in weights] if is_diagonal else [])
+        _replace_hooks(optimizer, self, [tensor.detach() for tensor in weights] if plan.is_diagonal else [])
 
     @property
     def round_index(self) -> int:
         return self._first_round + self.last_epoch
 
     def get_lr(self) -> list[float]:
-        """The largest, for a diagonal plan. It is 0 after the last round, when the optimizer refuses to step."""
+        """The round's rate, or a diagonal plan's largest. It is 0 after the last round, when steps are refused."""
         rate = self.rates[self.round_index] if self.round_index < len(self.rates) else 0.0
         return [max(map(abs, rate)) if isinstance(rate, list) else rate] * len(self.optimizer.param_groups)
 
@@ -72,6 +81,16 @@ class PlannedLR(torch.optim.lr_scheduler.LRScheduler):
     def _require_round(self, index: int) -> None:
         if not 0 <= index < len(self.rates):
             raise InputError(f"The plan has the rounds 0 to {len(self.rates) - 1}, and no round {index}.")
+
+
+def _other_needs(plan: RatesFile) -> Iterator[str]:
+    if plan.moves_server:
+        yield (
+            "the plan's server rule too, with its server_step and server_momentum. PlannedStrategy applies it, and a "
+            "server of your own must, as the file's notes say."
+        )
+    if plan.algorithm == "fedprox" and (pull := plan.constants["proximal"][0]):
+        yield f"FedProx's term in your loss: {pull:g}/2 times the squared distance from the server's weights."
 
 
 def _replace_hooks(optimizer: torch.optim.Optimizer, scheduler: PlannedLR, weights: list[torch.Tensor]) -> None:

@@ -19,14 +19,16 @@ from mfgfl_solvers.runtime.arrays import Floats
 class Scores(NamedTuple):
     classifies: bool
     means: Callable[[Any, Tensor], list[Tensor]]
-    """From outputs and float targets: the misfit, the error and the relative error of `Predictor.totals`."""
+    """Maps outputs and float targets to the misfit, the error and the relative error of `Predictor.totals`."""
 
 
 def scores_of(probe: Probe, examples: Examples) -> Scores:
-    """They are NaN where the outputs are neither predictions nor logits."""
-    outputs, lookup = probe.function.outputs(probe.weights, probe.x), probe.target_form.lookup
+    """Choose the scores from the outputs' shape. They are NaN where the outputs are neither predictions nor logits."""
+    outputs = probe.function.outputs(probe.weights, probe.x)
+    lookup = probe.target_form.lookup
     targets = np.concatenate([own for _, own in examples.splits]) if lookup is None else lookup
-    values, task = np.unique(targets), examples.task
+    values = np.unique(targets)
+    task = examples.task
     classifies = task == "classification" or bool(examples.classes)
     undefined = Scores(classifies, lambda _, y: [y.new_full((), math.nan)] * 3)
     if not isinstance(outputs, Tensor):
@@ -55,7 +57,7 @@ def _class_means(log_loss: Tensor, mistakes: Tensor) -> list[Tensor]:
 
 
 def _to_logits(outputs: Tensor, axis: int) -> Callable[[Tensor], Tensor]:
-    """(prediction, class), whether or not the module ends in a softmax."""
+    """A function from outputs to logits (prediction, class), whether or not the module ends in a softmax."""
     is_softmax = bool((outputs >= 0).all() and ((outputs.sum(axis) - 1).abs() < 1e-5).all())
     return lambda own: (own.log() if is_softmax else own).movedim(axis, -1).flatten(0, -2)
 
@@ -64,7 +66,8 @@ def _classes(to_logits: Callable[[Tensor], Tensor], values: Floats) -> Scores:
     ascending = torch.tensor(values, dtype=torch.float64)
 
     def means(outputs: Tensor, y: Tensor) -> list[Tensor]:
-        logits, classes = to_logits(outputs), torch.bucketize(y.reshape(-1), ascending.to(y.dtype))
+        logits = to_logits(outputs)
+        classes = torch.bucketize(y.reshape(-1), ascending.to(y.dtype))
         return _class_means(functional.cross_entropy(logits, classes), logits.argmax(dim=1) != classes)
 
     return Scores(True, means)
@@ -92,7 +95,8 @@ def _binary(probe: Probe, outputs: Tensor, values: Floats) -> Scores:
         low, high = values.tolist()
 
     def means(outputs: Tensor, y: Tensor) -> list[Tensor]:
-        outputs, chance = outputs.reshape(y.shape).to(y.dtype), (y - low) / (high - low)
+        outputs = outputs.reshape(y.shape).to(y.dtype)
+        chance = (y - low) / (high - low)
         logits = outputs if are_logits else torch.logit((outputs - low) / (high - low), torch.finfo(y.dtype).eps)
         log_loss = torch.logaddexp(logits, torch.zeros_like(logits)) - chance * logits
         return _class_means(log_loss.mean(), (logits > 0) != (chance > 0.5))

@@ -10,7 +10,7 @@ from mfgfl.data.size_limits import BYTES_A_TEXT
 
 
 def one_text(content: bytes | memoryview) -> Any:
-    """An array of one string, on the same memory."""
+    """An Arrow array of one string, which shares the memory of `content`."""
     ends = pyarrow.py_buffer(np.array([0, len(content)], dtype=np.int64))
     return pyarrow.Array.from_buffers(pyarrow.large_string(), 1, [None, ends, pyarrow.py_buffer(content)])
 
@@ -24,12 +24,12 @@ def is_utf8(content: bytes) -> bool:
 
 
 def as_numpy(array: Any) -> NDArray[Any]:
-    """Of numbers or truth values with no nulls."""
+    """The array must hold numbers or truth values, and no nulls."""
     if pyarrow.types.is_boolean(array.type):
         return as_numpy(array.cast("uint8")).view(bool)
     return np.from_dlpack(array)
 
 
 def bytes_as_cells(texts: Any) -> int:
-    """The memory that these different texts take as Python objects."""
+    """The memory that an Arrow array of distinct texts would take as Python objects."""
     return int(BYTES_A_TEXT * len(texts) + 3 * texts.nbytes)

@@ -25,6 +25,7 @@ _SCIENTIFIC = re.compile(r"[+-]?[0-9]\.[0-9]+[eE][+-][0-9]{2}")
 
 
 def as_cell(value: Any) -> Cell:
+    """A value of any Python, NumPy or pandas type as text or a number. A missing value becomes ""."""
     if isinstance(value, str):
         # HDF5 cannot store a name that holds a NUL.
         return value.strip(PADDING).replace("\0", "\ufffd")
@@ -69,7 +70,7 @@ def as_label(cell: Cell) -> str:
 
 
 def folded(text: str) -> str:
-    """Without the differences that a reader overlooks: case, spacing and how accents are composed."""
+    """The text without the differences that people overlook: case, spacing and how accents are composed."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 

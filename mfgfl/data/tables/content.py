@@ -12,11 +12,12 @@ from mfgfl.data.size_limits import require_file_fits, require_reading_fits
 from mfgfl.errors import InputError
 
 Content = bytes | dict[str, bytes | None]
-"""A file's bytes, or by name those of each table in a folder, and None for whatever else is in it."""
+"""A file's bytes. For a folder, each table's bytes by its name, with None for an entry that is no table."""
 
-WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm")
+PARQUET = (".parquet", ".pq")
 UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".pkl", ".npy", ".npz")
-# The unread ones are refused, since to skip one would lose a client.
+# In a folder, the UNREAD formats count as tables and are then refused, since to skip one would lose a client.
 _TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".gz", *WORKBOOKS, *PARQUET, *UNREAD)
 # Hidden files, Excel's locks, and notes.
 _NO_TABLE = re.compile(r"\.|~\$|readme\b|(licen[cs]e|requirements)(-.*)?\.txt$", re.IGNORECASE)
@@ -25,18 +26,18 @@ _SAMPLE_BYTES = 2**20
 
 
 def stem_and_suffix(name: str) -> tuple[str, str]:
-    """Of "Bern.CSV.gz", "Bern" and ".csv"."""
+    """For "Bern.CSV.gz" these are "Bern" and ".csv"."""
     path = PurePath(name[:-3] if name.lower().endswith(".gz") else name)
     return path.stem, path.suffix.lower()
 
 
 def is_table(name: str) -> bool:
-    """Whether a file of this name in a folder is a client's."""
+    """Whether a file of this name in a folder holds a client's rows."""
     return (stem_and_suffix(name)[1] or PurePath(name).suffix.lower()) in _TABLES and not _NO_TABLE.match(name)
 
 
 def tables_in(folder: Path) -> list[Path]:
-    """In the order of their names, with client2 before client10."""
+    """The folder's tables in the order of their names, with client2 before client10."""
 
     def order(path: Path) -> tuple[str, str]:
         return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), stem_and_suffix(path.name)[0]), path.name
@@ -66,7 +67,7 @@ def read_content(path: Path) -> Content:
 
 
 def sha256_of(content: Content) -> str:
-    """A folder's covers the names too, since they name the clients."""
+    """A folder's checksum covers its files' names too, since they name the clients."""
     if isinstance(content, dict):
         checksums = {name: sha256_of(part) for name, part in content.items() if part is not None}
         content = json.dumps(checksums, sort_keys=True).encode()
@@ -74,7 +75,7 @@ def sha256_of(content: Content) -> str:
 
 
 def unpacked_size(content: bytes, source: str, before: int = 0) -> int:
-    """Found without keeping anything. `before` bytes of the same folder count towards the limit."""
+    """Counts the bytes without keeping them. `before` bytes of the same folder count towards the limit."""
     if not content.startswith(_GZIP):
         return len(content)
     size = 0
@@ -89,7 +90,7 @@ def unpacked_size(content: bytes, source: str, before: int = 0) -> int:
 
 
 def unpacked(content: bytes, source: str) -> bytes:
-    """By the content and not the suffix, since browsers unpack a download and keep its name."""
+    """Gzip is recognised by its first bytes and not by the suffix: browsers unpack a download and keep its name."""
     if not content.startswith(_GZIP):
         return content
     size = unpacked_size(content, source)
@@ -100,7 +101,7 @@ def unpacked(content: bytes, source: str) -> bytes:
 
 
 def _require_memory(source: str, size: int, sample: bytes, packed: int = 0) -> None:
-    """Before the bytes are loaded, the first of them stand for the rest."""
+    """Refuse a file before it is loaded, by scaling up the rows and numbers of a `sample` of its start."""
     scale = size / max(len(sample), 1)
     rows = scale * max(map(sample.count, (b"\n", b"\r")))
     numbers = rows + scale * max(map(sample.count, (b",", b";", b"\t", b"|")))

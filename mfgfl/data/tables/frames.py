@@ -41,7 +41,7 @@ def read_arrays(
                 values = np.asanyarray(values)
             except (TypeError, RuntimeError) as error:  # A tensor that is on a GPU, or tracks its gradient.
                 raise InputError(f"{source}: '{name}' cannot be read as a NumPy array: {error}") from None
-        block = _block(values) if keeps_shapes else None
+        block = _numeric_block(values) if keeps_shapes else None
         cells = _cells(values) if block is None else block
         if block is None and cells.ndim not in (1, 2):
             raise InputError(f"{source}: '{name}' has shape {cells.shape}, and should be (rows,) or (rows, columns).")
@@ -73,8 +73,8 @@ def fingerprint(table: Table) -> str:
     return digest.hexdigest()
 
 
-def _block(values: Any) -> NDArray[Any] | None:
-    """The array, if it has several numbers a row."""
+def _numeric_block(values: Any) -> NDArray[Any] | None:
+    """The values as one array if each row has several numbers, and otherwise None."""
     try:
         array = np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else np.asarray(values)
     except (TypeError, ValueError, RuntimeError):

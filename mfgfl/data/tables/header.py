@@ -6,8 +6,7 @@ from typing import Any
 
 from mfgfl.data.tables.cells import texts_of
 from mfgfl.data.tables.numbers import either_value, is_number
-from mfgfl.data.tables.request import Request
-from mfgfl.data.tables.table import name_key
+from mfgfl.data.tables.table import Request, name_key
 from mfgfl.errors import InputError
 
 ROWS_SEARCHED = 100
@@ -15,13 +14,13 @@ Row = Sequence[Any]
 
 
 def header_score(row: Row, wanted: Sequence[str]) -> tuple[int, int]:
-    """The header is the row with most of the game's column names, and among those the fullest."""
+    """How many of the game's column names a row has, and how many filled cells. The header scores highest."""
     keys = [name_key(text) for text in texts_of(row) if text]
     return len(set(keys) & set(map(name_key, wanted))), len(keys)
 
 
 def is_unlike_data(row: Row) -> bool:
-    """Files that were joined end to end repeat their header. But a row that repeats the header 0, 1, 2 is data."""
+    """Whether a row that repeats this header can be skipped, as in files joined end to end. 0, 1, 2 may be data."""
     return not all(is_number(text) for text in texts_of(row) if text)
 
 
@@ -33,7 +32,7 @@ def is_title(row: Row, columns: Sequence[str]) -> bool:
 
 
 def refuse_false_header(rows: Sequence[Row], start: int, request: Request, where: str) -> None:
-    """Data would be lost in the header, which is `rows[start]`, or in the title above it."""
+    """Refuse if `rows[start]`, the header, or a title above it looks like data, which would be lost."""
     header = texts_of(rows[start])
     others = [texts_of(row) for row in rows if len(row) == len(header) and texts_of(row) != header]
     if _looks_like_data(header, others, is_named=any(map(request.wants, header))):
@@ -55,7 +54,7 @@ def refuse_false_header(rows: Sequence[Row], start: int, request: Request, where
 
 
 def _looks_like_data(header: list[str], others: list[list[str]], is_named: bool) -> bool:
-    """Where the game names one of its cells every cell must be like those of its column, and otherwise half."""
+    """Whether the header's cells resemble their columns: all of them if the game names one, or else half."""
     columns = [(name, [row[position] for row in others]) for position, name in enumerate(header) if name]
     names = [name for name, _ in columns]
     # pandas calls unnamed columns 0, 1, 2, …, but 0 and 1 alone are as likely a row.
@@ -69,6 +68,6 @@ def _looks_like_data(header: list[str], others: list[list[str]], is_named: bool)
 
 
 def _is_among(number: float, cells: list[str]) -> bool:
-    """A year above a column of rates is a name."""
+    """Whether a number is of the size of a column's. A year above a column of rates is not, so it is a name."""
     sizes = [abs(value) for value in map(either_value, cells) if math.isfinite(value)]
     return bool(sizes) and min(sizes) / 10 - 1 <= abs(number) <= 10 * max(sizes) + 1

@@ -23,7 +23,7 @@ def read_labels(column: Column) -> tuple[list[str], Integers]:
 
 
 def merge_spellings(texts: list[str], uses: Integers) -> tuple[list[str], Integers]:
-    """Texts that look exactly alike are one, spelled the commonest way. Gives the names and each text's index."""
+    """Texts that look exactly alike become one name, in its most used spelling. Also gives each text's index."""
     names, merged = factorize([composed(text) for text in texts])
     if names != texts:
         totals: Counter[str] = Counter()

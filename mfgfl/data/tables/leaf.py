@@ -14,8 +14,9 @@ from mfgfl.data.tables.table import Table
 from mfgfl.errors import InputError
 from mfgfl.text import composed
 
-# A float in a list, and then in arrays. A sample has its list, its place and its label.
-_BYTES_A_VALUE, _BYTES_A_SAMPLE = 72, 320
+# The peak memory of parsing: a value is held as a Python float and in arrays, and a sample adds a list and a label.
+_BYTES_A_VALUE = 72
+_BYTES_A_SAMPLE = 320
 
 
 def read_leaf(content: bytes, source: str) -> Table:

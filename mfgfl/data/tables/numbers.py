@@ -63,7 +63,7 @@ def parse_number(cell: Cell, mark: str) -> tuple[float, str]:
 
 
 def either_value(cell: Cell) -> float:
-    """With a decimal point, or failing that with a comma."""
+    """The cell's value with a decimal point, or failing that with a decimal comma, or else NaN."""
     point = parse_number(cell, ".")[0]
     return parse_number(cell, ",")[0] if math.isnan(point) else point
 
@@ -140,7 +140,8 @@ class NumberReader:
 
     def _decimal_mark(self, column: Column, file: Table, point: Floats, comma: Floats) -> str:
         """`column` has the rows of this one file, and `point` and `comma` are its values under each mark."""
-        needs_comma, needs_point = np.isnan(point), np.isnan(comma)
+        needs_comma = np.isnan(point)
+        needs_point = np.isnan(comma)
         if needs_comma.any() and needs_point.any() and not self.decimal:
             odd, usual = sorted((needs_comma, needs_point), key=np.count_nonzero)
             raise column.error(odd, f"{{cell}} does not have the same decimal mark{_unlike(column, usual, 'as')}.")
@@ -153,27 +154,31 @@ class NumberReader:
         raise column.error(point != comma, f"{{cell}} could have a decimal mark or a thousands separator. {remedy}")
 
     def _mark_of_file(self, file: Table, written: str) -> str | None:
-        """For cells such as 1.234, with the mark `written`. Another file never makes that a thousands separator."""
-        if self.decimal and (self.decimal == written or not self._is_mixed):
+        """The decimal mark for a column whose cells all fit either mark, as 1.234 does. It is None if in doubt.
+
+        `written` is the mark that the cells hold. Evidence from another file never makes it a thousands separator.
+        """
+        if self.decimal and (self.decimal == written or not self._delimiters_differ):
             return self.decimal
         shown = self._marks_shown[file]
         if self.decimal:
             return self.decimal if shown == {self.decimal} else None
         # A spreadsheet delimits by semicolons where the comma is the decimal mark, and by commas where it is not.
         if len(shown) == 1:
-            return None if (*shown, written, file.delimiter) == (",", ".", ",") else min(shown)
+            is_contradictory = shown == {","} and written == "." and file.delimiter == ","
+            return None if is_contradictory else min(shown)
         if shown := shown or self._marks_shown[file.delimiter]:
             return written if shown == {written} else None
-        is_usual = file.delimiter != ";" if written == "." else file.delimiter == ";" and self._is_mixed
+        is_usual = file.delimiter != ";" if written == "." else file.delimiter == ";" and self._delimiters_differ
         return written if is_usual else None
 
     @cached_property
-    def _is_mixed(self) -> bool:
+    def _delimiters_differ(self) -> bool:
         return len({file.delimiter for file in self.table.files} - {""}) > 1
 
     @cached_property
     def _marks_shown(self) -> dict[Table | str, set[str]]:
-        """By each file, and by all the files of each delimiter."""
+        """The decimal marks that are beyond doubt: in each file, and in all the files of each delimiter."""
         marks: dict[Table | str, set[str]] = {}
         for file in self.table.files or [self.table]:
             marks[file] = decimal_marks(file.columns)
@@ -182,7 +187,7 @@ class NumberReader:
 
 
 def decimal_marks(columns: Iterable[Column]) -> set[str]:
-    """Of the columns that can be read with only one of the two."""
+    """The marks of those columns that can be read with only one of the two."""
     marks = set()
     for column in columns:
         texts = [] if column.is_typed else [cell for cell in column.distinct[0] if cell != ""]
@@ -207,6 +212,7 @@ def _plain_numbers(cells: list[Cell], is_folder: bool) -> Floats | None:
 
 
 def _unlike(column: Column, others: Mask, word: str = "") -> str:
+    """Words that contrast a bad cell with the first of the `others`, such as ", unlike '5' (line 2)"."""
     if not others.any():
         return ""
     row = int(others.argmax())

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from mfgfl.data.size_limits import require_reading_fits
 from mfgfl.data.tables.arrow import as_numpy, bytes_as_cells
 from mfgfl.data.tables.cells import COMPOUND, Cell, as_cell, as_text
-from mfgfl.data.tables.request import Request
-from mfgfl.data.tables.table import Column, Table
+from mfgfl.data.tables.table import Column, Request, Table
 from mfgfl.errors import InputError
 
 
@@ -29,14 +28,16 @@ def _named_cells(content: bytes, source: str, request: Request) -> list[tuple[An
     from pyarrow.parquet import ParquetFile
 
     file = ParquetFile(pyarrow.BufferReader(content))
-    schema, facts = file.schema_arrow, file.metadata
+    schema = file.schema_arrow
+    facts = file.metadata
     rows = facts.num_rows
     texts = [field.name for field in schema if field.type in (pyarrow.string(), pyarrow.large_string())]
     # Unused text may still show a totals row or the table's decimal mark.
     used = [name for name in schema.names if request.uses_all or request.wants(name) or name in texts]
     groups = list(map(facts.row_group, range(facts.num_row_groups)))
     held = len(content) + 2 * sum(group.total_byte_size for group in groups)
-    numbers, kept = rows * len(used), 0
+    numbers = rows * len(used)
+    kept = 0
     require_reading_fits(source, held, rows, numbers)
     # As a dictionary, a long text that every row repeats is unpacked once. pyarrow cannot do that to delta encodings.
     chunks = (group.column(index) for group in groups for index in range(group.num_columns))
@@ -63,7 +64,7 @@ def _named_cells(content: bytes, source: str, request: Request) -> list[tuple[An
 
 
 def _numbers(array: Any) -> NDArray[Any] | None:
-    """None too for whole numbers with gaps that a float would round."""
+    """A column of numbers in NumPy. It is None for other types, and for long whole numbers that a gap would round."""
     if not (pyarrow.types.is_integer(array.type) or pyarrow.types.is_floating(array.type)):
         return None
     try:

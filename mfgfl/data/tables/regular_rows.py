@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -18,8 +17,7 @@ from mfgfl.data.tables.arrow import as_numpy, bytes_as_cells, one_text
 from mfgfl.data.tables.cells import PADDING
 from mfgfl.data.tables.header import is_unlike_data
 from mfgfl.data.tables.numbers import LARGEST, decimal_marks
-from mfgfl.data.tables.request import Request
-from mfgfl.data.tables.table import Column, Mask
+from mfgfl.data.tables.table import Column, Mask, Request
 
 _BLOCK_BYTES = 2**20
 _GAPS = ("", "NA", "NaN", "nan", "N/A", "NULL", "null", "?")
@@ -39,13 +37,15 @@ class RegularRows:
     lines: Sequence[int]
     """The line of each row in the user's file."""
     own_delimiter: str
-    """Of the user's file."""
+    """The delimiter of the user's file, which `content` may be a rewritten copy of."""
     longest: int = 0
-    bytes_beside: int = 0
+    """For a rewritten copy, a bound on the bytes of one row."""
+    original_bytes: int = 0
+    """For a rewritten copy, the size of the original, which stays in memory too."""
 
     @classmethod
     def of(cls, content: bytes, start: int, delimiter: str, names: list[str], first_line: int) -> Self:
-        """The rows from `start` on as they stand, if each is one line."""
+        """The rows from byte `start` on, with no copy made. Raises Irregular unless each row is one line."""
         end = len(content)
         while end > start and content[end - 1] in b"\r\n":
             end -= 1
@@ -73,7 +73,8 @@ class RegularRows:
                 ),
                 pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(keys, pyarrow.string())),
             ):
-                if (count := count + len(batch)) > len(self.lines):
+                count += len(batch)
+                if count > len(self.lines):
                     break
                 yield batch.columns
         except pyarrow.ArrowInvalid:
@@ -83,13 +84,14 @@ class RegularRows:
 
 
 def _has_sure_quotes(body: memoryview, delimiter: str) -> bool:
+    """Whether each quote encloses a whole field on one line, so that pyarrow reads it as Python's csv does."""
     end = rf"\x{ord(delimiter):02x}\r\n"
     field = rf'(?:"(?:[^"\r\n]|"")*"|[^"{end}]*)'
     return bool(compute.match_substring_regex(one_text(body), rf"\A(?:{field}[{end}])*{field}\z")[0].as_py())
 
 
-class _Numbers:
-    """A column for as long as its cells are plain numbers, with one decimal mark and one way to write a gap."""
+class _PlainNumbers:
+    """Collects a column's values while they are plain numbers, with one decimal mark and one way to write a gap."""
 
     def __init__(self, rows: int, decimal: str | None) -> None:
         self.values = np.empty(rows)
@@ -99,6 +101,7 @@ class _Numbers:
         self._is_declared = bool(decimal)
 
     def take(self, texts: Any, start: int) -> bool:
+        """Store a batch of texts from row `start` on. Returns False if they are not such numbers."""
         letters = (texts.buffers()[2] or pyarrow.py_buffer(b"")).to_pybytes()
         marks = [mark for mark in ".," if mark.encode() in letters]
         self.mark = self.mark or next(iter(marks), None)
@@ -106,7 +109,8 @@ class _Numbers:
             return False
         plain = compute.replace_substring(texts, ",", ".") if marks == [","] else texts
         if (values := _floats(plain)) is None:
-            texts, plain = compute.utf8_trim(texts, PADDING), compute.utf8_trim(plain, PADDING)
+            texts = compute.utf8_trim(texts, PADDING)
+            plain = compute.utf8_trim(plain, PADDING)
             if (values := self._around_gaps(plain)) is None:
                 return False
         self.values[start : start + len(values)] = values
@@ -120,7 +124,8 @@ class _Numbers:
             if (is_gap := _matching(texts, f"^{re.escape(gap)}$")).any():
                 if (numbers := _floats(_kept(texts, ~is_gap))) is None:
                     return None
-                self.gap, values = gap, np.full(len(texts), np.nan)
+                self.gap = gap
+                values = np.full(len(texts), np.nan)
                 values[~is_gap] = numbers
                 return values
         return _floats(texts)
@@ -144,7 +149,7 @@ def _kept(texts: Any, rows: Mask) -> Any:
 
 
 def _is_data(batch: list[Any], header: list[str] | None) -> Mask:
-    """Neither blank nor a repeat of the header."""
+    """The rows of a batch that are neither blank nor a repeat of the header."""
     is_data = np.ones(len(batch[0]), dtype=bool)
     for cells in filter(None, ([""] * len(batch), header)):
         alike = np.ones(len(is_data), dtype=bool)
@@ -156,54 +161,52 @@ def _is_data(batch: list[Any], header: list[str] | None) -> Mask:
     return is_data
 
 
-def _data_batches(rows: RegularRows) -> Iterator[tuple[Mask, list[Any]]]:
-    """Which rows are data, and their texts. Another thread prepares the next while the caller works on these."""
-    header = rows.names if is_unlike_data(rows.names) else None
-    batches = ((_is_data(batch, header), batch) for batch in rows.batches())
-    with ThreadPoolExecutor(1) as beside:
-        coming = beside.submit(list, islice(batches, 1))
-        while ready := coming.result():
-            coming, [(is_data, batch)] = beside.submit(list, islice(batches, 1)), ready
-            yield is_data, batch if is_data.all() else [_kept(cells, is_data) for cells in batch]
-
-
 def parse_columns(rows: RegularRows, source: str, request: Request) -> list[Column]:
     """Plain numbers become floats at once. A column that turns out to hold anything else is read again, as text."""
-    as_text = {position for position, name in enumerate(rows.names) if request.holds_labels(name)}
+    textual = {position for position, name in enumerate(rows.names) if request.holds_labels(name)}
     # A value just past the last name is refused, and is then quoted as it was written.
-    as_text |= {position for position, (before, name) in enumerate(pairwise(rows.names), 1) if before and not name}
+    textual |= {position for position, (before, name) in enumerate(pairwise(rows.names), 1) if before and not name}
     while True:
-        if (columns := _read(rows, source, request, as_text)) is not None:
+        if (columns := _read(rows, source, request, textual)) is not None:
             return columns
 
 
-def _read(rows: RegularRows, source: str, request: Request, as_text: set[int]) -> list[Column] | None:
-    """None if it has had to add to `as_text` too late."""
-    most, width = len(rows.lines), len(rows.names)
+def _read(rows: RegularRows, source: str, request: Request, textual: set[int]) -> list[Column] | None:
+    """One pass over the rows, or None if another is needed. `textual` holds the positions of the columns of text.
+
+    A column that proves to be text joins them. If its earlier batches were taken as numbers, it must be read again.
+    """
+    header = rows.names if is_unlike_data(rows.names) else None
+    most = len(rows.lines)
+    width = len(rows.names)
 
     def require_memory(kept: int) -> None:
-        require_reading_fits(source, len(rows.content) + rows.bytes_beside, most, most * width, kept)
+        require_reading_fits(source, len(rows.content) + rows.original_bytes, most, most * width, kept)
 
     require_memory(0)
-    numbers = {position: _Numbers(most, request.decimal) for position in range(width) if position not in as_text}
-    texts: dict[int, list[Any]] = {position: [] for position in as_text}
-    masks, count, kept = [np.empty(0, dtype=bool)], 0, 0
-    for is_data, batch in _data_batches(rows):
+    numbers = {position: _PlainNumbers(most, request.decimal) for position in range(width) if position not in textual}
+    texts: dict[int, list[Any]] = {position: [] for position in textual}
+    masks = [np.empty(0, dtype=bool)]
+    count = 0
+    kept = 0
+    for batch in rows.batches():
+        is_data = _is_data(batch, header)
         masks.append(is_data)
-        for position, cells in enumerate(batch):
+        for position, cells in enumerate(batch if is_data.all() else [_kept(cells, is_data) for cells in batch]):
             if position in numbers and not numbers[position].take(cells, count):
                 del numbers[position]
-                as_text.add(position)
+                textual.add(position)
                 if not count:
                     texts[position] = []
             if position in texts:
-                texts[position].append(cells := cells.dictionary_encode())
-                kept += cells.nbytes
+                texts[position].append(cells.dictionary_encode())
+                kept += texts[position][-1].nbytes
         count += int(is_data.sum())
         require_memory(2 * kept)
-    if len(texts) < len(as_text):
+    if len(texts) < len(textual):
         return None
-    lines, is_data = rows.lines, np.concatenate(masks)
+    lines = rows.lines  # `place` must not keep the file's bytes alive.
+    is_data = np.concatenate(masks)
     pyarrow.default_memory_pool().release_unused()
 
     def place(row: int) -> str:
@@ -217,7 +220,8 @@ def _read(rows: RegularRows, source: str, request: Request, as_text: set[int]) -
         cells = np.empty(0, dtype=object)
         if count:
             coded = pyarrow.chunked_array(texts.pop(position)).combine_chunks()
-            require_memory(kept := kept + bytes_as_cells(coded.dictionary))
+            kept += bytes_as_cells(coded.dictionary)
+            require_memory(kept)
             cells = np.array(coded.dictionary.to_pylist(), dtype=object)[as_numpy(coded.indices)]
         columns[position] = Column(rows.names[position], cells, place)
     pyarrow.default_memory_pool().release_unused()
@@ -228,6 +232,6 @@ def _read(rows: RegularRows, source: str, request: Request, as_text: set[int]) -
         or any(numbers[position].mark == "," for position in doubtful)
         or "," in decimal_marks(columns.values())
     ):
-        as_text |= doubtful
+        textual |= doubtful
         return None
     return [columns[position] for position in range(width)]

@@ -1,4 +1,4 @@
-"""Named columns of cells that remember where each row came from."""
+"""Named columns of cells that remember where each row came from, and what a game asks of their reader."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -42,8 +42,9 @@ class Column:
     """Numbers, with NaN for an empty cell, or objects that are each a `Cell`."""
     place: Place
     decimal_mark: str = ""
+    """For numbers that were read from text: their mark, if they leave no doubt of it."""
     gap: str = ""
-    """Of numbers that were read from text: the mark, if they leave no doubt of it, and what stood for a NaN."""
+    """For such numbers: the text that stood where a NaN is."""
 
     @property
     def is_typed(self) -> bool:
@@ -52,7 +53,7 @@ class Column:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one row's value. Only the arrays of a user's model have one, such as an image's."""
+        """The shape of one row's value, such as an image's. It is () except in the arrays of a user's model."""
         return self.cells.shape[1:]
 
     @cached_property
@@ -63,7 +64,7 @@ class Column:
         return cells, merged[codes]
 
     def cell(self, row: int) -> Cell:
-        """Of an array, its worst entry: one that is missing, or else the largest."""
+        """If the row holds an array, this is its worst entry: one that is missing, or else the largest."""
         value = self.cells[row]
         cell = as_cell(value.flat[np.abs(value).argmax()] if self.shape else value)
         return self.gap if cell == "" else cell
@@ -105,7 +106,7 @@ class Table:
     """All the clients, and the classes "0", "1", …, where the source lists them. Some may have no rows."""
     last_rows: tuple[int, ...] = (-1,)
     files: tuple["Table", ...] = ()
-    """Of a folder: the last row of each file that has rows, and that file's text, which shows its conventions."""
+    """For a folder: each file that has rows, whose text shows its conventions. `last_rows` says where each ends."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -132,7 +133,7 @@ class Table:
 
 
 def without_empty(columns: Iterable[Column]) -> tuple[Column, ...]:
-    """A column that has neither name nor values is dropped. A value just past the last name has slipped there."""
+    """Drop the columns that have neither name nor values. Refuse a value just past the last name, as it has slipped."""
     columns = list(columns)
     past_header = max((position for position, column in enumerate(columns, 1) if column.name), default=0)
     for column in columns[past_header : past_header + 1]:
@@ -144,3 +145,27 @@ def without_empty(columns: Iterable[Column]) -> tuple[Column, ...]:
                 "Correct it, or give that column a name."
             )
     return tuple(column for column in columns if column.name or column.filled().any())
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a game tells the reader of its file."""
+
+    wanted: tuple[str, ...] = ()
+    """The columns that the game names."""
+    labels: tuple[str, ...] = ()
+    """Those of `wanted` that may hold names or classes, in which 007 is not 7."""
+    uses_all: bool = True
+    """Whether the other columns are features."""
+    has_client: bool = False
+    """Whether one of `wanted` is the client."""
+    columns: tuple[str, ...] = ()
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def wants(self, name: str) -> bool:
+        return name_key(name) in map(name_key, self.wanted)
+
+    def holds_labels(self, name: str) -> bool:
+        return name_key(name) in map(name_key, self.labels)

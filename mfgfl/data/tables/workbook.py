@@ -13,8 +13,7 @@ import numpy as np
 from mfgfl.data.size_limits import BYTES_A_TEXT, require_file_fits, require_reading_fits
 from mfgfl.data.tables.cells import UNCALCULATED, Cell, as_cell, texts_of
 from mfgfl.data.tables.header import ROWS_SEARCHED, header_score, is_title, is_unlike_data, refuse_false_header
-from mfgfl.data.tables.request import Request
-from mfgfl.data.tables.table import Column, Table, name_key, without_empty
+from mfgfl.data.tables.table import Column, Request, Table, name_key, without_empty
 from mfgfl.errors import InputError, suggest
 
 _FOR_OPENPYXL = {
@@ -76,7 +75,8 @@ def _table(rows: list[list[Cell]], source: str, request: Request) -> Table:
     else:
         start = max(range(min(len(rows), ROWS_SEARCHED)), key=lambda index: header_score(rows[index], request.wanted))
         refuse_false_header(rows[:ROWS_SEARCHED], start, request, f"{source}, row")
-        header, above = rows[start], start + 1
+        header = rows[start]
+        above = start + 1
     numbers = [
         number
         for number, row in enumerate(rows, 1)
@@ -96,7 +96,7 @@ def _table(rows: list[list[Cell]], source: str, request: Request) -> Table:
 
 
 def _unescaped(value: Any) -> Any:
-    """The format writes a character that XML cannot hold as _x000D_, in UTF-16."""
+    """Undo the format's escapes. It writes a character that XML cannot hold as its UTF-16 code, as in _x000D_."""
     if not (isinstance(value, str) and "_x" in value):
         return value
     text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), value)
@@ -104,7 +104,7 @@ def _unescaped(value: Any) -> Any:
 
 
 def _sheet_rows(sheet: Any, content: bytes, placeholders: tuple[int | None, ...]) -> list[list[Cell]]:
-    """The rows without the empty cells at their ends. A formula whose value is a placeholder has none."""
+    """The rows, less their trailing empty cells. A formula whose saved value is a placeholder is UNCALCULATED."""
     rows = []
     unsaved = set()
     for cells in sheet.iter_rows():
@@ -134,7 +134,8 @@ def _open(content: bytes, saved_values: bool) -> dict[str, Any]:
 
 
 def _choose_sheet(sheets: dict[str, Any], source: str, request: Request) -> str:
-    wanted, chosen = request.wanted, request.sheet
+    wanted = request.wanted
+    chosen = request.sheet
     if chosen is not None:
         for title in sorted(sheets, key=lambda title: title != chosen):
             if name_key(title) == name_key(chosen):

@@ -6,21 +6,21 @@ from functools import cached_property
 import numpy as np
 
 from mfgfl.engines.clock import step_edges
-from mfgfl.engines.grid.sizing.budget import kept_policy_bytes, require_affordable, saved_time_count
+from mfgfl.engines.grid.mesh import NO_KNOTS
+from mfgfl.engines.grid.sizing.budget import require_affordable, saved_time_count
 from mfgfl.errors import InputError
-from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl.problem.client_types import ClientTypes
 from mfgfl.problem.interactions import density_costs
+from mfgfl.problem.type_losses import TypeLosses
 from mfgfl_solvers.mfg.response import MeanField
-from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.noise_table import IrregularNoise, NoiseTable, tabulate_noise
 from mfgfl_solvers.pde.passes import Passes
 from mfgfl_solvers.pde.planner import PlannerPasses
 from mfgfl_solvers.pde.problem import GridProblem
-from mfgfl_solvers.pde.schemes import HIGH_ORDER, Scheme
+from mfgfl_solvers.pde.schemes import Scheme
 from mfgfl_solvers.runtime.arrays import Floats
 
-NO_KNOTS = np.zeros(0)
 # Stability alone would allow a few long steps where little happens, and Euler's error would then dominate.
 _LEAST_STEPS_A_POINT = 2
 
@@ -46,12 +46,13 @@ class Discretisation:
         self.tables[:, -1] = losses.running_loss(lattice.positions, self.tables[:, -1])
         self.noise = _noise_table(types, lattice)
         population = types.population
-        self.start_mass = lattice.normal_mass(population.start_mean, population.start_std, scheme is HIGH_ORDER)
+        self.start_mass = lattice.normal_mass(population.start_mean, population.start_std, scheme.has_signed_masses)
 
     @cached_property
     def largest_variance(self) -> Floats:
         """By weight: the largest variance rate of any type, at any rate, anywhere in the box."""
-        types, weights = self.types, len(self.lattice.shape)
+        types = self.types
+        weights = len(self.lattice.shape)
         general = self.noise.peaks[:, :weights].max(axis=(0, 2)) if self.noise else 0.0
         fastest = np.maximum(np.abs(types.lowest_rate), np.abs(types.highest_rate)).max(axis=0)
         of_gradients = fastest**2 * self.tables[:, weights:-1].max(axis=(0, 2))
@@ -60,11 +61,12 @@ class Discretisation:
     def problem(self, steps: int, knots: Floats = NO_KNOTS) -> GridProblem:
         """With even time steps, cut to land on the faults. `knots` are shares of the horizon.
 
-        The high-order scheme's steps land on the knots too. The monotone scheme's are many, and the nearest will do.
+        Long steps land on the knots too. Among many short ones, the nearest will do.
         """
-        types, stages = self.types, self.scheme.stages
+        types = self.types
+        stages = self.scheme.stages
         landings = self.losses.fault_times / types.game.duration
-        edges = step_edges(steps, np.append(landings, knots) if self.scheme is HIGH_ORDER else landings)
+        edges = step_edges(steps, np.append(landings, knots) if self.scheme.has_long_steps else landings)
         motion = types.motion(steps * stages)
         motion = motion._replace(noise_variance=motion.noise_variance + self._added_variance)
         is_cut = edges.size > steps + 1
@@ -72,7 +74,7 @@ class Discretisation:
             rows = (edges.size - 1) * stages
             motion = motion._replace(steps=rows, round_steps=rows)
         row_starts = np.append(np.repeat(edges[:-1], stages), 1.0)
-        knot_steps = np.unique(np.interp(knots, edges, np.arange(edges.size)).round().astype(np.int64))
+        nearest_steps = np.interp(knots, edges, np.arange(edges.size)).round().astype(np.int64)
         return GridProblem(
             lattice=self.lattice,
             motion=motion,
@@ -87,16 +89,16 @@ class Discretisation:
             scheme=self.scheme,
             step_lengths=steps * np.diff(edges) if is_cut else None,
             density_costs=self._density_costs,
-            knot_steps=knot_steps if knots.size else None,
+            knot_steps=np.unique(nearest_steps) if knots.size else None,
             noise=self.noise,
         )
 
-    def passes(self, steps: int, knots: Floats = NO_KNOTS) -> Passes:
-        require_affordable(self.types, self.losses, self.lattice, steps, self.scheme)
+    def passes(self, steps: int, knots: Floats = NO_KNOTS, is_saved: bool = True) -> Passes:
+        """A solve that is not saved runs beside one that is, and so keeps less of its policy."""
+        room = require_affordable(self.types, self.losses, self.lattice, steps, self.scheme)
         problem = self.problem(steps, knots)
         is_planned = self.types.game.solver.objective == "social" and problem.has_choice
-        room = kept_policy_bytes(self.types, self.losses, self.lattice, steps, self.scheme)
-        return (PlannerPasses if is_planned else Passes)(problem, room)
+        return (PlannerPasses if is_planned else Passes)(problem, room if is_saved else room / 4)
 
     def with_opening_knots(self, knots: Floats) -> Floats:
         """With the first interval halved until it is short beside the time in which the noise opens the start."""
@@ -108,29 +110,27 @@ class Discretisation:
 
     def stable_steps(self, mean_field: MeanField | None = None) -> float:
         """The fewest steps that are stable in this mean field, as far as it is finite, and from the start's m to 0."""
-        types, problem = self.types, self._any_problem
-        start_gradient = types.influence @ (
-            self.tables[: len(types.names), : len(self.lattice.shape)] @ self.start_mass
-        )
+        types = self.types
+        gradients = self.tables[: len(types.names), : len(self.lattice.shape)]
+        start_gradient = types.influence @ (gradients @ self.start_mass)
         paths = np.array([[share * start_gradient, types.population.start_mean] for share in (0, 1)])
         if mean_field:
             paths = np.concatenate([paths, mean_field.paths[:, :2]])
-        pushes = problem.motion.consensus * paths[:, SERVER] - problem.motion.coupling * paths[:, MEAN_GRADIENT]
-        least, greatest = np.nanmin(pushes, axis=0), np.nanmax(pushes, axis=0)
-        slack = 0.05 * (greatest - least)
-        with np.errstate(over="ignore"):
-            longest = problem.largest_stable_step(least - slack, greatest + slack)
-        return types.game.duration / max(longest, 1e-200)
+        return self._any_problem.stable_steps(paths)
 
-    def automatic_steps(self, mean_field: MeanField | None = None) -> float:
-        return max(self.stable_steps(mean_field), _LEAST_STEPS_A_POINT * max(self.lattice.shape) / self.scheme.stages)
+    def first_steps(self, guess: MeanField | None = None, least: float = 0.0, is_saved: bool = True) -> int:
+        for_accuracy = _LEAST_STEPS_A_POINT * max(self.lattice.shape) / self.scheme.stages
+        return self.whole_steps(max(self.stable_steps(guess), for_accuracy, least), is_saved)
 
     def whole_steps(self, steps: float, is_saved: bool = True) -> int:
         """Rounded up to land on SGD's steps, or else to space a result's saved and compared times evenly."""
-        game, multiple = self.types.game, 100 if is_saved else 1
+        game = self.types.game
+        multiple = 100 if is_saved else 1
         if game.dynamics.aggregation == "rounds":
             multiple = game.sgd_steps
-        elif self.scheme is HIGH_ORDER:
+        elif is_saved and self.types.shared_times:
+            multiple = math.lcm(self.types.shared_times - 1, 10)
+        elif self.scheme.has_long_steps:
             multiple = min(math.lcm(saved_time_count(self.types, self.lattice) - 1, 10), multiple)
         return multiple * math.ceil(steps / multiple)
 

@@ -1,5 +1,6 @@
 """Solving a game on a grid: from the game and a guess to results."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,47 +8,64 @@ import numpy as np
 
 from mfgfl.engines.description import described_types
 from mfgfl.engines.grid import warnings as checks
+from mfgfl.engines.grid.by_weight import Find, find_by_weight
 from mfgfl.engines.grid.equilibria import all_equilibria, equilibria_from
 from mfgfl.engines.grid.error_sources import Source
+from mfgfl.engines.grid.mesh import MOST_WEIGHTS
 from mfgfl.engines.grid.refining import RefinedSolution
 from mfgfl.engines.grid.solved_policy import mean_field_of
 from mfgfl.engines.grid.solving import Study
-from mfgfl.engines.grid.statistics import Estimates
 from mfgfl.errors import InputError
-from mfgfl.problem.client_types import ClientTypes, type_losses
+from mfgfl.problem.by_weight import separates, what_couples
+from mfgfl.problem.client_types import ClientTypes
 from mfgfl.problem.interactions import require_grid_takes_interactions
 from mfgfl.progress import Progress
-from mfgfl.results.equilibrium import ERROR_SOURCES, Equilibrium, GridEquilibrium
+from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.feedback import ERROR_SOURCES, FeedbackEquilibrium, GridEquilibrium
+from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.motion import MEAN_GRADIENT, PUSH_PRICE, SERVER
 from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.pde.planner import PlannerPasses
 
-MOST_WEIGHTS = 3
+_REPORTED_AS = {Source.STEPS: "time", Source.KNOTS: "time", Source.FLOOR: "walls"}
 
 
 def solve_on_grid(
     types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress
-) -> GridEquilibrium:
+) -> FeedbackEquilibrium:
     """A grid that mfgfl chooses always has an estimate of its error."""
-    found = equilibria_from(grid_study(types, progress), mean_field_of(guess) if guess else None, estimate_error)
-    return _result(found[0], found)
+
+    def best(study: Study, start: MeanField | None) -> list[GridEquilibrium]:
+        met = equilibria_from(study, start, estimate_error)
+        return [_result(met[0], met)]
+
+    return _found(best, grid_study(types, progress), guess)[0]
 
 
 def search_on_grid(
     types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress
-) -> list[GridEquilibrium]:
+) -> list[FeedbackEquilibrium]:
     """Each result also lists all that were found."""
-    found = all_equilibria(grid_study(types, progress), mean_field_of(guess) if guess else None, estimate_error)
-    results = [_result(refined, [refined]) for refined in found]
+
+    def every(study: Study, start: MeanField | None) -> list[GridEquilibrium]:
+        return [_result(refined, [refined]) for refined in all_equilibria(study, start, estimate_error)]
+
+    results = _found(every, grid_study(types, progress), guess)
     return [_with_list(result, results) if result.stable is not None else result for result in results]
 
 
+def _found(find: Find, study: Study, guess: Equilibrium | None) -> Sequence[FeedbackEquilibrium]:
+    start = mean_field_of(guess) if guess else None
+    return find_by_weight(find, study, start) if separates(study.types) else find(study, start)
+
+
 def grid_study(types: ClientTypes, progress: Progress) -> Study:
-    game, weights = types.game, len(types.parameters)
-    if weights > MOST_WEIGHTS:
+    game = types.game
+    weights = len(types.parameters)
+    if weights > MOST_WEIGHTS and (coupling := what_couples(game)):
         raise InputError(
-            f"solver.engine: a grid takes at most {MOST_WEIGHTS} weights, and this game has {weights}. "
-            f'Set solver.engine = "schedule"{", or list fewer data.features" * bool(game.data)}.'
+            f"solver.engine: a grid takes at most {MOST_WEIGHTS} weights that are coupled, and this game has "
+            f'{weights}: {coupling}. Set solver.engine = "schedule"{", or list fewer data.features" * bool(game.data)}.'
         )
     if game.control.shape == "scalar" and weights > 1:
         raise InputError(
@@ -62,16 +80,21 @@ def grid_study(types: ClientTypes, progress: Progress) -> Study:
         )
     require_grid_takes_interactions(game)
     progress.label = "Choosing the grid"
-    return Study(types, type_losses(types).on_clock_of(game), game.solver, progress)
+    return Study.of(types, progress)
 
 
 def _result(refined: RefinedSolution, met: list[RefinedSolution]) -> GridEquilibrium:
-    trial, seen = refined.trial, refined.seen
-    types, lattice, clock = trial.study.types, trial.mesh.lattice, trial.clock
-    passes, answered = trial.solution.passes, trial.solution.mean_field
-    values, prices = seen.least_values, None
+    trial = refined.trial
+    seen = refined.seen
+    types = trial.study.types
+    lattice = trial.mesh.lattice
+    clock = trial.clock
+    passes = trial.passes
+    answered = trial.mean_field
+    values = seen.least_values
+    prices = None
     if isinstance(passes, PlannerPasses):
-        values = passes.least_values(answered.paths, clock.grid_rows(clock.saved, passes.problem))
+        values = passes.least_values(answered.paths, trial.rows(clock.saved))
         prices = answered.paths[:, PUSH_PRICE:]
     axes: dict[str, Any] = {f"w{position}": axis for position, axis in enumerate(lattice.axes, 1)}
     by_node = (clock.saved.size, len(types.names))
@@ -82,7 +105,7 @@ def _result(refined: RefinedSolution, met: list[RefinedSolution]) -> GridEquilib
         **axes,
         **_error_fields(refined),
         **_crowding_fields(answered.crowding, types.game.duration),
-        warnings=(*checks.stability_warnings(types, refined.stability, others), *refined.warnings),
+        warnings=(*checks.stability_warnings(types, refined.stability, seen.history, others), *refined.warnings),
         engine="grid",
         converged=trial.converged,
         tolerance=trial.mesh.tolerance,
@@ -95,7 +118,7 @@ def _result(refined: RefinedSolution, met: list[RefinedSolution]) -> GridEquilib
         time=clock.times(clock.saved),
         compared_time=clock.times(clock.compared),
         risk=trial.study.losses.risk(seen.history.server.T),
-        residuals=trial.solution.residuals,
+        residuals=trial.residuals,
         step_time=types.game.duration * answered.times,
         field_gradient=answered.paths[:, MEAN_GRADIENT],
         field_server=answered.paths[:, SERVER],
@@ -109,13 +132,11 @@ def _result(refined: RefinedSolution, met: list[RefinedSolution]) -> GridEquilib
 def _error_fields(refined: RefinedSolution) -> dict[str, Any]:
     if not refined.errors:
         return {}
-    errors: dict[str, Estimates] = dict.fromkeys([*ERROR_SOURCES, *Source], refined.trial.scale * 0)
-    errors.update((source.value, error) for source, error in refined.errors.items())
-    errors["time"] = errors[Source.STEPS] + errors[Source.KNOTS]
-    errors["walls"] = errors[Source.WALLS] + errors[Source.FLOOR]
     fields: dict[str, Any] = {"error_source": ERROR_SOURCES}
-    for name in vars(refined.trial.scale):
-        by_source = np.array([getattr(errors[source], name) for source in ERROR_SOURCES])
+    for name, scale in vars(refined.trial.scale).items():
+        by_source = np.zeros((len(ERROR_SOURCES), *scale.shape))
+        for source, error in refined.errors.items():
+            by_source[ERROR_SOURCES.index(_REPORTED_AS.get(source, source))] += getattr(error, name)
         fields |= {f"{name}_error": by_source.sum(axis=0), f"{name}_error_by_source": by_source}
     return fields
 
@@ -128,7 +149,7 @@ def _crowding_fields(crowding: Crowding | None, duration: float) -> dict[str, An
     return running | {"terminal_interaction": table[-1]}
 
 
-def _with_list(result: GridEquilibrium, found: list[GridEquilibrium]) -> GridEquilibrium:
+def _with_list(result: FeedbackEquilibrium, found: Sequence[FeedbackEquilibrium]) -> FeedbackEquilibrium:
     servers = [[np.interp(result.time, other.time, path) for path in other.server.T] for other in found]
     return replace(
         result,

@@ -4,16 +4,18 @@ import itertools
 
 import numpy as np
 
+from mfgfl.engines.grid.mesh import first_knots_for
 from mfgfl.engines.grid.refining import RefinedSolution, Refinement
-from mfgfl.engines.grid.sizing.first_mesh import first_mesh
-from mfgfl.engines.grid.sizing.pilot import run_pilots, widest_mesh
-from mfgfl.engines.grid.solving import Study, Trial
+from mfgfl.engines.grid.sizing.first_mesh import first_meshes, first_pilot
+from mfgfl.engines.grid.sizing.pilot import Pilot, run_pilots, widest_grid
+from mfgfl.engines.grid.solving import Study
 from mfgfl.game.interactions import needs_density
+from mfgfl_solvers.mfg.estimates import Estimates, total
 from mfgfl_solvers.mfg.response import MeanField, gathered_at, halfway
 from mfgfl_solvers.mfg.stability import departures
 from mfgfl_solvers.runtime.arrays import Floats
 
-_MOST_EQUILIBRIA = 12
+MOST_EQUILIBRIA = 12
 # As a share of the scale: solutions whose costs and final moments are closer than this are one.
 _SAME_EQUILIBRIUM = 0.01
 
@@ -40,7 +42,7 @@ def all_equilibria(study: Study, guess: MeanField | None, wants_estimate: bool) 
     directions = [own for own in itertools.product((-1, 0, 1), repeat=len(study.types.parameters)) if any(own)]
     for share in (0.1, 0.3, 0.8):
         search.start_towards(share * np.array(directions))
-    stable = [found.trial.solution.mean_field for found in search.ranked() if found.is_stable]
+    stable = [found.trial.mean_field for found in search.ranked() if found.is_stable]
     for one, other in itertools.combinations(stable, 2):
         # Anderson's method goes to the nearest equilibrium, stable or not.
         search.start_from(halfway(one, other), method="anderson")
@@ -55,36 +57,36 @@ class _Search:
         self._wants_estimate = wants_estimate
         self._leaves_unstable = leaves_unstable
         self._found: list[RefinedSolution] = []
-        self._pilots: list[Trial] = []
+        self._piloted: list[Estimates] = []
 
-    def start_from(self, guess: MeanField | None, method: str | None = None) -> bool:
+    def start_from(self, guess: MeanField | None, method: str | None = None, pilot: Pilot | None = None) -> bool:
         """Returns whether the guess repelled the iteration."""
-        if len(self._found) >= _MOST_EQUILIBRIA:
+        if len(self._found) >= MOST_EQUILIBRIA:
             return False
         study = self._study.with_solver(method=method) if method else self._study
-        first = first_mesh(study, guess)
-        if first.pilot:
-            self._pilots.append(first.pilot.trial)
-            guess = guess or first.pilot.mean_field
-        refined = Refinement(study, self._wants_estimate, first.fallback).run(first.mesh, guess)
+        if pilot := pilot or first_pilot(study, guess):
+            self._piloted.append(pilot.trial.estimates)
+            guess = guess or pilot.trial.mean_field
+        refined = Refinement(study, self._wants_estimate).run(guess, *first_meshes(study, pilot))
         trial = refined.trial
         if not self._found or (trial.converged and not any(_are_one(refined, known) for known in self._found)):
             self._found.append(refined)
             if self._leaves_unstable and refined.stability and refined.stability.eigenvalue.real >= 1:
-                for departure in departures(trial.solution, refined.stability):
-                    self.start_from(self._learning.solve(trial.mesh, departure).solution.mean_field)
-        return (first.pilot or trial).was_repelled
+                for departure in departures(trial, refined.stability):
+                    self.start_from(self._learning.solve(trial.mesh, departure).mean_field)
+        return (pilot or trial).was_repelled
 
     def start_towards(self, offsets: Floats) -> None:
         """From guesses that everyone gathers at one place. `offsets` are shares of the way from the start to a wall."""
-        mesh = widest_mesh(self._study)
-        grid, start = self._study.grid(mesh), self._study.types.population.start_mean
-        passes = grid.passes(grid.whole_steps(1), mesh.knots)
+        grid = widest_grid(self._study)
+        start = self._study.types.population.start_mean
+        passes = grid.passes(grid.whole_steps(1), first_knots_for(grid.types.game, grid.lattice))
         for offset in offsets if passes.answers_mean_field else ():
-            place = start + offset * np.where(offset > 0, mesh.lattice.high - start, start - mesh.lattice.low)
-            pilot = run_pilots(self._learning, gathered_at(passes.problem, place)).trial
-            if not any(_are_alike(pilot, earlier) for earlier in self._pilots):
-                self.start_from(pilot.solution.mean_field)
+            place = start + offset * np.where(offset > 0, grid.lattice.high - start, start - grid.lattice.low)
+            pilot = run_pilots(self._learning, gathered_at(passes.problem, place))
+            gaps = (abs(pilot.trial.estimates - earlier) for earlier in self._piloted)
+            if not any(gap.share_of(pilot.trial.scale) < _SAME_EQUILIBRIUM for gap in gaps):
+                self.start_from(None, pilot=pilot)
 
     def ranked(self) -> list[RefinedSolution]:
         """The stable ones come first, and among them the least costly. A solve that failed stands only alone."""
@@ -93,12 +95,8 @@ class _Search:
         return sorted(converged, key=lambda found: (not found.is_stable, shares @ found.seen.history.cost))
 
 
-def _are_alike(one: Trial, other: Trial) -> bool:
-    return abs(one.estimates - other.estimates).share_of(one.scale) < _SAME_EQUILIBRIUM
-
-
 def _are_one(one: RefinedSolution, other: RefinedSolution) -> bool:
     allowed = one.trial.scale * _SAME_EQUILIBRIUM
-    if one.error and other.error:
-        allowed = allowed * 0.01 + (one.error + other.error) * 3
+    if one.errors and other.errors:
+        allowed = allowed * 0.01 + total([*one.errors.values(), *other.errors.values()]) * 3
     return one.is_stable == other.is_stable and abs(one.seen.estimates - other.seen.estimates).share_of(allowed) < 1

@@ -4,30 +4,30 @@ All but the cells are varied on the coarsest of three lattices, where that is ch
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
+from itertools import pairwise
+from typing import assert_never
 
 import numpy as np
 
-from mfgfl.engines.grid.mesh import RATIOS, Mesh
+from mfgfl.engines.grid.discretisation import Discretisation
+from mfgfl.engines.grid.mesh import RATIOS, Mesh, WindowSize
 from mfgfl.engines.grid.observing import Observation
-from mfgfl.engines.grid.solving import Trial
-from mfgfl.engines.grid.statistics import Estimates
+from mfgfl.engines.grid.solving import ROUNDING, Trial
+from mfgfl.engines.grid.warnings import coarseness
 from mfgfl.engines.grid.windowing import WindowRunner
+from mfgfl_solvers.mfg.estimates import Estimates, pooled, remaining_error
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.pde.crowding import fitted_knots
 from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE
 
-ROUNDING = 1e-13
-# Where a rate meets an end of its box the errors change sign from grid to grid, and can be small by luck. So no higher
-# order is believed than the scheme is sure to have there.
-_LEAST_ORDER = 0.7
-CELL_ORDER = {MONOTONE: 2.0, HIGH_ORDER: 3.0}
 _TIME_ORDER = {MONOTONE: 1.0, HIGH_ORDER: 2.0}
 _WINDOW_ORDER = 2.0
-_JUMPING_MASS = 2e-3
 # As shares of the box. A user's functions may not be defined beyond `grid.bounds`, so those walls are drawn in.
-_PUSHED_OUT, _DRAWN_IN = 0.1, -0.03
+_PUSHED_OUT = 0.1
+_DRAWN_IN = -0.03
 
 
 class Source(StrEnum):
@@ -41,7 +41,8 @@ class Source(StrEnum):
 
 
 Errors = dict[Source, Estimates]
-_MARGINS = {Source.STEPS: 1.05, Source.WALLS: 3.0, Source.KNOTS: 2.0, Source.FLOOR: 1.5}
+_MARGINS = {Source.STEPS: 1.05, Source.WALLS: 3.0, Source.KNOTS: 2.0, Source.FLOOR: 2.0}
+"""Each multiplies the change that its probe shows. Doubling a linear cause needs at least 1, and halving it 2."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class _Sample:
     """What is kept of a trial."""
 
     mesh: Mesh
+    grid: Discretisation
     steps: int
     mean_field: MeanField
     residual: float
@@ -58,7 +60,7 @@ class _Sample:
 class ErrorMeter:
     """For the trials of one ladder, whose meshes differ only in their cells and steps."""
 
-    def __init__(self, first: Trial, windows: WindowRunner | None, amplification: float, tolerance: float) -> None:
+    def __init__(self, first: Trial, windows: WindowSize | None, amplification: float, tolerance: float) -> None:
         """`amplification` turns a residual into a distance from the fixed point. `tolerance` is for varied solves."""
         self._tolerance = tolerance
         self._study = first.study
@@ -66,33 +68,43 @@ class ErrorMeter:
         weights = len(first.mesh.lattice.shape)
         self._window_ratio = RATIOS[HIGH_ORDER][weights]
         # Small windows show how one policy differs from another about as well as large ones, where they save time.
-        self._saves_on_windows = weights > 1 or self._study.types.game.dynamics.aggregation == "continuous"
-        self._windows = windows.finer(self._window_ratio**-2) if windows and self._saves_on_windows else windows
+        self._saves_on_windows = weights > 1 or first.game.dynamics.aggregation == "continuous"
+        if windows and self._saves_on_windows:
+            windows = windows.finer(self._window_ratio**-2)
+        self._windows = windows and WindowRunner(first.grid, windows)
         self._own = self._sample(first)
-        coarser = self._varied(self._own, first.mesh.finer(-1))
-        if self._study.types.game.grid.is_given:  # A user's grid may be too coarse to go two rungs down.
-            self._ladder = [coarser, self._own, self._varied(self._own, first.mesh.finer(1))]
-        else:
-            self._ladder = [self._varied(coarser, first.mesh.finer(-2)), coarser, self._own]
+        self._ladder = [self._varied(self._own, first.mesh.finer(-1)), self._own]
 
     def add(self, trial: Trial) -> None:
         """One on the next rung, or on the last with more steps."""
         has_climbed = trial.mesh.lattice.shape != self._own.mesh.lattice.shape
         self._own = self._sample(trial)
-        self._ladder = [*(self._ladder[1:] if has_climbed else self._ladder[:2]), self._own]
+        self._ladder = [*(self._ladder[-2:] if has_climbed else self._ladder[:-1]), self._own]
 
-    def is_converging(self, trial: Trial) -> bool:
-        """If not, another source may be what the ladder shows."""
-        coarse, middle, fine = (sample.estimates for sample in self._ladder)
-        fall = abs(middle - coarse).share_of(trial.scale) / max(abs(fine - middle).share_of(trial.scale), 1e-300)
-        return fall > trial.mesh.ratio and self._amplification < 2
+    def cell_order(self, trial: Trial) -> float:
+        """The highest that is believed. Where a rate meets an end of its box, errors can be small by luck."""
+        if trial.has_jumping_rate and _has_long_steps(trial, self._own.estimates):
+            return 1.0  # One step then takes clients on the two sides of a jump far apart.
+        is_narrow = np.any(trial.study.types.population.start_std < trial.mesh.lattice.spacing)
+        # A cost of the density feels a start under a cell wide, and windows read the policy by linear interpolation.
+        is_rough = trial.has_jumping_rate or (trial.mesh.knots.size and is_narrow) or self._windows
+        return 2.0 if is_rough or trial.mesh.scheme is MONOTONE else 3.0
 
     def known_errors(self, trial: Trial) -> Errors:
-        """Those that take no further solve. The cells' includes that of the time steps that shrank with them."""
-        return self._of_ladder(trial, [sample.estimates for sample in self._ladder], self._ladder)
+        """Those that take no further solve. None are known if another source may be what the ladder shows."""
+        by_rung = [sample.estimates for sample in self._ladder]
+        *earlier, later = (abs(one - other).share_of(trial.scale) for one, other in pairwise(by_rung))
+        is_converging = all(change > trial.mesh.ratio * later for change in earlier) and self._amplification < 2
+        return self._of_ladder(trial, by_rung, self._ladder) if is_converging else {}
 
-    def all_errors(self, trial: Trial, seen: Observation) -> Errors:
-        coarsest, order = self._ladder[0], _TIME_ORDER[trial.mesh.scheme]
+    def grid_errors(self, trial: Trial) -> Errors:
+        """All but what the trial's own windows add."""
+        if trial.game.grid.is_given:  # A user's grid may be too coarse to go two rungs down.
+            self._ladder.append(self._varied(self._own, trial.mesh.finer(1)))
+        elif len(self._ladder) < 3:
+            self._ladder.insert(0, self._varied(self._ladder[0], trial.mesh.finer(-2)))
+        coarsest = self._ladder[0]
+        order = _TIME_ORDER[trial.mesh.scheme]
         shorter = self._varied(coarsest, replace(coarsest.mesh, steps=None, least_steps=1.4 * coarsest.steps))
         share_gone = 1 - (coarsest.steps / shorter.steps) ** order
         coarsest_step_error = (coarsest.estimates - shorter.estimates) * (1 / share_gone)
@@ -103,28 +115,29 @@ class ErrorMeter:
         def exact_in_time(sample: _Sample) -> Estimates:
             return sample.estimates - step_error(sample)
 
-        probes = {Source.WALLS: self._with_other_walls(coarsest)}
-        if coarsest.mesh.knots.size:
-            probes[Source.KNOTS] = self._with_twice_the_knots(coarsest)
-        if coarsest.mean_field.crowding:
-            # The error is in proportion to the floor, and a lower one would be harder to solve for.
-            doubled = replace(coarsest.mesh, floor=2 * coarsest.mesh.floor, steps=coarsest.steps)
-            probes[Source.FLOOR] = self._varied(coarsest, doubled)
+        probes = {source: self._varied(coarsest, mesh) for source, mesh in _probes(coarsest)}
         samples = [*self._ladder, shorter, *probes.values()]
         errors = self._of_ladder(trial, [exact_in_time(sample) for sample in self._ladder], samples)
         errors[Source.STEPS] = abs(step_error(self._own)) * _MARGINS[Source.STEPS]
         for source, probe in probes.items():
-            # On the coarsest lattice a wall acts from up to a cell further out, and a start is blurred.
-            errors[source] = _pooled(abs(exact_in_time(probe) - exact_in_time(coarsest))) * _MARGINS[source]
-        if seen.windows:
-            errors[Source.WALLS] += trial.scale * seen.windows.outside_mass.max()
-            errors[Source.WINDOWS] = self._window_error(trial, seen)
+            change = pooled(abs(exact_in_time(probe) - exact_in_time(coarsest)))
+            if source is Source.WALLS:
+                # Beside a wall the order is low, so much of the change may be gone on the trial's own lattice.
+                left = pooled(abs(exact_in_time(probe) - exact_in_time(self._own)))
+                # The wall's effects can also cancel by luck, which the mass beside it cannot.
+                least = (change * (1 / 6)).at_least(trial.scale * (0.2 * trial.resolution.edge_mass.max()))
+                change = change.at_most(left).at_least(least)
+            errors[source] = change * _MARGINS[source]
         return errors
 
+    def with_window_errors(self, errors: Errors, trial: Trial, seen: Observation) -> Errors:
+        if not seen.windows:
+            return errors
+        walls = errors[Source.WALLS] + trial.scale * seen.windows.outside_mass.max()
+        return errors | {Source.WALLS: walls, Source.WINDOWS: self._window_error(trial, seen)}
+
     def _of_ladder(self, trial: Trial, by_rung: list[Estimates], samples: list[_Sample]) -> Errors:
-        # Windows read the policy by linear interpolation.
-        order = CELL_ORDER[MONOTONE if self._windows or _is_rough(trial) else trial.mesh.scheme]
-        cells = _remaining_error(by_rung, trial.mesh.ratio, order, trial.scale)
+        cells = remaining_error(by_rung, trial.mesh.ratio, self.cell_order(trial), trial.scale)
         if self._own is not self._ladder[-1]:
             cells += abs(by_rung[1] - by_rung[2])
         residuals = np.array([sample.residual for sample in samples])
@@ -134,35 +147,39 @@ class ErrorMeter:
         distance = 2 * self._amplification * residuals.max(where=has_converged, initial=ROUNDING)
         return {Source.CELLS: cells, Source.ITERATION: trial.scale * distance}
 
-    def _with_other_walls(self, sample: _Sample) -> _Sample:
-        share = _DRAWN_IN if self._study.types.game.grid.bounds else _PUSHED_OUT
-        mesh = sample.mesh.widened(np.full((len(sample.mesh.lattice.shape), 2), share))
-        floor = sample.mesh.floor * mesh.lattice.size / sample.mesh.lattice.size
-        return self._varied(sample, replace(mesh, least_steps=sample.steps, floor=floor))
-
-    def _with_twice_the_knots(self, sample: _Sample) -> _Sample:
-        knots = sample.mesh.knots
-        doubled = np.union1d(knots, (knots[1:] + knots[:-1]) / 2)
-        return self._varied(sample, replace(sample.mesh, knots=doubled, steps=sample.steps))
-
     def _window_error(self, trial: Trial, seen: Observation) -> Estimates:
         assert seen.windows
         middling = seen.windows.runner.finer(1 / self._window_ratio)
-        small = (
-            self._own.estimates if self._saves_on_windows else middling.finer(1 / self._window_ratio).estimates(trial)
-        )
+        small = self._own.estimates
+        if not self._saves_on_windows:
+            small = middling.finer(1 / self._window_ratio).estimates(trial)
         by_size = [small, middling.estimates(trial), seen.estimates]
-        error = _remaining_error(by_size, self._window_ratio, _WINDOW_ORDER, trial.scale)
-        gap = seen.windows.gap
-        return error.at_least(Estimates(*np.array([gap.cost, gap.moments, gap.moments]))) if gap else error
+        error = remaining_error(by_size, self._window_ratio, _WINDOW_ORDER, trial.scale)
+        error += seen.windows.trimmed
+        return error.at_least(seen.windows.gap) if seen.windows.gap else error
 
     def _varied(self, sample: _Sample, mesh: Mesh) -> _Sample:
-        return self._sample(self._study.solve(replace(mesh, tolerance=self._tolerance), sample.mean_field))
+        grid = sample.grid if mesh.has_grid_of(sample.mesh) else None
+        # A solve that stops at its guess would miss an effect that the mean field amplifies.
+        mesh = replace(mesh, tolerance=max(self._tolerance / (1 if self._amplification < 2 else 10), ROUNDING))
+        return self._sample(self._study.solve(mesh, sample.mean_field, grid=grid))
 
     def _sample(self, trial: Trial) -> _Sample:
-        solution = trial.solution
         estimates = self._windows.estimates(trial) if self._windows else trial.estimates
-        return _Sample(trial.mesh, trial.steps, solution.mean_field, solution.residuals[-1], estimates)
+        return _Sample(trial.mesh, trial.grid, trial.steps, trial.mean_field, trial.residuals[-1], estimates)
+
+
+def _probes(sample: _Sample) -> Iterator[tuple[Source, Mesh]]:
+    mesh = replace(sample.mesh, steps=sample.steps)
+    share = _DRAWN_IN if sample.grid.types.game.grid.bounds else _PUSHED_OUT
+    walled = mesh.widened(np.full((len(mesh.lattice.shape), 2), share))
+    floor = mesh.floor * walled.lattice.size / mesh.lattice.size
+    yield Source.WALLS, replace(walled, least_steps=sample.steps, floor=floor)
+    if mesh.knots.size:
+        yield Source.KNOTS, replace(mesh, knots=np.union1d(mesh.knots, (mesh.knots[1:] + mesh.knots[:-1]) / 2))
+    if sample.mean_field.crowding:
+        # The error is in proportion to the floor, and a lower one would be harder to solve for.
+        yield Source.FLOOR, replace(mesh, floor=2 * mesh.floor)
 
 
 def finer_in(source: Source, mesh: Mesh, trial: Trial, excess: float) -> Mesh | None:
@@ -176,7 +193,7 @@ def finer_in(source: Source, mesh: Mesh, trial: Trial, excess: float) -> Mesh | 
             return mesh.finer(1)
         case Source.STEPS:
             return replace(mesh, least_steps=trial.steps * factor(_TIME_ORDER[mesh.scheme]))
-        case Source.KNOTS if crowd := trial.solution.flow.crowd:
+        case Source.KNOTS if crowd := trial.flow.crowd:
             count = math.ceil(mesh.knots.size * min(1.2 * factor(4), 2))
             knots = fitted_knots(crowd.crowding, crowd.densities, count)
             return replace(mesh, knots=knots, least_steps=max(mesh.least_steps, 2 * count))
@@ -186,38 +203,13 @@ def finer_in(source: Source, mesh: Mesh, trial: Trial, excess: float) -> Mesh | 
             return replace(mesh, windows=mesh.windows.finer(min(factor(_WINDOW_ORDER), mesh.ratio**2)))
         case Source.ITERATION if mesh.tolerance > ROUNDING:
             return replace(mesh, tolerance=max(mesh.tolerance / max(30 * excess, 10), ROUNDING))
-    return None
+        case Source.KNOTS | Source.FLOOR | Source.WINDOWS | Source.ITERATION | Source.WALLS:
+            return None  # The loop moves the walls itself, and the others are as fine as they can be.
+        case _:
+            assert_never(source)
 
 
-def _is_rough(trial: Trial) -> bool:
-    """No scheme keeps its order where a rate jumps, or where a cost of the density feels a start under a cell wide."""
-    problem, flow, lattice = trial.solution.passes.problem, trial.solution.flow, trial.mesh.lattice
-    if trial.mesh.knots.size and np.any(trial.study.types.population.start_std < lattice.spacing):
-        return True
-    sampled = slice(None, None, len(flow.masses) // 8 + 1)
-    halves = (problem.highest_rate - problem.lowest_rate) / 2
-    for weight, stride in enumerate(lattice.strides):
-        rates = flow.policy[sampled, :, weight]
-        is_jump = np.abs(rates[..., stride:] - rates[..., :-stride]) > halves[:, weight, None]
-        if np.vecdot(flow.masses[sampled, :, stride:], is_jump).mean(axis=0).max() > _JUMPING_MASS:
-            return True
-    return False
-
-
-def _remaining_error(by_grid: list[Estimates], ratio: float, most_order: float, scale: Estimates) -> Estimates:
-    """On the last of three grids, whose spacings fall by `ratio`. `scale` makes costs and lengths comparable.
-
-    If errors fall as the spacing to some order, the changes still to come are a geometric series. Its first term is
-    taken from whichever of the two observed changes gives the larger.
-    """
-    coarse, middle, fine = by_grid
-    earlier, later = abs(middle - coarse), abs(fine - middle)
-    fall = max(earlier.share_of(scale), 1e-300) / max(later.share_of(scale), 1e-300)
-    order = min(max(math.log(fall, ratio), _LEAST_ORDER), most_order)
-    return _pooled(later.at_least(earlier * ratio**-order)) * (1.5 / (ratio**order - 1))
-
-
-def _pooled(changes: Estimates) -> Estimates:
-    """One figure's change can vanish by luck, so none is taken to be far below the largest of its kind."""
-    in_moments = np.maximum(changes.final_mean, changes.final_std).max(axis=0)
-    return changes.at_least(Estimates(changes.cost.max(), in_moments, in_moments) * 0.4)
+def _has_long_steps(trial: Trial, followed: Estimates) -> bool:
+    """Whether SGD's steps change a final spread by a tenth, on a grid that resolves the clouds in continuous time."""
+    is_changed = not np.allclose(followed.final_std, trial.estimates.final_std, rtol=0.1, atol=0)
+    return is_changed and trial.game.dynamics.aggregation == "rounds" and not coarseness(trial)

@@ -3,21 +3,17 @@
 What the user gave stays as it is. So on a given grid the loop only moves automatic walls out of the clients' way.
 """
 
-import math
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 
 import numpy as np
 
 from mfgfl.engines.grid import warnings as checks
-from mfgfl.engines.grid.error_sources import CELL_ORDER, ROUNDING, ErrorMeter, Errors, Source, finer_in
+from mfgfl.engines.grid.error_sources import ErrorMeter, Errors, Source, finer_in
 from mfgfl.engines.grid.mesh import Mesh
 from mfgfl.engines.grid.observing import Observation, needs_windows, observe
 from mfgfl.engines.grid.sizing.patience import obstacle_to
 from mfgfl.engines.grid.solving import Study, Trial
-from mfgfl.engines.grid.statistics import ITERATION_SHARE, Estimates, allowed_error
-from mfgfl.warnings import Code
+from mfgfl_solvers.mfg.estimates import total
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.mfg.stability import Stability, stability_of
 from mfgfl_solvers.pde.schemes import HIGH_ORDER
@@ -28,6 +24,7 @@ _MOST_HIGH_ORDER_POINTS = 700
 _USUAL_REGRET = 2e-6
 # Past this an eigenvalue decides something, so it is found on the result's own lattice.
 _DOUBTFUL_EIGENVALUE = 0.5
+_WALLS_TOO_NEAR = "the walls are too near. Set wider grid.bounds."
 
 
 @dataclass(frozen=True)
@@ -45,47 +42,36 @@ class RefinedSolution:
     def is_stable(self) -> bool:
         return bool(self.stability and self.stability.is_stable)
 
-    @property
-    def error(self) -> Estimates | None:
-        return reduce(add, self.errors.values()) if self.errors else None
-
 
 class Refinement:
     """Each `_for_…` method returns the mesh that its check calls for, or None if the check is passed or cannot be."""
 
-    def __init__(self, study: Study, wants_estimate: bool, fallback: Mesh | None = None) -> None:
-        """`fallback` is a monotone mesh, for clouds that prove too sharp for the high-order scheme."""
+    def __init__(self, study: Study, wants_estimate: bool) -> None:
         self._study = study
         self._settings = study.types.game.grid
         self._is_chosen = not (self._settings.is_given or study.given_policy)
         self._wants_estimate = wants_estimate or self._is_chosen
-        self._fallback = fallback
         self._widenings_left = 0 if self._settings.bounds else _MOST_WIDENINGS
+        has_own_tolerance = "tolerance" in study.types.game.solver.model_fields_set
+        self._may_lower_tolerance = self._is_chosen and bool(self._settings.accuracy or not has_own_tolerance)
         self._may_retry = self._is_chosen
         self._obstacle = ""
         self._stability: Stability | None = None
         self._meter: ErrorMeter | None = None
 
-    def run(self, mesh: Mesh, guess: MeanField | None) -> RefinedSolution:
-        may_add_steps = not (self._settings.is_given and self._settings.steps)
+    def run(self, guess: MeanField | None, mesh: Mesh, fallback: Mesh | None = None) -> RefinedSolution:
+        """`fallback` is a monotone mesh, for clouds that prove too sharp for the high-order scheme."""
         while True:
-            if not may_add_steps:
-                mesh = replace(mesh, steps=self._given_steps())
-            self._trial = self._study.solve(mesh, guess, is_saved=True, may_add_steps=may_add_steps)
+            self._trial = self._study.solve(mesh, guess, is_saved=True)
             self._seen: Observation | None = None
             self._errors: Errors = {}
-            finer = self._for_walls_reached() or self._for_convergence() or self._for_sharp_clouds()
+            finer = self._for_walls_reached() or self._for_convergence() or self._for_sharp_clouds(fallback)
             finer = finer or self._for_errors() or self._for_walls_passed()
             if finer is None:
                 return self._concluded()
             mesh = finer
-            guess = self._trial.solution.mean_field
+            guess = self._trial.mean_field
             del self._trial, self._seen  # Their memory goes before the next is made.
-
-    def _given_steps(self) -> int:
-        game, steps = self._study.types.game, self._settings.steps or 1
-        multiple = game.sgd_steps if game.dynamics.aggregation == "rounds" else 1
-        return multiple * math.ceil(steps / multiple)
 
     def _observation(self) -> Observation:
         self._seen = self._seen or observe(self._trial)
@@ -124,19 +110,19 @@ class Refinement:
             return None
         self._may_retry = False
         finer = replace(self._mesh.finer(1), floor=10 * self._mesh.floor)
-        return None if obstacle_to(finer, self._trial, bool(finer.knots.size)) else self._restarted(finer)
+        return None if obstacle_to(finer, self._trial, is_needed=bool(finer.knots.size)) else self._restarted(finer)
 
-    def _for_sharp_clouds(self) -> Mesh | None:
+    def _for_sharp_clouds(self, fallback: Mesh | None) -> Mesh | None:
         """Under `rounds` the windows resolve the clouds, and the grid has only the smooth value to hold."""
         trial = self._trial
-        is_continuous = self._study.types.game.dynamics.aggregation == "continuous"
+        is_continuous = trial.game.dynamics.aggregation == "continuous"
         may_resolve = self._is_chosen and is_continuous and trial.mesh.scheme is HIGH_ORDER and not trial.mesh.windows
-        if not (may_resolve and trial.converged and checks.is_too_coarse(trial.resolution)):
+        if not (may_resolve and trial.converged and checks.coarseness(trial)):
             return None
         finer = trial.mesh.finer(1)
-        obstacle = obstacle_to(finer, trial, is_asked=bool(self._settings.accuracy))
-        if self._fallback and (obstacle or trial.mesh.lattice.size > _MOST_HIGH_ORDER_POINTS):
-            return self._restarted(self._fallback)
+        obstacle = obstacle_to(finer, trial)
+        if fallback and (obstacle or trial.mesh.lattice.size > _MOST_HIGH_ORDER_POINTS):
+            return self._restarted(fallback)
         return None if obstacle else self._restarted(finer)
 
     def _for_errors(self) -> Mesh | None:
@@ -147,35 +133,33 @@ class Refinement:
             self._stability = _stability(trial)
         if not self._wants_estimate:
             return None
-        tolerance = self._needed_tolerance(self._stability.amplification)
+        tolerance = trial.mesh.tolerance
+        if self._may_lower_tolerance:
+            tolerance = trial.needed_tolerance(self._stability.amplification)
         if tolerance < 0.3 * trial.mesh.tolerance and not self._meter:
             # Near a bifurcation no other source can be measured until the iteration is far more exact.
             return replace(trial.mesh, tolerance=tolerance)
         if self._meter and (trial.mesh.windows or not needs_windows(trial)):
             self._meter.add(trial)
         else:
-            if needs_windows(trial) and (wider := self._for_walls_passed()):
+            is_sized = trial.mesh.windows and trial.mesh.windows.steps
+            if needs_windows(trial) and not is_sized and (wider := self._for_walls_passed()):
                 return wider
-            run = self._seen.windows if self._seen else None
             tolerance = max(tolerance, trial.mesh.tolerance)
-            self._meter = ErrorMeter(trial, run.runner if run else None, self._stability.amplification, tolerance)
-        if self._meter.is_converging(trial) and (finer := self._for_dominant(self._meter.known_errors(trial))):
+            self._meter = ErrorMeter(trial, self._mesh.windows, self._stability.amplification, tolerance)
+        if finer := self._for_dominant(self._meter.known_errors(trial)):
             return finer
-        self._errors = self._meter.all_errors(trial, self._observation())
+        errors = self._meter.grid_errors(trial)
+        if self._mesh.windows and (finer := self._for_dominant(errors)):
+            return finer  # Before the dearest measure.
+        self._errors = self._meter.with_window_errors(errors, trial, self._observation())
         return self._for_dominant(self._errors) or self._for_regret()
-
-    def _needed_tolerance(self, amplification: float) -> float:
-        """That at which the iteration takes a fifteenth of the error allowed, at the most."""
-        scale = self._trial.scale
-        if not (self._is_chosen and self._may_lower_tolerance):
-            return self._trial.mesh.tolerance
-        return max(
-            ITERATION_SHARE / amplification / scale.share_of(allowed_error(self._settings.accuracy, scale)), ROUNDING
-        )
 
     def _for_regret(self) -> Mesh | None:
         """A rate that jumps is smoothed over a cell, which on a high-order grid is wide enough to cost something."""
-        trial, seen, game = self._trial, self._observation(), self._study.types.game
+        trial = self._trial
+        seen = self._observation()
+        game = self._trial.game
         is_usual = self._is_chosen and not (game.grid.accuracy or seen.windows) and game.solver.objective == "nash"
         is_exploitable = self._study.types.shares @ seen.regret > _USUAL_REGRET * trial.scale.cost.max()
         if not (is_usual and is_exploitable and trial.mesh.scheme is HIGH_ORDER):
@@ -184,10 +168,9 @@ class Refinement:
 
     def _for_dominant(self, errors: Errors) -> Mesh | None:
         """A source that cannot be refined is passed over, while the others are large enough beside it to matter."""
-        allowed = allowed_error(self._settings.accuracy, self._trial.scale)
-        if not self._is_chosen or reduce(add, errors.values()).share_of(allowed) <= 1:
+        if not self._is_chosen or total(errors.values()).share_of(self._trial.allowed_error) <= 1:
             return None
-        shares = {source: error.share_of(allowed) for source, error in errors.items()}
+        shares = {source: error.share_of(self._trial.allowed_error) for source, error in errors.items()}
         stuck = 0.0
         for source in sorted(shares, key=lambda source: -shares[source]):
             room = 1 - stuck if stuck < 0.9 else stuck
@@ -200,7 +183,8 @@ class Refinement:
 
     def _refined(self, source: Source, excess: float) -> Mesh | None:
         """`excess` is the source's error over all that is allowed."""
-        trial, mesh = self._trial, self._mesh
+        trial = self._trial
+        mesh = self._mesh
         if source is Source.WALLS:
             edge_mass = trial.resolution.edge_mass
             finer = self._widened(mesh, edge_mass >= 0.03 * edge_mass.max(), 0.12)
@@ -208,38 +192,33 @@ class Refinement:
             finer = None
         else:
             finer = finer_in(source, mesh, trial, excess)
-        rungs_needed = math.log(excess, mesh.ratio) / (CELL_ORDER[mesh.scheme] + 1) if source is Source.CELLS else 1.0
-        obstacle = checks.UNREFINABLE.get(source, "")
-        if finer:
-            obstacle = obstacle_to(finer, trial, bool(self._settings.accuracy), rungs_needed)
+        if finer is None:
+            obstacle = _WALLS_TOO_NEAR if source is Source.WALLS else "rounding leaves no more to gain."
+        elif source is Source.CELLS and self._meter:
+            obstacle = obstacle_to(finer, trial, min(excess, 1e30), self._meter.cell_order(trial))
+        else:
+            obstacle = obstacle_to(finer, trial)
+        self._obstacle = obstacle and (self._obstacle or obstacle)
         if finer is None or obstacle:
-            self._obstacle = self._obstacle or obstacle
             return None
-        self._obstacle = ""
         return finer if source in (Source.CELLS, Source.STEPS) else self._restarted(finer)
 
-    @property
-    def _may_lower_tolerance(self) -> bool:
-        return bool(self._settings.accuracy) or "tolerance" not in self._study.types.game.solver.model_fields_set
-
     def _concluded(self) -> RefinedSolution:
-        trial, seen = self._trial, self._observation()
-        refined = RefinedSolution(trial, seen, self._stability if trial.converged else None, self._errors, ())
-        warnings = list(seen.warnings)
-        if self._is_chosen and refined.error:
-            # The estimate says more than this warning, whose advice is for a grid of the user's own.
-            warnings = [warning for warning in warnings if getattr(warning, "code", None) is not Code.COARSE_GRID]
-            warnings += checks.accuracy_warnings(trial, refined.error, self._obstacle)
-        return replace(refined, warnings=(*checks.setting_warnings(trial), *warnings))
+        trial = self._trial
+        seen = self._observation()
+        error = total(self._errors.values()) if self._is_chosen and self._errors else None
+        warnings = tuple(checks.trial_warnings(trial, seen.windows, error, self._obstacle))
+        return RefinedSolution(trial, seen, self._stability if trial.converged else None, self._errors, warnings)
 
 
 def _stability(trial: Trial) -> Stability:
-    study, mean_field = trial.study, trial.solution.mean_field
+    study = trial.study
+    mean_field = trial.mean_field
     study.progress.label = "Testing the equilibrium's stability"
-    if trial.solution.passes.answers_mean_field:
+    if trial.passes.answers_mean_field:
         coarse = study.grid(trial.mesh.finer(-2))
-        steps = coarse.whole_steps(coarse.automatic_steps(mean_field), is_saved=False)
-        stability = stability_of(coarse.passes(steps, trial.mesh.knots), mean_field)
+        steps = coarse.first_steps(mean_field, is_saved=False)
+        stability = stability_of(coarse.passes(steps, trial.mesh.knots, is_saved=False), mean_field)
         if stability.eigenvalue.real < _DOUBTFUL_EIGENVALUE:
             return stability
-    return stability_of(trial.solution.passes, mean_field)
+    return stability_of(trial.passes, mean_field)

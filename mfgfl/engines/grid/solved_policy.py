@@ -2,36 +2,55 @@
 
 import numpy as np
 
-from mfgfl.engines.grid.discretisation import NO_KNOTS, Discretisation
+from mfgfl.engines.given_rates import Feedback
+from mfgfl.engines.grid.discretisation import Discretisation
+from mfgfl.engines.grid.mesh import NO_KNOTS, Mesh, WindowSize
 from mfgfl.errors import InputError
-from mfgfl.problem.client_types import ClientTypes, TypeLosses, type_losses
-from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
+from mfgfl.problem.by_weight import types_of_weight
+from mfgfl.problem.client_types import ClientTypes
+from mfgfl.problem.type_losses import TypeLosses, type_losses
+from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.feedback import FeedbackEquilibrium, GridEquilibrium
 from mfgfl_solvers.mfg.response import MeanField
-from mfgfl_solvers.pde.crowding import Crowding
+from mfgfl_solvers.pde.crowding import Crowding, usual_floor
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import Passes
 from mfgfl_solvers.pde.schemes import HIGH_ORDER, scheme_named
 
 
-def lattice_of(result: GridEquilibrium) -> Lattice:
+def lattice_of(result: FeedbackEquilibrium) -> Lattice:
     return Lattice.on(np.array([axis[[0, -1]] for axis in result.axes]), tuple(axis.size for axis in result.axes))
+
+
+def mesh_of(result: GridEquilibrium) -> Mesh:
+    crowding = _crowding_of(result)
+    return Mesh(
+        lattice_of(result),
+        scheme_named(result.scheme),
+        tolerance=np.inf,
+        knots=crowding.times if crowding else NO_KNOTS,
+        floor=result.density_floor or usual_floor(lattice_of(result)),
+        steps=result.steps,
+        windows=None if result.window_density is None else WindowSize(result.refinement or 1.0),
+    )
 
 
 def mean_field_of(result: Equilibrium) -> MeanField:
     times = result.step_time / result.step_time[-1]
     paths = np.stack([result.field_gradient, result.field_server], axis=1)
-    if not isinstance(result, GridEquilibrium):
+    if not isinstance(result, FeedbackEquilibrium):
         return MeanField(times, paths)
     if result.field_prices is not None:
         paths = np.concatenate([paths, result.field_prices], axis=1)
     return MeanField(times, paths, _crowding_of(result))
 
 
-def _crowding_of(result: GridEquilibrium) -> Crowding | None:
+def _crowding_of(result: FeedbackEquilibrium) -> Crowding | None:
     if result.terminal_interaction is None:
         return None
-    times, table = NO_KNOTS, result.terminal_interaction.reshape(1, -1)
+    times = NO_KNOTS
+    table = result.terminal_interaction.reshape(1, -1)
     if result.interaction is not None and result.interaction_time is not None:
         times = result.interaction_time / result.interaction_time[-1]
         table = np.vstack([result.interaction.reshape(times.size, -1), table])
@@ -40,25 +59,37 @@ def _crowding_of(result: GridEquilibrium) -> Crowding | None:
 
 def losses_played(result: GridEquilibrium, types: ClientTypes) -> TypeLosses:
     """With the faults where the result's steps had them. Before 0.3.0, those did not land on faults."""
-    game, losses = types.game, type_losses(types)
+    game = types.game
+    losses = type_losses(types)
     could_cut_steps = result.scheme == HIGH_ORDER.name and game.dynamics.aggregation == "continuous"
     if result.eigenvalue is None and not could_cut_steps:
         return losses.with_faults_on_steps(game.duration / result.steps)
     return losses.on_clock_of(game)
 
 
-def solved_feedback(result: GridEquilibrium, types: ClientTypes) -> FeedbackPolicy:
-    lattice, scheme = lattice_of(result), scheme_named(result.scheme)
+def parts_played(result: FeedbackEquilibrium, types: ClientTypes) -> list[tuple[GridEquilibrium, ClientTypes]]:
+    """Each part of a result with its own players, from those of the whole game."""
+    if isinstance(result, GridEquilibrium):
+        return [(result, types)]
+    return [(part, types_of_weight(types, weight)) for weight, part in enumerate(result.parts)]
+
+
+def solved_feedback(result: FeedbackEquilibrium, types: ClientTypes) -> Feedback:
+    return tuple(feedback_of_part(*played) for played in parts_played(result, types))
+
+
+def feedback_of_part(result: GridEquilibrium, types: ClientTypes) -> FeedbackPolicy:
+    mesh = mesh_of(result)
     answered = mean_field_of(result)
-    knots = answered.crowding.times if answered.crowding else NO_KNOTS
-    problem = Discretisation(types, losses_played(result, types), lattice, scheme).problem(result.steps, knots)
+    grid = Discretisation(types, losses_played(result, types), mesh.lattice, mesh.scheme)
+    problem = grid.problem(result.steps, mesh.knots)
     passes = Passes(problem)
     paths = answered.paths_at(problem.row_times, answered.paths.shape[1])
     feedback = FeedbackPolicy(passes, passes.best_response(paths, answered.crowding))
     stored = result.policy[0].reshape(*problem.lowest_rate.shape, -1)
-    gap = np.abs(feedback.at(0.0)[..., : lattice.size] - stored) @ problem.start_mass
+    gap = np.abs(feedback.at(0.0)[..., : mesh.lattice.size] - stored) @ problem.start_mass
     # Before 0.3.0, the high-order scheme began a fault within a step, which is rebuilt only roughly.
-    allowed = 10 / result.steps if result.eigenvalue is None and types.game.fault and scheme is HIGH_ORDER else 0.0
+    allowed = 10 / result.steps if result.eigenvalue is None and types.game.fault and mesh.scheme is HIGH_ORDER else 0.0
     if not np.all(gap <= (1e-4 + allowed) * (problem.highest_rate - problem.lowest_rate)):
         raise InputError("This game's losses are not those that the result was solved with. Solve again.")
     return feedback

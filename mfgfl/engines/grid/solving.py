@@ -11,59 +11,75 @@ from mfgfl.engines.fixed_point import grid_update_rule
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.mesh import Mesh
 from mfgfl.engines.grid.sizing.budget import saved_time_count
-from mfgfl.engines.grid.statistics import Estimates, Resolution, estimates_of, measure_resolution, scale_of
 from mfgfl.errors import InputError
+from mfgfl.game.game import Game
 from mfgfl.game.settings import Solver
-from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl.problem.client_types import ClientTypes
+from mfgfl.problem.type_losses import TypeLosses, type_losses
 from mfgfl.progress import Progress
 from mfgfl_solvers.mfg.equilibrium import GridSolution, Iteration, Status, find_equilibrium, follow_policy
+from mfgfl_solvers.mfg.estimates import Estimates
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.passes import Passes, Policy
+from mfgfl_solvers.pde.statistics import Resolution, measure_resolution
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 ROUGH_TOLERANCE = 3e-3
 """For a solve that only leads to another."""
+ROUNDING = 1e-13
+# What is aimed at when no accuracy is asked for, as shares of the scale.
+_USUAL_COST_ERROR = 5e-4
+_USUAL_LENGTH_ERROR = 8e-4
 _MOST_NOISE_STAGES = 5
 
 
+class TooFewSteps(InputError):
+    """The user's `grid.steps` are unstable."""
+
+    needed: int
+
+
 @dataclass(frozen=True)
-class Trial:
-    """A solve on one mesh."""
+class Trial(GridSolution):
+    """A solve on one mesh. Its flow has the clock's kept times, if they were saved."""
 
     study: "Study"
     mesh: Mesh
     grid: Discretisation
     steps: int
     clock: Clock
-    solution: GridSolution
-    """Its flow has the clock's kept times, if they were saved."""
 
     @property
-    def converged(self) -> bool:
-        return self.solution.status is Status.CONVERGED
+    def game(self) -> Game:
+        return self.study.types.game
 
-    @property
-    def was_repelled(self) -> bool:
-        """Whether the first iteration raised the residual, as it does beside an unstable equilibrium."""
-        return bool(np.diff(self.solution.residuals[:2]).sum() > 0)
+    def rows(self, ticks: Integers) -> Integers:
+        return self.clock.grid_rows(ticks, self.problem)
 
     @cached_property
-    def estimates(self) -> Estimates:
-        """On the fixed grid, whether or not it resolves the density."""
-        return estimates_of(self.solution.passes.problem, self.solution.flow)
+    def allowed_error(self) -> Estimates:
+        if accuracy := self.game.grid.accuracy:
+            return Estimates(*accuracy * np.array([self.study.cost_share, 1, 1]))
+        return replace(self.scale * _USUAL_LENGTH_ERROR, cost=_USUAL_COST_ERROR * self.scale.cost)
 
-    @cached_property
-    def scale(self) -> Estimates:
-        return scale_of(self.solution.passes.problem, self.solution.flow)
+    def needed_tolerance(self, amplification: float = 1.0) -> float:
+        """That at which the iteration takes a seventh of the error allowed, at the most."""
+        return max(1 / (15 * amplification * self.scale.share_of(self.allowed_error)), ROUNDING)
 
     @cached_property
     def resolution(self) -> Resolution:
-        problem = self.solution.passes.problem
-        return measure_resolution(problem, self.solution.flow, self.study.types.population.start_std)
+        return measure_resolution(self.problem, self.flow, self.study.types.population.start_std)
 
+    @cached_property
+    def stable_steps(self) -> float:
+        return self.grid.stable_steps(self.mean_field)
+
+    @cached_property
     def feedback(self) -> FeedbackPolicy:
-        passes, answered = self.solution.passes, self.solution.mean_field
+        """It holds until the passes answer another mean field."""
+        passes = self.passes
+        answered = self.mean_field
         if self.study.given_policy:
             return FeedbackPolicy(passes, self.study.given_policy(passes))
         return FeedbackPolicy(passes, passes.best_response(answered.paths, answered.crowding))
@@ -80,7 +96,12 @@ class Study:
     given_policy: Callable[[Passes], Policy] | None = None
     saved_times: int | None = None
     """In place of the game's own number."""
-    gives_up_early: bool = False
+    cost_share: float = 1.0
+    """The part of `grid.accuracy` that the cost may take. One weight of a separable game has less than all."""
+
+    @classmethod
+    def of(cls, types: ClientTypes, progress: Progress) -> "Study":
+        return cls(types, type_losses(types).on_clock_of(types.game), types.game.solver, progress)
 
     def with_solver(self, **settings: object) -> "Study":
         return replace(self, solver=self.solver.model_copy(update=settings))
@@ -88,14 +109,16 @@ class Study:
     def grid(self, mesh: Mesh, added_variance: Floats | float = 0.0) -> Discretisation:
         return Discretisation(self.types, self.losses, mesh.lattice, mesh.scheme, mesh.floor, added_variance)
 
-    def solve(self, mesh: Mesh, guess: MeanField | None, is_saved: bool = False, may_add_steps: bool = True) -> Trial:
-        grid = self.grid(mesh)
-        if not (mesh.knots.size and self.solver.method in ("auto", "newton")):
-            return self._solve(grid, mesh, guess, is_saved, may_add_steps)
-        trial = replace(self, gives_up_early=True)._solve(grid, mesh, guess, is_saved, may_add_steps)
-        if not _is_lost(trial.solution.residuals.tolist()):
-            return replace(trial, study=self)
-        return self._solve(grid, mesh, self._through_more_noise(trial, guess), is_saved, may_add_steps)
+    def solve(
+        self, mesh: Mesh, guess: MeanField | None, is_saved: bool = False, grid: Discretisation | None = None
+    ) -> Trial:
+        """`grid` is the mesh's, if it is at hand."""
+        grid = grid or self.grid(mesh)
+        may_get_lost = bool(mesh.knots.size) and self.solver.method in ("auto", "newton")
+        trial = self._solve(grid, mesh, guess, is_saved, stops_if_lost=may_get_lost)
+        if may_get_lost and _is_lost(trial.residuals.tolist()):
+            return self._solve(grid, mesh, self._through_more_noise(trial, guess), is_saved)
+        return trial
 
     def _through_more_noise(self, failed: Trial, guess: MeanField | None) -> MeanField | None:
         """With little noise, a slight change in a running cost of the density moves the density far.
@@ -104,10 +127,9 @@ class Study:
         """
         rough = replace(failed.mesh, tolerance=ROUGH_TOLERANCE, steps=None)
         variance = failed.steps * rough.lattice.spacing**2 / self.types.game.duration
+        learning = self.with_solver(method="newton")
         for _ in range(_MOST_NOISE_STAGES):
-            guess = (
-                self.with_solver(method="newton")._solve(self.grid(rough, variance), rough, guess).solution.mean_field
-            )
+            guess = learning._solve(self.grid(rough, variance), rough, guess).mean_field
             variance = variance / 4
             if np.all(variance < self.types.noise.min(axis=0) ** 2):
                 break
@@ -115,42 +137,42 @@ class Study:
 
     def _solve(
         self, grid: Discretisation, mesh: Mesh, guess: MeanField | None, is_saved: bool = False,
-        may_add_steps: bool = True,
+        stops_if_lost: bool = False,
     ) -> Trial:  # fmt: skip
         """Stability depends on a mean field that is not known in advance, so a solve may have to start again."""
-        steps = mesh.steps or grid.whole_steps(max(grid.automatic_steps(guess), mesh.least_steps), is_saved)
-        while True:
-            passes = grid.passes(steps, grid.with_opening_knots(mesh.knots))
-            clock = clock_of(self.types.game, steps, self.saved_times or saved_time_count(self.types, mesh.lattice))
-            saved_steps = clock.grid_rows(clock.kept[: None if is_saved else 0], passes.problem)
-            solution = self._play(passes, guess, mesh.tolerance, saved_steps)
-            if solution.status is not Status.NEEDS_MORE_STEPS:
-                return Trial(self, mesh, grid, steps, clock, solution)
-            arisen = MeanField(passes.problem.row_times, solution.flow.field)
-            needed = grid.whole_steps(max(grid.stable_steps(arisen), 1.2 * steps), is_saved)
-            if not may_add_steps:
-                raise self._too_few_steps(mesh, needed)
-            steps = needed
-
-    def _play(self, passes: Passes, guess: MeanField | None, tolerance: float, saved_steps: Integers) -> GridSolution:
-        if self.given_policy:
-            return follow_policy(passes, self.given_policy(passes), saved_steps)
-        self.progress.label = "Solving"
 
         def watch(residuals: list[float]) -> bool:
-            self.progress.follow_residuals(residuals, tolerance)
-            return not (self.gives_up_early and _is_lost(residuals))
+            self.progress.follow_residuals(residuals, mesh.tolerance)
+            return not (stops_if_lost and _is_lost(residuals))
 
-        iteration = Iteration(partial(grid_update_rule, self.solver), tolerance, self.solver.max_iterations, watch)
-        return find_equilibrium(passes, guess, iteration, saved_steps)
+        iteration = Iteration(partial(grid_update_rule, self.solver), mesh.tolerance, self.solver.max_iterations, watch)
+        steps = grid.whole_steps(mesh.steps or grid.first_steps(guess, mesh.least_steps, is_saved), is_saved=False)
+        while True:
+            passes = grid.passes(steps, grid.with_opening_knots(mesh.knots), is_saved)
+            clock = clock_of(self.types.game, steps, self.saved_times or saved_time_count(self.types, mesh.lattice))
+            saved_steps = clock.grid_rows(clock.kept[: None if is_saved else 0], passes.problem)
+            if self.given_policy:
+                solution = follow_policy(passes, self.given_policy(passes), saved_steps)
+            else:
+                self.progress.label = "Solving"
+                solution = find_equilibrium(passes, guess, iteration, saved_steps)
+            if solution.status is not Status.NEEDS_MORE_STEPS:
+                return Trial(**vars(solution), study=self, mesh=mesh, grid=grid, steps=steps, clock=clock)
+            arisen = MeanField(passes.problem.row_times, solution.flow.field)
+            needed = grid.whole_steps(max(grid.stable_steps(arisen), 1.2 * steps), is_saved)
+            if is_saved and mesh.steps and self.types.game.grid.is_given and self.types.game.grid.steps:
+                raise self._too_few_steps(mesh, steps, needed)
+            steps = needed
 
-    def _too_few_steps(self, mesh: Mesh, needed: int) -> InputError:
+    def _too_few_steps(self, mesh: Mesh, steps: int, needed: int) -> TooFewSteps:
         usual = replace(self, given_policy=Passes.reference_policy).solve(replace(mesh, steps=needed), None)
-        needed = usual.grid.whole_steps(max(needed, 1.05 * usual.grid.stable_steps(usual.solution.mean_field)))
-        return InputError(
-            f"grid.steps: {mesh.steps} steps are unstable on this grid. Use {needed} or more, or fewer points, "
+        needed = usual.grid.whole_steps(max(needed, 1.05 * usual.stable_steps))
+        refusal = TooFewSteps(
+            f"grid.steps: {steps} steps are unstable on this grid. Use {needed} or more, or fewer points, "
             "or remove the key to have it chosen."
         )
+        refusal.needed = needed
+        return refusal
 
 
 def _is_lost(residuals: list[float]) -> bool:

@@ -6,13 +6,13 @@ import numpy as np
 
 from mfgfl.engines.grid.history import History
 from mfgfl.engines.grid.solving import Trial
-from mfgfl.engines.grid.statistics import Estimates, Resolution, allowed_error
 from mfgfl.engines.grid.windowing import TOLERATED_GAP, WindowRun
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.results.tables import names_and_numbers
 from mfgfl.warnings import Code
+from mfgfl_solvers.mfg.estimates import Estimates
 from mfgfl_solvers.mfg.stability import Stability
-from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.motion import SERVER
 from mfgfl_solvers.runtime.arrays import Floats
 
 EDGE_MASS = 1e-4
@@ -23,11 +23,6 @@ _NEGATIVE_MASS = 0.02
 _STEP_GAP = 0.03
 # So many times the error that is aimed at, when no accuracy is asked for.
 _WORTH_A_WARNING = 10
-UNREFINABLE = {
-    "walls": "the walls are too near. Set wider grid.bounds.",
-    "floor": "rounding leaves no more to gain.",
-    "iteration": "rounding leaves no more to gain.",
-}
 # Beside the loss that is at stake, an effort this small leaves the rates at the ends of their box.
 _NEGLIGIBLE_EFFORT = 1e-3
 _PILING_UP = Code.PILING_UP(
@@ -37,14 +32,43 @@ _PILING_UP = Code.PILING_UP(
 )
 
 
-def is_too_coarse(resolution: Resolution) -> bool:
-    share = max(resolution.grid_share.max(), resolution.noise_share.max())
-    is_rippled = resolution.negative_mass > _NEGATIVE_MASS
-    return bool(share > _GRID_SHARE or resolution.narrowest.min() < _LEAST_CELLS_A_STD or is_rippled)
+def coarseness(trial: Trial) -> str:
+    """Why the fixed grid does not resolve the clouds, or nothing."""
+    resolution = trial.resolution
+    types = trial.grid.types
+    kind, axis = np.unravel_index(resolution.grid_share.argmax(), resolution.grid_share.shape)
+    if resolution.negative_mass > _NEGATIVE_MASS:
+        return f"ripples hold {resolution.negative_mass:.0%} of a cloud's mass"
+    if (share := resolution.grid_share[kind, axis]) > _GRID_SHARE:
+        where = f"'{types.names[kind]}' in {types.parameters[axis]}"
+        return f"its own numerical diffusion makes {share:.0%} of the variance of {where}"
+    if (share := resolution.noise_share.max()) > _GRID_SHARE:
+        return f"its own numerical diffusion is {share:.0%} of all the noise that a type feels"
+    width = resolution.narrowest.min()
+    return f"a cloud is only {width:.2g} cells wide" if width < _LEAST_CELLS_A_STD else ""
 
 
-def setting_warnings(trial: Trial) -> Iterator[str]:
-    game = trial.study.types.game
+def trial_warnings(trial: Trial, run: WindowRun | None, error: Estimates | None, obstacle: str) -> Iterator[str]:
+    """`error` is that of a chosen grid, and `obstacle` is what kept it from being lower."""
+    yield from _setting_warnings(trial)
+    yield from _edge_warnings(trial, np.maximum(trial.resolution.edge_mass, run.outside_mass if run else 0.0))
+    if run:
+        yield from _window_warnings(trial.grid.types, run)
+        if trial.flow.crowd:
+            yield _crowding_warning(bool(coarseness(trial)))
+        if trial.game.dynamics.aggregation == "rounds":
+            yield from _step_warnings(trial, run.history)
+        elif not error and (fault := coarseness(trial)):
+            yield Code.COARSE_GRID(
+                f"The grid is coarse: {fault}. The densities were recomputed in moving windows, but the policy is "
+                "still the coarse grid's. Use more grid.points or tighter grid.bounds to check it."
+            )
+    if error:
+        yield from _accuracy_warnings(trial, error, obstacle)
+
+
+def _setting_warnings(trial: Trial) -> Iterator[str]:
+    game = trial.game
     if game.grid.is_given and game.grid.steps not in (None, trial.steps):
         yield Code.ROUNDED_SETTING(
             f"grid.steps was raised to {trial.steps}, a multiple of the {game.sgd_steps} steps of training."
@@ -55,33 +79,35 @@ def setting_warnings(trial: Trial) -> Iterator[str]:
         )
 
 
-def accuracy_warnings(trial: Trial, error: Estimates, obstacle: str) -> Iterator[str]:
-    accuracy = trial.study.types.game.grid.accuracy
-    excess = error.share_of(allowed_error(accuracy, trial.scale))
+def _accuracy_warnings(trial: Trial, error: Estimates, obstacle: str) -> Iterator[str]:
+    accuracy = trial.game.grid.accuracy
+    excess = error.share_of(trial.allowed_error)
     in_moments = max(error.final_mean.max(), error.final_std.max())
     reached = f"the estimated error is {error.cost.max():.1e} in cost and {in_moments:.1e} in the final moments"
     if accuracy and not excess <= 1:
+        if trial.study.cost_share < 1:
+            reached += f", where this weight's cost may take {trial.allowed_error.cost:.1e}"
         yield Code.ACCURACY_NOT_MET(f"grid.accuracy = {accuracy:g} was not reached: {reached}, and {obstacle}")
     elif not excess <= _WORTH_A_WARNING:
         yield Code.COARSE_GRID(f"The grid is coarse: {reached}. Set grid.accuracy to spend more time on it.")
 
 
-def stability_warnings(types: ClientTypes, stability: Stability | None, others: list[History]) -> Iterator[str]:
+def stability_warnings(
+    types: ClientTypes, stability: Stability | None, own: History, others: list[History]
+) -> Iterator[str]:
     """`others` are the equilibria that were met on the way."""
     if stability and stability.eigenvalue.real >= 1:
-        is_auto = types.game.solver.method == "auto"
+        remedy = "`solve --all-equilibria` lists the others."
+        if types.game.solver.method != "auto":
+            remedy = 'solver.method = "auto" seeks a stable one.'
         yield Code.UNSTABLE_EQUILIBRIUM(
             f"This equilibrium is unstable: its leading eigenvalue is {stability.eigenvalue.real:.4g}, which is not "
-            "below 1, so clients who learn would leave it. "
-            + (
-                "`solve --all-equilibria` lists the others."
-                if is_auto
-                else 'solver.method = "auto" seeks a stable one.'
-            )
+            f"below 1, so clients who learn would leave it. {remedy}"
         )
     if others:
         ends = "; ".join(
-            f"{names_and_numbers(types.parameters, other.server[-1])} at a mean cost of {types.shares @ other.cost:.5g}"
+            f"{names_and_numbers(types.parameters, other.server[-1])}, which changes the mean cost by "
+            f"{types.shares @ (other.cost - own.cost):+.3g}"
             for other in others
         )
         yield Code.SEVERAL_EQUILIBRIA(
@@ -90,7 +116,9 @@ def stability_warnings(types: ClientTypes, stability: Stability | None, others: 
         )
 
 
-def edge_warnings(types: ClientTypes, lattice: Lattice, edge_mass: Floats) -> Iterator[str]:
+def _edge_warnings(trial: Trial, edge_mass: Floats) -> Iterator[str]:
+    types = trial.grid.types
+    lattice = trial.mesh.lattice
     for axis, side in np.argwhere(edge_mass > EDGE_MASS):
         yield Code.MASS_AT_EDGE(
             f"Up to {edge_mass[axis, side]:.2%} of a type's mass reaches the box's edge at "
@@ -99,25 +127,7 @@ def edge_warnings(types: ClientTypes, lattice: Lattice, edge_mass: Floats) -> It
         )
 
 
-def coarseness_warning(types: ClientTypes, resolution: Resolution) -> str:
-    kind, axis = np.unravel_index(resolution.grid_share.argmax(), resolution.grid_share.shape)
-    share, fault = resolution.grid_share[kind, axis], f"a cloud is only {resolution.narrowest.min():.2g} cells wide"
-    if resolution.negative_mass > _NEGATIVE_MASS:
-        fault = f"ripples hold {resolution.negative_mass:.0%} of a cloud's mass"
-    elif share > _GRID_SHARE:
-        fault = (
-            f"its own numerical diffusion makes {share:.0%} of the variance of '{types.names[kind]}' "
-            f"in {types.parameters[axis]}"
-        )
-    elif resolution.noise_share.max() > _GRID_SHARE:
-        fault = f"its own numerical diffusion is {resolution.noise_share.max():.0%} of all the noise that a type feels"
-    return Code.COARSE_GRID(
-        f"The grid is coarse: {fault}. The densities were recomputed in moving windows, but the policy is still "
-        "the coarse grid's. Use more grid.points or tighter grid.bounds to check it."
-    )
-
-
-def crowding_warning(is_coarse: bool) -> str:
+def _crowding_warning(is_coarse: bool) -> str:
     fault = (
         "is too coarse for the clouds. Use more grid.points, more dynamics.noise or a wider start.std"
         if is_coarse
@@ -128,27 +138,31 @@ def crowding_warning(is_coarse: bool) -> str:
     )
 
 
-def window_warnings(types: ClientTypes, run: WindowRun) -> Iterator[str]:
-    cost, duration, choice = types.game.cost, types.game.duration, np.max(types.highest_rate - types.lowest_rate)
+def _window_warnings(types: ClientTypes, run: WindowRun) -> Iterator[str]:
+    cost = types.game.cost
+    duration = types.game.duration
+    choice = np.max(types.highest_rate - types.lowest_rate)
     at_stake = (cost.running * duration + cost.terminal) * np.ptp(run.history.running_loss)
     if choice and cost.effort * choice**2 * duration <= _NEGLIGIBLE_EFFORT * at_stake and not types.noise.all():
         yield _PILING_UP
-    elif run.gap and run.gap.relative > TOLERATED_GAP:
+    elif run.gap and run.relative_gap > TOLERATED_GAP:
         yield Code.COARSE_WINDOW(
             "A cloud has a long tail, a distant part or a peak that is narrow beside its window's cells. Windows of "
-            "two sizes differ by "
-            f"{run.gap.cost:.1e} in cost and {run.gap.moments:.1e} in a mean or a standard deviation, and the "
-            "results may be as far off. Check them with `compare`."
+            f"two sizes differ by {run.gap.cost:.1e} in cost and {run.gap.final_mean:.1e} in a mean "
+            "or a standard deviation, and the results may be as far off. Check them with `compare`."
+        )
+    elif run.widest_cell > 1:
+        yield Code.COARSE_WINDOW(
+            "A cloud has a long tail or a distant part, so its window's cells are up to "
+            f"{run.widest_cell:.2g} standard deviations wide. Its density is smeared over a cell."
         )
 
 
-def step_warnings(types: ClientTypes, history: History, continuous_server: Floats) -> Iterator[str]:
+def _step_warnings(trial: Trial, history: History) -> Iterator[str]:
     """The policy is optimal in continuous time, and the clients follow it in SGD's steps."""
     covered = np.ptp(history.mean, axis=(0, 1)) + history.std.max(axis=(0, 1))
-    gap = np.abs(history.server - continuous_server).max(axis=0)
-    if np.any(types.lowest_rate < types.highest_rate) and np.any(
-        gap > _STEP_GAP * covered + 1e-9 * np.abs(history.mean).max()
-    ):
+    gap = np.abs(history.server - trial.flow.field[trial.rows(trial.clock.saved), SERVER]).max(axis=0)
+    if trial.problem.has_choice and np.any(gap > _STEP_GAP * covered + 1e-9 * np.abs(history.mean).max()):
         yield Code.LONG_STEPS(
             f"SGD's steps are too long or too few for a continuous-time policy: they take the server up to "
             f"{gap.max():.2g} from the grid's own. The costs and densities are SGD's, but the policy is best, and its "

@@ -1,41 +1,32 @@
 """Following the densities in moving windows, with as many cells as their shapes need."""
 
 import copy
-import math
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from mfgfl.engines.clock import step_edges
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.fine_tables import FOR_WIDE_CLOUDS, tabulate_finely
-from mfgfl.engines.grid.history import History, window_history
+from mfgfl.engines.grid.history import History, cost_at_stake, window_history
 from mfgfl.engines.grid.mesh import WindowSize
-from mfgfl.engines.grid.sizing.budget import require_affordable_windows, window_seconds
+from mfgfl.engines.grid.sizing.budget import window_seconds
 from mfgfl.engines.grid.solving import Trial
-from mfgfl.engines.grid.statistics import Estimates, cost_at_stake, negligible_width
-from mfgfl.game.game import Game
-from mfgfl_solvers.pde.cloud import FineLossTables, follow
-from mfgfl_solvers.pde.passes import ForwardPass
+from mfgfl.limits import require_feasible
+from mfgfl_solvers.mfg.estimates import Estimates
+from mfgfl_solvers.pde.cloud import follow
+from mfgfl_solvers.pde.statistics import negligible_width
 from mfgfl_solvers.pde.windows import Windows
 from mfgfl_solvers.runtime.arrays import Floats
 
 TOLERATED_GAP = 0.01
-_WANTED_GAP, _RESOLVED_MASS = 2e-3, 5e-3
-_FINER, _MOST_FINER_RUNS, _SECONDS_FOR_A_FINER_RUN = 1.6, 4, 6.0
+_WANTED_GAP = 2e-3
+_RESOLVED_MASS = 5e-3
+_FINER = 1.6
+_MOST_FINER_RUNS = 4
+_SECONDS_FOR_A_FINER_RUN = 6.0
 # Dropping such a correlation moves no standard deviation by more than half as much.
 _NEGLIGIBLE_CORRELATION = 0.005
-
-
-class Gap(NamedTuple):
-    """The largest differences between two runs."""
-
-    cost: float
-    moments: float
-    relative: float
-    """Of either: as a share of the cost at stake, or of the cloud's standard deviation."""
 
 
 @dataclass(frozen=True)
@@ -44,18 +35,26 @@ class WindowRun:
     history: History
     unresolved_mass: float
     """The most negative mass in a marginal of some width at a compared time: a sign of detail finer than a cell."""
+    widest_cell: float
+    """In standard deviations of its cloud."""
     outside_mass: Floats
     """(weight, 2): the most that any type ever has below and above the grid's box."""
-    gap: Gap | None = None
-    """To windows of another size, if a cloud's shape gave cause to try them."""
+    trimmed: Estimates
+    """The most that a heavy tail which was cut short may add."""
+    gap: Estimates | None = None
+    """The largest differences from windows of another size, if a cloud's shape gave cause to try them."""
+    relative_gap: float = 0.0
+    """As a share of the cost at stake, or of the cloud's standard deviation."""
 
 
-def has_correlated_noise(grid: Discretisation, flow: ForwardPass) -> bool:
+def has_correlated_noise(trial: Trial) -> bool:
     """The fixed grid has only the diagonal. Judged by the noise that each type gathers along its mean path."""
+    grid = trial.grid
     types = grid.types
     if len(types.parameters) == 1 or not types.population.federation:
         return False
-    means, rates = flow.masses @ grid.lattice.positions.T, np.einsum("tkn,tkwn->kwt", flow.masses, flow.policy)
+    means = trial.flow.masses @ grid.lattice.positions.T
+    rates = np.einsum("tkn,tkwn->kwt", trial.flow.masses, trial.flow.policy)
     for kind, (loss, rate) in enumerate(zip(grid.losses.losses, rates, strict=False)):
         covariance = rate[:, None] * rate * loss.tabulate(means[:, kind].T).covariance
         covariance = covariance.mean(axis=2) + np.diag(types.noise[kind] ** 2)
@@ -65,16 +64,14 @@ def has_correlated_noise(grid: Discretisation, flow: ForwardPass) -> bool:
     return False
 
 
-def window_steps(game: Game, size: WindowSize) -> int:
-    return game.sgd_steps if game.dynamics.aggregation == "rounds" else math.ceil(size.steps * size.refinement**2)
-
-
 class WindowRunner:
     """Windows of one size, for the policy of any trial in about the same box."""
 
     def __init__(self, grid: Discretisation, size: WindowSize) -> None:
         self._grid = grid
         self.size = size
+        refinement = size.refinement * (FOR_WIDE_CLOUDS if size.is_wide else 1)
+        self._tables = tabulate_finely(grid.types, grid.losses, grid.lattice, np.zeros(1), refinement)
 
     def finer(self, factor: float) -> "WindowRunner":
         return WindowRunner(self._grid, self.size.finer(factor))
@@ -87,69 +84,72 @@ class WindowRunner:
     @np.errstate(all="ignore")  # SGD may diverge.
     def run(self, trial: Trial) -> WindowRun:
         windows = self._windows(trial, trial.clock.kept / trial.clock.ticks)
-        history, unresolved_mass = window_history(windows, trial.feedback(), trial.clock, trial.study.progress)
-        history = replace(history, cost=history.cost + _paid_for_density(trial))
-        return WindowRun(self, history, unresolved_mass, windows.outside.max(axis=0))
+        history, unresolved, widest_cell = window_history(windows, trial.feedback, trial.clock, trial.study.progress)
+        history = replace(history, cost=history.cost + trial.flow.paid_for_density)
+        in_moments = np.sqrt(history.std[-1] ** 2 + windows.trimmed) - history.std[-1]
+        trimmed = Estimates(np.zeros(1), in_moments, in_moments)
+        return WindowRun(self, history, unresolved, widest_cell, windows.outside.max(axis=0), trimmed)
 
     @np.errstate(all="ignore")
     def estimates(self, trial: Trial) -> Estimates:
         windows = self._windows(trial, np.zeros(0))
-        for step in follow(windows, trial.feedback()):
+        for step in follow(windows, trial.feedback):
             trial.study.progress.advance_to(step / windows.motion.steps)
-        return Estimates(windows.cost() + _paid_for_density(trial), *windows.mean_and_std())
+        return Estimates(windows.cost() + trial.flow.paid_for_density, *windows.mean_and_std())
 
     def _windows(self, trial: Trial, landings: Floats) -> Windows:
         """Their steps land on the faults, and on these shares of the horizon."""
-        types, losses = self._grid.types, self._grid.losses
-        steps, cells = window_steps(types.game, self.size), self.size.refinement * self.size.extra_cells
-        require_affordable_windows(types, steps, cells)
+        types = self._grid.types
+        losses = self._grid.losses
+        steps = self.size.step_count(types.game)
+        require_feasible(
+            f"Following {len(types.names)} densities in moving windows for {steps:.3g} steps",
+            memory=0,
+            seconds=window_seconds(types, self.size),
+            remedy="Use a shorter horizon, fewer types, or enough dynamics.noise for the fixed grid to resolve them.",
+        )
         trial.study.progress.label = "Following the densities in moving windows"
         times = types.game.duration * step_edges(steps, np.append(landings, losses.fault_times / types.game.duration))
         tables = replace(self._tables, table_of=losses.in_force(times))
         population = types.population
-        start = population.start_mean, population.start_std
         return Windows(
-            types.motion(times.size - 1), times, tables, types.costs, population.reference_rate, *start, cells
-        )
-
-    @cached_property
-    def _tables(self) -> FineLossTables:
-        grid, refinement = self._grid, self.size.refinement * (FOR_WIDE_CLOUDS if self.size.is_wide else 1)
-        return tabulate_finely(
-            grid.types, grid.losses, grid.lattice, np.array([0, grid.types.game.duration]), refinement
-        )
+            types.motion(times.size - 1), times, tables, types.costs, population.reference_rate,
+            population.start_mean, population.start_std, self.size.refinement, self.size.extra_cells,
+        )  # fmt: skip
 
 
 def run_for_shapes(runner: WindowRunner, trial: Trial) -> WindowRun:
-    """With smaller cells, until they resolve the clouds' shapes and two runs agree, or the next would be slow."""
-    types, size = trial.study.types, runner.size
+    """With smaller cells, until they resolve the clouds' shapes and two runs agree, or the next would be slow.
+
+    This is apart from the refinement's loop because it needs no new solve, and a grid of the user's own needs it too.
+    """
     run = runner.run(trial)
     if run.unresolved_mass <= _RESOLVED_MASS:
         return run
-    for extra_cells in (_FINER ** np.arange(1, _MOST_FINER_RUNS + 1)).tolist():
-        seconds = window_seconds(types, window_steps(types.game, size), size.refinement * extra_cells)
-        # Smaller cells also put more rows of them under each step's noise.
-        if seconds * extra_cells > _SECONDS_FOR_A_FINER_RUN:
+    for attempt in range(1, _MOST_FINER_RUNS + 1):
+        finer = runner.with_extra_cells(_FINER**attempt)
+        if _seconds_with_stencils(finer.size, trial) > _SECONDS_FOR_A_FINER_RUN:
             break
-        run = _with_gap(runner.with_extra_cells(extra_cells).run(trial), run, trial)
-        if run.gap and not run.gap.relative > _WANTED_GAP and run.unresolved_mass <= _RESOLVED_MASS:
+        run = _with_gap(finer.run(trial), run, trial)
+        if not run.relative_gap > _WANTED_GAP and run.unresolved_mass <= _RESOLVED_MASS:
             break
     return run if run.gap else _with_gap(run, runner.with_extra_cells(_FINER**-0.5).run(trial), trial)
 
 
+def _seconds_with_stencils(size: WindowSize, trial: Trial) -> float:
+    """Smaller cells also put more nodes under a step's noise: along every axis, if the steps are SGD's long ones."""
+    axes = len(trial.mesh.lattice.shape) if trial.game.dynamics.aggregation == "rounds" else 1
+    return window_seconds(trial.study.types, size) * size.extra_cells**axes
+
+
 def _with_gap(run: WindowRun, coarser: WindowRun, trial: Trial) -> WindowRun:
-    own, other = run.history, coarser.history
-    cost = np.abs(own.cost - other.cost)
-    moments = np.maximum(np.abs(own.mean - other.mean), np.abs(own.std - other.std))
-    width = np.maximum(own.std, negligible_width(own.mean, own.std, trial.mesh.lattice))
+    own = run.history
+    other = coarser.history
+    in_cost = np.abs(own.cost - other.cost)
+    in_moments = np.maximum(np.abs(own.mean - other.mean), np.abs(own.std - other.std))
     stake = cost_at_stake(trial.study.types, own.cost, own.running_loss)
-    return replace(run, gap=Gap(cost.max(), moments.max(), max(_share(cost, stake), _share(moments, width))))
-
-
-def _paid_for_density(trial: Trial) -> Floats | float:
-    crowd = trial.solution.flow.crowd
-    return crowd.paid if crowd else 0.0
-
-
-def _share(part: Floats, whole: Floats) -> float:
-    return float(np.max(part / whole, where=whole > 0, initial=0.0))
+    width = np.maximum(own.std, negligible_width(own.mean, own.std, trial.mesh.lattice))
+    share_of_stake = np.max(in_cost / stake, where=stake > 0, initial=0.0)
+    share_of_width = np.max(in_moments / width, where=width > 0, initial=0.0)
+    gap = Estimates(in_cost.max(), in_moments.max(), in_moments.max())
+    return replace(run, gap=gap, relative_gap=float(max(share_of_stake, share_of_width)))

@@ -1,4 +1,4 @@
-"""Solving a game under `control.server` or `control.shared`."""
+"""Planning a real run, with its cohorts and its algorithm."""
 
 from typing import Any
 
@@ -6,26 +6,61 @@ import numpy as np
 
 from mfgfl.engines.description import described_types
 from mfgfl.engines.joint.planned_run import PlannedRun
-from mfgfl.engines.joint.searching import is_set, search, tuned_start
+from mfgfl.engines.joint.searching import PlanSearch, is_set
 from mfgfl.engines.schedule.engine import grid_key_warnings, rates_near
+from mfgfl.engines.schedule.setup import rate_box
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium
-from mfgfl.results.held_out import NOTABLE_RISE, loss_on
+from mfgfl.results.held_out import NOTABLE_RISE, loss_on, overfitting_remedy
 from mfgfl.results.joint_plan import JointPlan
+from mfgfl.training.families import MOMENTUM, constant_ranges, given_constants, users_ranges
+from mfgfl.training.scoring import evenly_spaced_rounds
+from mfgfl.training.trainer import SeedsFor, Trainer
 from mfgfl.training.warnings import run_warnings
 from mfgfl.warnings import Code
-from mfgfl_solvers.planning.joint.plan import Plan
+from mfgfl_solvers.federated.rules import ServerRule
+from mfgfl_solvers.planning.plan import Effort, Plan
+from mfgfl_solvers.planning.variables import KNOTS, Freedom
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.averages import mean_and_error
+from mfgfl_solvers.runtime.work import how_many_fit
 
-_CONFIRMING = 6
-_CONFIRMATION_SECONDS, _CONFIRMATION_RUNS = 0.25, (8, 1000)
+_CONFIRMATION_SECONDS = 0.25
+_CONFIRMATION_RUNS = (8, 1000)
+# A search whose last leg gains more than this share of the excess cost may have stopped too soon.
 _NOTABLE_LATE_GAIN = 0.1
+_SCORING_SECONDS = 5.0
 _SCORED_RUNS = 8
 _SCORED_ROUNDS = 11
+
+
+def planned_run(types: ClientTypes) -> tuple[PlannedRun, Freedom]:
+    """The game's run as a function of its plan, and what the plan may change. A shared plan has one type."""
+    game = types.game
+    trainer = Trainer(game.updated({"training.precision": "float64"}), types.population)
+    risk = trainer.losses.risk
+    risk_weights = np.append(np.full(game.round_count, game.cost.running * game.round_length), game.cost.terminal)
+    effort = Effort(game.cost.effort * game.round_length, types.population.reference_rate)
+    algorithm = trainer.setup.problem.algorithm
+    constants = users_ranges(algorithm)
+    if game.control.server:
+        constants = constant_ranges(algorithm, pull=1.0)
+        constants |= {"server_momentum": MOMENTUM} if type(algorithm.server) is ServerRule else {}
+        for name in {"proximal", "clip"} - users_ranges(algorithm).keys():  # These are a part of the game.
+            constants.pop(name, None)
+    kinds = np.maximum(types.type_of_client, 0)
+    if not game.control.shared:
+        freedom = Freedom(*rate_box(types), types.influence, constants, KNOTS)
+        return PlannedRun(trainer, kinds, risk, risk_weights, effort, types.shares), freedom
+    lowest = types.lowest_rate.max(keepdims=True)
+    highest = types.highest_rate.min(keepdims=True)
+    if lowest > highest:
+        raise InputError("control.shared needs one rate that lies between min and max for every client and weight.")
+    freedom = Freedom(lowest, highest, np.ones(1), constants, KNOTS)
+    return PlannedRun(trainer, np.zeros_like(kinds), risk, risk_weights, effort), freedom
 
 
 @np.errstate(all="ignore")  # A trial plan may diverge, and is then rejected.
@@ -34,27 +69,44 @@ def solve_for_joint_plan(
 ) -> JointPlan:
     game = types.game
     _require_plannable(game)
-    run = PlannedRun(types)
-    start = tuned_start(run, progress)
-    found = search(run, [start] if guess is None else [start, _plan_near(guess, start, run)], progress)
+    run, freedom = planned_run(types)
+    found = PlanSearch(run, freedom, progress)
+    is_interrupted = False
+    try:
+        found.search(lambda start: [_plan_near(guess, start, freedom)] if guess else [])
+    except KeyboardInterrupt:
+        if found.best is None:
+            raise
+        is_interrupted = True
+    assert found.start
+    assert found.best
 
-    progress.label, progress.fraction = "Testing the plan on fresh seeds", None
-    seeds = run.trainer.seeds(_CONFIRMING, run.affordable_runs(_CONFIRMATION_SECONDS, *_CONFIRMATION_RUNS))
-    plan, values, start_values = found.plan, run.objectives(found.plan, seeds), run.objectives(start, seeds)
-    warnings = [*run_warnings(run.trainer), *grid_key_warnings(game)]
+    progress.label = "Testing the best plan so far (Ctrl-C again to lose it)" if is_interrupted else "Testing the plan"
+    runs = run.work.runs_within(_CONFIRMATION_SECONDS, *_CONFIRMATION_RUNS)
+    seeds = run.trainer.seeds(SeedsFor.CONFIRMING_A_PLAN, runs)
+    plan = found.best
+    values = run.costs(plan, seeds)
+    start_values = run.costs(found.start, seeds)
+    warnings = [*run_warnings(run.trainer), *grid_key_warnings(game), *found.warnings]
+    if is_interrupted:
+        message = "The search was interrupted, and this is its best plan so far. To go on, pass it as the guess."
+        warnings.append(Code.INTERRUPTED(message))
     if not values.mean() < start_values.mean():
-        plan, values, rival = start, start_values, "FedAvgM" if game.control.server else "decay"
-        warnings.append(
-            Code.NO_BETTER_PLAN(f"No plan beat the best tuned {rival} on fresh seeds, so this plan is that.")
-        )
+        plan = found.start
+        values = start_values
+        message = "No plan beat a tuned decay with tuned constants on fresh seeds, so this plan is that."
+        warnings += [Code.NO_BETTER_PLAN(message)] * (not found.warnings and not is_interrupted)
     if diverged := np.count_nonzero(np.isinf(values)):
+        if is_interrupted:
+            raise KeyboardInterrupt
         raise InputError(
             f"Even the best plan found diverges in {diverged:,} of {seeds.size:,} fresh runs. "
             "Lower control.max or training.step."
         )
-    residual = found.gains[-1]
+    gains = found.gains or [0.0]
+    residual = gains[-1]
     tolerance = game.solver.tolerance if is_set(game.solver, "tolerance") else max(residual, _NOTABLE_LATE_GAIN)
-    if _NOTABLE_LATE_GAIN < residual <= tolerance:
+    if _NOTABLE_LATE_GAIN < residual <= tolerance and not is_interrupted:
         warnings.append(
             Code.STILL_IMPROVING(
                 "The search was still gaining when it stopped, so a better plan may exist. "
@@ -66,12 +118,14 @@ def solve_for_joint_plan(
     value, error = map(float, mean_and_error(values))
     return JointPlan(
         **described_types(types),
-        **_described_run(run, plan, paths),
+        **_described_run(run, plan, paths, len(types.names)),
+        **_described_constants(run, plan),
+        **run.trainer.guarantee(run.schedule(plan)),
         warnings=tuple(warnings),
         engine="schedule",
-        converged=residual <= tolerance,
+        converged=residual <= tolerance and not is_interrupted,
         tolerance=tolerance,
-        residuals=np.array(found.gains),
+        residuals=np.array(gains),
         exploitability=np.nan,
         seconds=0.0,
         method=found.method,
@@ -82,10 +136,8 @@ def solve_for_joint_plan(
         objective_error=error,
         start_value=float(start_values.mean()),
         least_value=found.least_value,
-        lowest_rate=float(run.freedom.lowest.max()),
-        highest_rate=float(run.freedom.highest.min()),
-        server_step=plan.steps,
-        server_momentum=plan.momenta,
+        lowest_rate=float(freedom.lowest.max()),
+        highest_rate=float(freedom.highest.min()),
         plans_server=game.control.server,
     )
 
@@ -97,33 +149,33 @@ def _require_plannable(game: Game) -> None:
         'solver.engine = "schedule"': game.solver.engine != "grid",
     }
     if lacking := [setting for setting, holds in needs.items() if not holds]:
-        key = "server" if game.control.server else "shared"
-        raise InputError(f"control.{key} asks for the server's plan of a real run. Set {' and '.join(lacking)}.")
+        key = "control.server" if game.control.server else "control.shared"
+        key = key if game.control.plans_real_run else f"Planning {game.training.algorithm_name}"
+        raise InputError(f"{key} asks for the server's plan of a real run. Set {' and '.join(lacking)}.")
     if not (game.cost.running or game.cost.terminal):
         raise InputError("cost.terminal and cost.running are both 0, so a plan has no risk to lower.")
 
 
-def _plan_near(guess: Equilibrium, start: Plan, run: PlannedRun) -> Plan:
-    rounds, (lowest, highest, *_) = len(start.steps), run.freedom
-    rates = rates_near(guess, rounds, lowest, highest)
-    if run.types.game.control.shared:
-        rates[:] = np.average(rates, axis=1, weights=run.freedom.influence)[:, None]
-    if not run.freedom.plans_server:
-        return start._replace(rates=rates)
-    if isinstance(guess, JointPlan):
-        nearest = ((np.arange(rounds) + 0.5) / rounds * guess.rounds).astype(int)
-        return Plan(rates, guess.server_step[nearest], guess.server_momentum[nearest])
-    return Plan(rates, np.ones(rounds), np.zeros(rounds))
+def _plan_near(guess: Equilibrium, start: Plan, freedom: Freedom) -> Plan:
+    """The guess's rates and constants, stretched over this game's rounds."""
+    rates = rates_near(guess, len(start.rates), freedom.lowest, freedom.highest)
+    guessed = guess.constants if isinstance(guess, JointPlan) else {}
+    guessed = {"server_step": np.ones(1), "server_momentum": np.zeros(1)} | guessed
+    constants = dict(start.constants)
+    for name in constants.keys() & guessed.keys():
+        middles = (np.arange(constants[name].size) + 0.5) / constants[name].size
+        constants[name] = guessed[name][(middles * guessed[name].size).astype(int)]
+    return Plan(rates, constants)
 
 
 def _overfitting(run: PlannedRun, paths: Floats) -> list[str]:
-    """The plan's runs, (seed, round, weight), show it if they end worse on held-out rows than they once were."""
+    """A warning if the runs (seed, round, weight) end worse on the test rows than they once were."""
     scorer = run.trainer.scorer
     if "test" not in scorer.splits:
         return []
-    rounds = np.unique(np.linspace(0, paths.shape[1] - 1, _SCORED_ROUNDS).round().astype(int))
+    rounds = evenly_spaced_rounds(paths.shape[1] - 1, _SCORED_ROUNDS)
     models = paths[:_SCORED_RUNS, rounds]
-    scores = scorer.history(models.reshape(-1, paths.shape[2]), lambda fraction: None)[1].pooled
+    scores = scorer.history(models.reshape(-1, paths.shape[2]))[1].pooled
     train, test = (
         loss_on(split, scores, scorer.splits, scorer.metrics).reshape(models.shape[:2]).mean(axis=0)
         for split in ("train", "test")
@@ -132,22 +184,44 @@ def _overfitting(run: PlannedRun, paths: Floats) -> list[str]:
     if test[-1] <= (1 + NOTABLE_RISE) * test[best] or train[-1] >= train[best]:
         return []
     earlier = f"It was {test[best]:.3g} after {rounds[best]} of the {rounds[-1]} rounds. " if best else ""
+    is_validated = "validation" in scorer.splits
+    goal = "the validation loss" if is_validated else "the training risk"
+    goal = "cost.target" if run.trainer.game.cost.target else goal
     return [
         Code.OVERFITS(
-            f"The plan overfits: it minimises the training risk, and its loss on held-out rows ends at {test[-1]:.3g}. "
-            f"{earlier}The untrained model has {test[0]:.3g}."
+            f"The plan overfits: it minimises {goal}, and its loss on the test rows ends at {test[-1]:.3g}. "
+            f"{earlier}The untrained model has {test[0]:.3g}. {overfitting_remedy(is_validated)}"
         )
     ]
 
 
-def _described_run(run: PlannedRun, plan: Plan, paths: Floats) -> dict[str, Any]:
-    game = run.types.game
-    time, risk = np.arange(game.round_count + 1) * game.round_length, run.risks(paths).mean(axis=0)
-    server, std, counted = paths.mean(axis=0), paths.std(axis=0, ddof=1), np.flatnonzero(run.cost.risk_weights)
-    schedule, gradient = plan.rates + np.zeros(paths.shape[2]), run.trainer.losses.risk.gradients(server)
+def _described_constants(run: PlannedRun, plan: Plan) -> dict[str, Any]:
+    problem = run.trainer.setup.problem
+    given = {"server_momentum": 0.0, **given_constants(problem.algorithm), **problem.constants, **plan.constants}
+    by_round = {name: given[name] + np.zeros(len(plan.rates)) for name in ("server_step", "server_momentum")}
+    planned_by_round = by_round if run.trainer.game.control.server else {}
+    others = {name: values[0] for name, values in plan.constants.items() if name not in planned_by_round}
+    if not others:
+        return by_round
+    return by_round | {"setting_names": tuple(others), "setting_values": np.array([*others.values()])}
+
+
+def _described_run(run: PlannedRun, plan: Plan, paths: Floats, types: int) -> dict[str, Any]:
+    game = run.trainer.game
+    time = np.arange(game.round_count + 1) * game.round_length
+    counted = np.flatnonzero(run.risk_weights)
+    # On a large table, the rounds that the cost leaves out are scored in fewer runs.
+    scored_runs = how_many_fit(_SCORING_SECONDS, time.size * run.trainer.scorer.seconds_per_model(), 1, len(paths))
+    risk = run.risks(paths[:scored_runs]).mean(axis=0)
+    if scored_runs < len(paths):
+        risk[counted] = run.risks(paths[:, counted]).mean(axis=0)
+    server = paths.mean(axis=0)
+    std = paths.std(axis=0, ddof=1)
+    schedule = plan.rates + np.zeros((types, paths.shape[2]))
+    gradient = run.risk.gradients(server)
 
     def for_each_type(values: Floats) -> Floats:
-        return np.repeat(values[:, None], len(run.types.names), axis=1)
+        return np.repeat(values[:, None], types, axis=1)
 
     return {
         "steps": game.sgd_steps,
@@ -159,7 +233,7 @@ def _described_run(run: PlannedRun, plan: Plan, paths: Floats) -> dict[str, Any]
         "schedule": schedule,
         "mean_rate": np.concatenate([schedule, schedule[-1:]]),
         "rate_std": np.zeros((time.size, *schedule.shape[1:])),
-        "cost": risk[counted] @ run.cost.risk_weights[counted] + run.cost.efforts(plan.rates),
+        "cost": risk[counted] @ run.risk_weights[counted] + run.effort.by_type(schedule),
         "risk": risk,
         "running_loss": for_each_type(risk),
         "mean": for_each_type(server),

@@ -1,68 +1,176 @@
-"""A training run as a function of its plan."""
+"""A training run as a function of its plan: what it costs, and the gradient of that."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from mfgfl.engines.schedule.setup import rate_box
-from mfgfl.errors import InputError
-from mfgfl.problem.client_types import ClientTypes
-from mfgfl.training.divergence import risk_limit
-from mfgfl.training.schedules import Schedule
+from mfgfl.training.closure import NoClosure, TrainingClosure
+from mfgfl.training.schedules import Schedule, planned_schedule, rate_table
 from mfgfl.training.trainer import Seeds, Trainer
-from mfgfl_solvers.federated.rates import RateTable
-from mfgfl_solvers.planning.joint.plan import Freedom, Plan, RunCost
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl.warnings import Code, CodedWarning
+from mfgfl_solvers.federated.forms import momentum_form
+from mfgfl_solvers.federated.rule_calls import RuleError, is_built_in
+from mfgfl_solvers.federated.rules import parts_of
+from mfgfl_solvers.models.risk import Risk
+from mfgfl_solvers.moments.scope import has_adjoint, is_exact
+from mfgfl_solvers.planning.plan import Effort, Plan
+from mfgfl_solvers.planning.real_runs import RoundStart, cost_by_closure, gradient_by_runs
+from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.trees import leaves, tree_map
+from mfgfl_solvers.runtime.work import Bytes, InPasses, Seconds, Work, how_many_fit
+
+_SLOWEST_CLOSURE_SECONDS = 3.0
+# The runs of one sampled gradient may take this long, or this share of the time that tracing takes anyway.
+_GRADIENT_SECONDS = 0.02
+_SHARE_OF_TRACING = 0.7
+_MOST_GRADIENT_RUNS = 64
+_MOST_GRADIENT_BYTES = 100e6
 
 
+@dataclass(frozen=True)
 class PlannedRun:
-    def __init__(self, types: ClientTypes) -> None:
-        game = types.game
-        self.types, self.kinds = types, np.maximum(types.type_of_client, 0)
-        self.trainer = Trainer(game.updated({"training.precision": "float64"}), types.population)
-        self.freedom = Freedom(*_bounds(types), types.influence, game.control.server)
-        risk_weights = np.append(np.full(game.round_count, game.cost.running * game.round_length), game.cost.terminal)
-        effort = game.cost.effort * game.round_length
-        self.cost = RunCost(risk_weights, effort, types.population.reference_rate, types.shares)
-        self._limit = risk_limit(self.trainer, self.trainer.start(game.training.seed))
+    """It costs Σ_t risk_weights_t L*(w_t), plus the types' mean effort."""
+
+    trainer: Trainer
+    kinds: Integers
+    """(client,): the type whose rates each follows."""
+    risk: Risk
+    """L*"""
+    risk_weights: Floats
+    """(round,): what the risk counts for, from the start to the end."""
+    effort: Effort = field(default_factory=lambda: Effort(0.0, np.ones(1)))
+    shares: Floats = field(default_factory=lambda: np.ones(1))
+    """(type,): their weights in the mean effort."""
 
     def schedule(self, plan: Plan) -> Schedule:
-        return Schedule(plan.rate_table(self.kinds), plan.algorithm(self.trainer.setup.problem.algorithm.client))
+        return planned_schedule(plan, self.kinds)
 
-    def plan_of(self, baseline: Schedule) -> Plan:
-        rounds, leaders = range(self.trainer.game.round_count), np.array([own[0] for own in self.types.members])
-        form = self.trainer.problem_under(baseline).algorithm.server.momentum_form()
-        assert form is not None
-        assert isinstance(baseline.rates, RateTable)
-        rates = np.array([baseline.rates.of(index, leaders) for index in rounds])
-        return Plan(rates, *np.array([form.at(index) for index in rounds]).T.copy())
-
-    def paths(self, plan: Plan, seeds: Seeds) -> Floats:
+    def paths(self, plan: Plan, seeds: Seeds, rounds: Integers | None = None) -> Floats:
         """The server, as (seed, round, weight)."""
-        return self.trainer.run_many(seeds, self.schedule(plan))
+        return self.trainer.run_many(seeds, self.schedule(plan), kept_rounds=rounds)
 
     def risks(self, paths: Floats) -> Floats:
         """(seed, round), infinite where a run has diverged."""
-        risks = self.trainer.scorer.risk(np.nan_to_num(paths).reshape(-1, paths.shape[2])).reshape(paths.shape[:2])
-        return np.where(np.isfinite(paths).all(axis=2) & (np.abs(risks) <= self._limit), risks, np.inf)
+        risks = self.risk.values(np.nan_to_num(paths).reshape(-1, paths.shape[2])).reshape(paths.shape[:2])
+        return np.where(np.isfinite(paths).all(axis=2) & (np.abs(risks) <= self._risk_limit), risks, np.inf)
 
-    def objectives(self, plan: Plan, seeds: Seeds) -> Floats:
-        """(seed,)"""
-        counted = np.flatnonzero(self.cost.risk_weights)
-        risks = self.risks(self.paths(plan, seeds)[:, counted])
-        return risks @ self.cost.risk_weights[counted] + self.cost.shares @ self.cost.efforts(plan.rates)
+    def costs(self, plan: Plan, seeds: Seeds) -> Floats:
+        """(seed,): each run's cost."""
+        counted = np.flatnonzero(self.risk_weights)
+        return self.risks(self.paths(plan, seeds, counted)) @ self.risk_weights[counted] + self._effort(plan)
 
-    def affordable_runs(self, seconds: float, least: int, most: int) -> int:
-        """By estimated work and not by the clock, so that a plan can be reproduced."""
-        return int(np.clip(seconds / (self.seconds(100) / 100), least, most))
+    def gradient(self, plan: Plan, seeds: Seeds, checks_rules: bool = False) -> Plan:
+        """The gradient of these runs' mean cost. It is NaN if one of them diverges."""
+        schedule = self.schedule(plan)
+        rounds = len(plan.rates)
+        starts: list[RoundStart] = []
+        paths = self.trainer.run_many(seeds, schedule, observe=lambda work: starts.append(RoundStart(*work[:2])))
+        if not np.isfinite(paths).all():
+            return tree_map(lambda values: np.full(values.shape, np.nan), plan)
+        setting = self.trainer.problem_under(schedule), self._kinds(plan), self.risk, self.risk_weights
+        blocks = [starts[first : first + rounds] for first in range(0, len(starts), rounds)]
+        sums = [gradient_by_runs(plan, *setting, block, checks_rules) for block in blocks]
+        return self._with_effort(tree_map(lambda *parts: sum(parts) / len(seeds), *sums), plan)
 
-    def seconds(self, runs: int) -> float:
-        scored = np.count_nonzero(self.cost.risk_weights)
-        return self.trainer.seconds(runs) + runs * scored * self.trainer.scorer.seconds_per_model()
+    def no_gradient_warning(self, plan: Plan, seed: int) -> CodedWarning | None:
+        """If a user's rules cannot be differentiated. The run under `plan` must be finite."""
+        if all(map(is_built_in, parts_of(self.trainer.setup.problem.algorithm))):
+            return None
+        try:
+            if all(np.isfinite(part).all() for part in leaves(self.gradient(plan, [seed], checks_rules=True))):
+                return None
+            reason = "its gradient is not finite"
+        except (RuleError, TypeError, NotImplementedError) as error:
+            reason = str(error).removesuffix(".")
+        return Code.NO_GRADIENT(
+            f"{self.trainer.game.training.algorithm_name} cannot be differentiated ({reason}), so only its constants "
+            "and a decay of its rate were tuned."
+        )
+
+    def exact_cost(self, start: Plan) -> tuple[Callable[[Plan], tuple[float, Plan]], float] | None:
+        """The cost with its gradient, from the normal closure, and the seconds that this takes.
+
+        None where the closure has no adjoint, is too slow, or does not describe the run under `start`.
+        """
+        trainer = self.trainer
+        model = trainer.setup.problem.model
+
+        def cost(plan: Plan) -> tuple[float, Plan]:
+            server = momentum_form(trainer.problem_under(self.schedule(plan)))
+            assert server
+            kinds = self._kinds(plan)[trainer.setup.participation.candidates]
+            law = closure.first_law()
+            value, gradient = cost_by_closure(plan, server, closure.run, law, kinds, closure.risk, self.risk_weights)
+            return value + self._effort(plan), self._with_effort(gradient, plan)
+
+        try:
+            closure = TrainingClosure(trainer, self.schedule(start))
+            seconds = InPasses.GRADIENT_OF_A_RUN * closure.seconds
+            if not has_adjoint(model) or seconds > _SLOWEST_CLOSURE_SECONDS:
+                return None
+            if not is_exact(model):  # A quadratic's expected risk is right whatever the shape of the law.
+                cost(start)
+                closure.require_near_normal(rate_table(start.rates, self._kinds(start)))
+        except NoClosure:
+            return None
+        return cost, seconds
+
+    @cached_property
+    def work(self) -> Work:
+        """The time of `costs`, by the number of runs."""
+        return self.trainer.scored_work(models=int(np.count_nonzero(self.risk_weights)))
+
+    @cached_property
+    def runs_a_gradient(self) -> int:
+        """Tracing takes the same time for any number of runs, so as many are drawn as take about as long again."""
+        arrays = 8 * self._local_steps + self.trainer.game.round_count
+        most = how_many_fit(_MOST_GRADIENT_BYTES, Bytes.NUMBER * self._cohort_weights * arrays, 1, _MOST_GRADIENT_RUNS)
+        work = self._gradient_work
+        return how_many_fit(max(_GRADIENT_SECONDS, _SHARE_OF_TRACING * work.fixed), work.each, 1, most)
+
+    @property
+    def seconds_a_gradient(self) -> float:
+        return self._gradient_work.seconds(self.runs_a_gradient)
+
+    @property
+    def _gradient_work(self) -> Work:
+        """By the number of runs. Opening and closing a round count as two more steps."""
+        steps = self._local_steps
+        traced = Seconds.TRACED_STEP
+        round_work = Work(each=steps * self._cohort_weights * traced.each, fixed=(steps + 2) * traced.fixed)
+        passes = Work(each=InPasses.GRADIENT_OF_A_RUN * self.work.seconds_each())
+        return passes + round_work.repeated(self.trainer.game.round_count)
+
+    @property
+    def _local_steps(self) -> int:
+        return int(self.trainer.setup.problem.fleet.full_steps.max())
+
+    @property
+    def _cohort_weights(self) -> int:
+        return self.trainer.setup.participation.seats * len(self.trainer.population.parameters)
+
+    @cached_property
+    def _risk_limit(self) -> float:
+        return self.trainer.risk_limit()
+
+    def _kinds(self, plan: Plan) -> Integers:
+        return self.kinds if plan.rates.shape[1] > 1 else np.zeros_like(self.kinds)
+
+    def _effort(self, plan: Plan) -> float:
+        return float(np.sum(self.shares * self.effort.by_type(plan.rates)))
+
+    def _with_effort(self, gradient: Plan, plan: Plan) -> Plan:
+        if not self.effort.weight:
+            return gradient
+        return gradient._replace(rates=gradient.rates + self.shares[:, None] * self.effort.gradient(plan.rates))
 
 
-def _bounds(types: ClientTypes) -> tuple[Floats, Floats]:
-    if not types.game.control.shared:
-        return rate_box(types)
-    lowest, highest = types.lowest_rate.max(), types.highest_rate.min()
-    if lowest > highest:
-        raise InputError("control.shared needs one rate that lies between min and max for every client and weight.")
-    return np.full((len(types.names), 1), lowest), np.full((len(types.names), 1), highest)
+def with_server_by_round(plan: Plan) -> Plan:
+    """The same plan, with the server's step and momentum free to differ by round."""
+    constants = {
+        name: values + np.zeros(len(plan.rates) if name in ("server_step", "server_momentum") else 1)
+        for name, values in plan.constants.items()
+    }
+    return Plan(plan.rates, constants)

@@ -1,121 +1,204 @@
-"""The search for a plan: from the best tuned baseline, first with one rate for all clients and then by client."""
+"""The search for a plan: from tuned constants, first with one rate for all clients and then by client."""
 
+import itertools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from mfgfl.engines.joint.descending import Method, by_fresh_runs, by_moments
-from mfgfl.engines.joint.planned_run import PlannedRun
+from mfgfl.engines.joint.planned_run import PlannedRun, with_server_by_round
 from mfgfl.errors import InputError
-from mfgfl.game.remedies import fewer_rates, less_work, shorter_steps
+from mfgfl.game.remedies import fewer_rates, shorter_steps
 from mfgfl.game.settings import Solver
-from mfgfl.limits import is_feasible, require_feasible
+from mfgfl.limits import require_feasible
 from mfgfl.progress import Progress
-from mfgfl.training.contenders import baseline_families, tune_families, tuning_budget
+from mfgfl.training.budget import less_training, rounds_key
+from mfgfl.training.families import Families, tune_families, tuning_budget
 from mfgfl.training.least_risk import known_least_risk
-from mfgfl_solvers.planning.joint.plan import Plan, Variables
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl.training.schedules import Schedule
+from mfgfl.training.trainer import SeedsFor
+from mfgfl_solvers.federated.round import RateTable
+from mfgfl_solvers.planning.plan import Plan
+from mfgfl_solvers.planning.search import Judge, exact_descent, noisy_descent
+from mfgfl_solvers.planning.variables import Freedom, Variables
+from mfgfl_solvers.runtime.work import Bytes, how_many_fit
 
-_VALIDATING = 5
-_VALIDATION_SECONDS, _VALIDATION_RUNS = 0.06, (4, 400)
-_LEGS, _SHARED_PART, _LEAST_GAIN = 3, 0.3, 0.015
+_JUDGING_SECONDS = 0.06
+_JUDGING_RUNS = (4, 400)
+_SECONDS_WANTED = 3.0
+_MOST_EVALUATIONS = 200
+_LEAST_EXACT_EVALUATIONS = 60
+# The least number of sampled gradients is as many as fit in this time, within that range.
+_PATIENT_SECONDS = 40.0
+_LEAST_NOISY_EVALUATIONS = (45, 150)
+_BOLDNESS = 1.5
+# A leg is the part of a descent between two judgements of its plan.
+_LEAST_LEGS = 3
+# The share of the evaluations in which all clients have one rate.
+_SHARED_PART = 0.3
+# An exact descent stops at a leg that gains less than this share of the excess cost.
+_LEAST_GAIN = 0.015
 
 
-class Found(NamedTuple):
-    plan: Plan
-    method: str
-    gains: list[float]
-    """What each leg of the search took off the objective, as a share of its excess."""
-    least_value: float | None
+class _Method(NamedTuple):
+    name: str
+    descend: Callable[[Variables, int, int], Iterator[Plan]]
+    """From the evaluations of a leg and the number of legs, the plan after each leg."""
+    least_evaluations: int
+    seconds: float
+    """For one evaluation, roughly."""
 
 
-def tuned_start(run: PlannedRun, progress: Progress) -> Plan:
-    """The FedAvgM of `baselines`, or its exponential decay if the server is not planned, tuned for the objective."""
-    trainer, freedom = run.trainer, run.freedom
-    every = baseline_families(trainer, freedom.lowest[run.kinds], freedom.highest[run.kinds])
-    names = ("server step", "fedavgm") if freedom.plans_server else ("constant", "exponential")
-    families, budget = {name: every[name] for name in names}, tuning_budget(trainer)
-    _require_feasible(sum(map(budget.trials, families.values())) * budget.seconds_a_trial, run)
+def _plan_of(schedule: Schedule, run: PlannedRun) -> Plan:
+    assert isinstance(schedule.rates, RateTable)
+    candidates = run.trainer.setup.participation.candidates
+    one_of_each_type = candidates[np.unique(run.kinds[candidates], return_index=True)[1]]
+    rates = schedule.rates.values[:, schedule.rates.columns[one_of_each_type]]
+    return with_server_by_round(Plan(rates, dict(schedule.constants)))
 
-    tuned = tune_families(
-        families, trainer, budget, lambda own: float(run.objectives(run.plan_of(own), budget.seeds).mean()), progress
-    )[names[-1]]
+
+def tuned_start(
+    run: PlannedRun, freedom: Freedom, progress: Progress, note: Callable[[Plan], None] = lambda plan: None
+) -> Plan:
+    """The best decaying rate, with the best of the constants that the plan may choose. `note` gets each best so far."""
+    trainer = run.trainer
+    bounds = (bound[run.kinds] if len(bound) > 1 else bound for bound in (freedom.lowest, freedom.highest))
+    families = Families(trainer, *bounds).for_a_plan(freedom.constants)
+    budget = tuning_budget(trainer)
+    _require_feasible(budget.seconds(families), run, freedom)
+
+    least = np.inf
+
+    def mean_cost(schedule: Schedule) -> float:
+        nonlocal least
+        plan = _plan_of(schedule, run)
+        cost = float(run.costs(plan, budget.seeds).mean())
+        if cost < least:
+            least = cost
+            note(plan)
+        return cost
+
+    name, tuned = tune_families(families, trainer, budget, mean_cost, progress).popitem()
     if not np.isfinite(tuned.risk):
         raise InputError(f"Training diverges at every rate that was tried. {shorter_steps(trainer.game)}")
-    return run.plan_of(families[names[-1]].build(trainer, tuned.settings))
-
-
-def search(run: PlannedRun, starts: list[Plan], progress: Progress) -> Found:
-    """From the best of `starts`."""
-    judge = _Judge(run, starts)
-    first = judge.best
-    if method := by_moments(run, first):
-        _descend(run, method, judge, progress)
-    if method is None or judge.best is first:
-        _descend(run, method := by_fresh_runs(run), judge, progress)
-    return Found(judge.best, method.name, judge.gains, judge.least_value)
+    return _plan_of(families[name].build(trainer, tuned.settings), run)
 
 
 def is_set(solver: Solver, key: str) -> bool:
-    """The defaults suit a fixed point. A plan is searched for as long as that pays, unless the user says otherwise."""
+    """Whether the user changed this key. Its default suits a fixed point, and a plan's search ignores it."""
     return bool(getattr(solver, key) != Solver.model_fields[key].default)
 
 
-class _Judge:
-    """Keeps the plan that does best on validation runs, which no gradient has seen."""
-
-    def __init__(self, run: PlannedRun, starts: list[Plan]) -> None:
+class PlanSearch:
+    def __init__(self, run: PlannedRun, freedom: Freedom, progress: Progress) -> None:
         self._run = run
-        self._seeds = run.trainer.seeds(_VALIDATING, run.affordable_runs(_VALIDATION_SECONDS, *_VALIDATION_RUNS))
-        values = [float(run.objectives(start, self._seeds).mean()) for start in starts]
-        self.best, self._value = starts[int(np.argmin(values))], min(values)
-        least = known_least_risk(run.trainer, run.paths(self.best, self._seeds[:1])[0, -1])
-        self.least_value = None if least is None else least * float(run.cost.risk_weights.sum())
+        self._freedom = freedom
+        self._progress = progress
+        self.start: Plan | None = None
+        self.best: Plan | None = None
+        """These two are the best so far, so they can be used if the search is interrupted."""
+        self.least_value: float | None = None
         self.gains: list[float] = []
-        self._rounding = 1e-12 * abs(self._value) + 1e-30
+        """What each leg took off the cost, as a share of its excess."""
+        self.warnings: list[str] = []
+        self.method = "constants"
 
-    def consider(self, plan: Plan) -> None:
-        value, gain = float(self._run.objectives(plan, self._seeds).mean()), 0.0
-        if value < self._value:
-            excess = abs(value - (self.least_value or 0.0))
-            gain = min(max(self._value - value - self._rounding, 0.0) / (excess + self._rounding), 1.0)
-            self.best, self._value = plan, value
-        self.gains.append(gain)
+    def search(self, near_guess: Callable[[Plan], list[Plan]]) -> None:
+        """Tune a start, and descend from it or from a better plan that `near_guess` makes of it."""
+        run = self._run
+        start = tuned_start(run, self._freedom, self._progress, self._note_start)
+        self._note_start(start)
+        seeds = run.trainer.seeds(SeedsFor.JUDGING_PLANS, run.work.runs_within(_JUDGING_SECONDS, *_JUDGING_RUNS))
+        self._judge = Judge(lambda plan: run.costs(plan, seeds), [start, *near_guess(start)])
+        self.best = first = self._judge.best
+        least_risk = known_least_risk(run.trainer, run.paths(first, seeds[:1])[0, -1])
+        self.least_value = None if least_risk is None else least_risk * float(run.risk_weights.sum())
+        if method := self._by_moments():
+            self._descend(method)
+        if self.best is not first:
+            return
+        if warning := run.no_gradient_warning(first, seeds[0]):
+            self.warnings.append(warning)
+        else:
+            self._descend(self._by_fresh_runs())
+
+    def _note_start(self, plan: Plan) -> None:
+        self.start = self.best = plan
+
+    def _by_moments(self) -> _Method | None:
+        if not (found := self._run.exact_cost(self._judge.best)):
+            return None
+        cost, seconds = found
+
+        def descend(variables: Variables, evaluations: int, legs: int) -> Iterator[Plan]:
+            return (leg.plan for leg in itertools.islice(exact_descent(cost, variables, evaluations), legs))
+
+        return _Method("moments", descend, _LEAST_EXACT_EVALUATIONS, seconds)
+
+    def _by_fresh_runs(self) -> _Method:
+        run = self._run
+        generator = run.trainer.generator(SeedsFor.PLAN_GRADIENTS)
+
+        def gradient(plan: Plan) -> Plan:
+            return run.gradient(plan, generator.integers(2**53, size=run.runs_a_gradient))
+
+        def descend(variables: Variables, evaluations: int, legs: int) -> Iterator[Plan]:
+            return noisy_descent(gradient, variables, evaluations, legs, _BOLDNESS)
+
+        # A long run's gradient averages over its many rounds, so fewer of them will do.
+        least = how_many_fit(_PATIENT_SECONDS, run.seconds_a_gradient, *_LEAST_NOISY_EVALUATIONS)
+        return _Method("runs", descend, least, run.seconds_a_gradient)
+
+    def _descend(self, method: _Method) -> None:
+        solver = self._run.trainer.game.solver
+        is_asked = is_set(solver, "max_iterations") or is_set(solver, "tolerance")
+        worthwhile = how_many_fit(_SECONDS_WANTED, method.seconds, method.least_evaluations, _MOST_EVALUATIONS)
+        evaluations = solver.max_iterations if is_asked else worthwhile
+        _require_feasible(evaluations * method.seconds, self._run, self._freedom)
+        self.method = method.name
+        self._progress.label = f"Planning by {method.name}"
+        done = 0.0
+        for freedom, part in self._freedoms():
+            count = max(round(part * evaluations), 1)
+            legs = min(max(_LEAST_LEGS, count // 30), count)
+            for plan in method.descend(Variables(self._judge.best, freedom), -(-count // legs), legs):
+                self._consider(plan)
+                done += part / legs
+                self._progress.advance_to(done)
+                # Adam's gains come in its last, short steps, so only an exact descent can tell that it is done.
+                if method.name == "moments" and not is_asked and self.gains[-1] < _LEAST_GAIN:
+                    break
+
+    def _freedoms(self) -> list[tuple[Freedom, float]]:
+        """The freedoms to descend in, each with its share of the evaluations.
+
+        One rate for all finds the rough shape quickly, so it comes first, unless a guess already has rates by client.
+        """
+        freedom = self._freedom
+        rates = self._judge.best.rates
+        shared = np.clip(rates.max(axis=(1, 2), keepdims=True), freedom.lowest, freedom.highest)
+        if freedom.lowest.size == 1 or not np.array_equal(shared, rates):
+            return [(freedom, 1.0)]
+        return [(freedom._replace(by_type=False, by_weight=False), _SHARED_PART), (freedom, 1 - _SHARED_PART)]
+
+    def _consider(self, plan: Plan) -> None:
+        gain = float(self._judge.consider(plan).mean())
+        self.best = self._judge.best
+        value = float(self._judge.costs.mean())
+        rounding = 1e-12 * abs(value) + 1e-30
+        excess = abs(value - (self.least_value or 0.0))
+        self.gains.append(min(max(gain - rounding, 0.0) / (excess + rounding), 1.0))
 
 
-def _descend(run: PlannedRun, method: Method, judge: _Judge, progress: Progress) -> None:
-    game, solver = run.types.game, run.types.game.solver
-    is_asked = is_set(solver, "max_iterations") or is_set(solver, "tolerance")
-    evaluations = solver.max_iterations if is_asked else method.evaluations
-    _require_feasible(evaluations * method.seconds, run)
-    if game.control.shared or run.freedom.lowest.size == 1:
-        stages = {True: 1.0}
-    else:  # Few variables find the rough shape quickly. A guess by client has that already.
-        is_shared = np.array_equal(_shared_rates(run, judge.best), judge.best.rates)
-        stages = {True: _SHARED_PART, False: 1 - _SHARED_PART} if is_shared else {False: 1.0}
-    progress.label, done = f"Planning by {method.name}", 0.0
-    for is_shared, part in stages.items():
-        count = max(round(part * evaluations), 1)
-        legs = min(max(_LEGS, count // 30), count)
-        for plan in method.descend(Variables(judge.best, run.freedom, is_shared), count, legs):
-            judge.consider(plan)
-            progress.advance_to(done := done + part / legs)
-            # Adam's gains come in its last, short steps, so only an exact descent can tell that it is done.
-            if method.name == "moments" and not is_asked and judge.gains[-1] < _LEAST_GAIN:
-                break
-
-
-def _shared_rates(run: PlannedRun, plan: Plan) -> Floats:
-    shared = Variables(plan, run.freedom, is_shared=True)
-    return shared.plan_at(shared.first).rates
-
-
-def _require_feasible(seconds: float, run: PlannedRun) -> None:
-    rounds, types = run.trainer.game.round_count, run.types
-    memory = rounds * (500.0 * run.freedom.lowest.size + 40.0 * len(types.names) * len(types.parameters))
-    # The cohort sets the time, and the number of rates sets the memory.
-    remedy = less_work(types.game, run.trainer.setup.participation.seats)
-    if not is_feasible(memory=memory):
-        remedy = f"Lower training.rounds.{fewer_rates(types.game, len(types.parameters))}"
-        remedy += " Or set control.shared = true." * (not types.game.control.shared)
-    require_feasible(f"Planning {rounds:,} rounds", memory=memory, seconds=seconds, remedy=remedy)
+def _require_feasible(seconds: float, run: PlannedRun, freedom: Freedom) -> None:
+    game = run.trainer.game
+    weights = len(run.trainer.population.parameters)
+    numbers_by_type = 5 * len(freedom.lowest) * weights
+    or_shared = " Or set control.shared = true." * (not game.control.shared)
+    require_feasible(
+        f"Planning {game.round_count:,} rounds",
+        memory=game.round_count * (Bytes.SEARCHED_RATE * freedom.lowest.size + Bytes.NUMBER * numbers_by_type),
+        seconds=seconds,
+        remedy=less_training(game, run.trainer.setup),
+        memory_remedy=f"Lower {rounds_key(game)}.{fewer_rates(game, weights)}{or_shared}",
+    )

@@ -1,14 +1,14 @@
-"""Solving a game among schedules."""
+"""Solving a game among schedules, and describing what the clients do under the one that is found."""
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from mfgfl.engines.clock import saved_ticks
 from mfgfl.engines.description import described_types
 from mfgfl.engines.fixed_point import update_rule
-from mfgfl.engines.schedule.history import describe_clients
 from mfgfl.engines.schedule.setup import schedule_game
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
@@ -17,14 +17,20 @@ from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.warnings import Code
-from mfgfl_solvers.planning.exploitability import held_out_seeds
-from mfgfl_solvers.planning.objectives import ScheduleGame
-from mfgfl_solvers.planning.search import Search, SearchResult, find_schedule, stable_schedule
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
+from mfgfl_solvers.planning.objectives import ScheduleGame, held_out_seeds
+from mfgfl_solvers.planning.schedules import Search, SearchResult, find_schedule, stable_schedule
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.averages import mean_and_error
 from mfgfl_solvers.runtime.streams import draw
+from mfgfl_solvers.runtime.work import how_many_fit
 
 _SAVED_NUMBERS_WANTED = 2e6
+# The clients are described from so many sampled paths, if those fit in this time.
+_PATHS_WANTED = 4000
+_SECONDS_WANTED = 4.0
+_LEAST_DRAWS = 4
+# Shares of the cost.
 _SIGNIFICANT_REGRET = 1e-4
 _LARGE_STEP_ERROR = 0.03
 
@@ -33,11 +39,11 @@ _LARGE_STEP_ERROR = 0.03
 def solve_for_schedules(
     types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress
 ) -> ScheduleEquilibrium:
-    solver, seed = types.game.solver, types.game.training.seed
+    solver = types.game.solver
     progress.label = "Preparing the schedules"
     game = schedule_game(types, solver.objective)
     # A stream of its own, so that no replay of the schedule meets the noise that it was fitted to.
-    stream = draw(seed, -7)
+    stream = draw(types.game.training.seed, -7)
     usual = stable_schedule(game, solver.objective, stream)
     if usual is None:
         raise InputError(
@@ -50,17 +56,17 @@ def solve_for_schedules(
     )  # fmt: skip
     first = usual if guess is None else rates_near(guess, game.intervals, game.lowest, game.highest)
     found = find_schedule(game, usual, first, search)
-    progress.label, progress.fraction = "Measuring the result", None
+    progress.label = "Measuring the result"
+    progress.fraction = None
     result = _result(types, game, found, draw(stream, -8))
     # Under `rounds` the steps are SGD's own, and have no error.
-    return result if result.rounds else _with_step_error(result, types, found, keep=estimate_error)
+    return result if result.rounds else _with_step_error(result, types, found, estimate_error)
 
 
 def rates_near(guess: Equilibrium, intervals: int, lowest: Floats, highest: Floats) -> Floats:
     """The guess's rates, or for a grid its mean rates, at the middle of each interval."""
-    times, rates = (
-        (guess.interval, guess.schedule) if isinstance(guess, ScheduleEquilibrium) else (guess.time, guess.mean_rate)
-    )
+    times = guess.interval if isinstance(guess, ScheduleEquilibrium) else guess.time
+    rates = guess.schedule if isinstance(guess, ScheduleEquilibrium) else guess.mean_rate
     middles = (np.arange(intervals) + 0.5) / intervals * guess.time[-1]
     rates = rates[np.searchsorted(times, middles, side="right") - 1]
     if rates.shape[1] != len(lowest):
@@ -69,15 +75,18 @@ def rates_near(guess: Equilibrium, intervals: int, lowest: Floats, highest: Floa
 
 
 def _result(types: ClientTypes, game: ScheduleGame, found: SearchResult, seed: int) -> ScheduleEquilibrium:
-    simulator, aim = game.simulator, types.game.solver.objective
-    motion, weights = simulator.setting.motion, len(types.parameters)
+    simulator = game.simulator
+    aim = types.game.solver.objective
+    steps = simulator.setting.motion.steps
+    weights = len(types.parameters)
     exploitability, error = map(float, mean_and_error(found.regret.gain @ game.type_shares))
-    cost, schedule = found.regret.cost.mean(axis=0), found.schedule + np.zeros(weights)
+    cost = found.regret.cost.mean(axis=0)
+    schedule = found.schedule + np.zeros(weights)
     value = float(game.type_shares @ cost)
     if aim == "server":
         value = float(np.mean([game.planned_cost(found.schedule, aim, fresh) for fresh in held_out_seeds(game, seed)]))
-    affordable = int(np.clip(_SAVED_NUMBERS_WANTED / (game.kind.size * weights), 11, 101))
-    saved = saved_ticks(types.game, motion.steps, types.game.grid.saved_times or affordable)
+    affordable = how_many_fit(_SAVED_NUMBERS_WANTED, game.kind.size * weights, 11, 101)
+    saved = saved_ticks(types.game, steps, types.game.grid.saved_times or affordable)
     history = describe_clients(game, found.schedule, saved, seed)
     mean_rate = schedule[np.minimum(saved // simulator.setting.interval_steps, len(schedule) - 1)]
     return ScheduleEquilibrium(
@@ -90,14 +99,14 @@ def _result(types: ClientTypes, game: ScheduleGame, found: SearchResult, seed: i
         exploitability=exploitability,
         exploitability_error=error if simulator.paths else None,
         seconds=0.0,
-        steps=motion.steps,
-        time=saved / motion.steps * types.game.duration,
+        steps=steps,
+        time=saved / steps * types.game.duration,
         cost=cost,
         mean_rate=mean_rate,
         rate_std=np.zeros_like(mean_rate),
         risk=simulator.risk(history["server"]),
         residuals=found.residuals,
-        step_time=np.linspace(0, types.game.duration, motion.steps + 1),
+        step_time=np.linspace(0, types.game.duration, steps + 1),
         shape=types.game.control.shape,
         paths=simulator.paths,
         objective_value=value,
@@ -106,8 +115,54 @@ def _result(types: ClientTypes, game: ScheduleGame, found: SearchResult, seed: i
     )
 
 
+def describe_clients(game: ScheduleGame, schedule: Floats, saved: Integers, seed: int) -> dict[str, Any]:
+    """Fields of a result: the mean field at every step, and the types at the saved steps, before any averaging."""
+    simulator = game.simulator
+    within = game.within[:, None]
+    draws = 1
+    if simulator.paths:
+        draws = how_many_fit(_SECONDS_WANTED, simulator.seconds, _LEAST_DRAWS, _PATHS_WANTED / simulator.paths)
+    totals = _one_draw(game, schedule, saved, draw(seed, 0))
+    first_mean = totals[0].copy()
+    shift_squares = np.zeros_like(totals[0])
+    final_means = [first_mean[-1]]
+    for index in range(1, draws):
+        parts = _one_draw(game, schedule, saved, draw(seed, index))
+        totals = [total + part for total, part in zip(totals, parts, strict=True)]
+        shift_squares += (parts[0] - first_mean) ** 2
+        final_means.append(parts[0][-1])
+    mean, variance, loss, mean_gradient, field = (total / draws for total in totals)
+    # The variance within a small draw misses that of the draw's own mean.
+    variance = np.maximum(variance + shift_squares / draws - (mean - first_mean) ** 2, 0)
+    type_mean = game.by_type(within * mean, axis=1)
+    by_draw = game.by_type(within * np.array(final_means), axis=1)
+    return {
+        "mean": type_mean,
+        "std": np.sqrt(game.by_type(within * (variance + (mean - type_mean[:, game.kind]) ** 2), axis=1)),
+        "running_loss": game.by_type(game.within * loss, axis=1),
+        "server": field[saved, SERVER],
+        "mean_gradient": mean_gradient,
+        "field_gradient": field[:, MEAN_GRADIENT],
+        "field_server": field[:, SERVER],
+        "sampling_error": float(by_draw.std(axis=0, ddof=1).max() / np.sqrt(draws)) if draws > 1 else None,
+    }
+
+
+def _one_draw(game: ScheduleGame, schedule: Floats, saved: Integers, seed: int) -> list[Floats]:
+    """The fields of `ClientStatistics` over all stages, and then the mean field."""
+    length = game.simulator.setting.motion.round_steps
+    fields = []
+    statistics_by_stage = []
+    for stage, run in enumerate(game.runs(schedule, "nash", seed)):
+        fields.append(run.field[1 if stage else 0 :])
+        if (times := saved[np.maximum(saved - 1, 0) // length == stage] - stage * length).size:
+            statistics_by_stage.append(game.simulator.statistics(run, times))
+    return [*map(np.concatenate, zip(*statistics_by_stage, strict=True)), np.concatenate(fields)]
+
+
 def _warnings(types: ClientTypes, found: SearchResult, certain_regret: float, cost: Floats) -> Iterator[str]:
-    game, converged = types.game, found.residuals[-1] <= found.tolerance
+    game = types.game
+    converged = found.residuals[-1] <= found.tolerance
     if converged and found.residuals[-1] > game.solver.tolerance:
         yield Code.SAMPLED_TOLERANCE(
             f"Sampling this game is costly, so the search stopped at a residual of {found.residuals[-1]:.1e}, not at "
@@ -140,13 +195,14 @@ def grid_key_warnings(game: Game) -> Iterator[str]:
 
 
 def _with_step_error(
-    result: ScheduleEquilibrium, types: ClientTypes, found: SearchResult, keep: bool
+    result: ScheduleEquilibrium, types: ClientTypes, found: SearchResult, is_asked_for: bool
 ) -> ScheduleEquilibrium:
-    """Euler's error is twice the change from halving the step. A large one is warned of, asked for or not."""
+    """Euler's error is twice the change from halving the step. A large one gets a warning in any case."""
     finer = schedule_game(types, types.game.solver.objective, refinement=2)
     runs = (finer.run_stage(0, None, found.schedule, "nash", seed) for seed in held_out_seeds(finer, 0))
     costs = np.array([finer.selfish_cost(run, found.schedule) for run in runs])
-    error, chance = 2 * np.abs(result.cost - costs.mean(axis=0)), 8 * costs.std(axis=0)
+    error = 2 * np.abs(result.cost - costs.mean(axis=0))
+    chance = 8 * costs.std(axis=0)
     warnings = list(result.warnings)
     if not np.all(error <= _LARGE_STEP_ERROR * np.abs(costs).max() + chance):
         warnings.append(
@@ -155,14 +211,11 @@ def _with_step_error(
                 f"Raise grid.steps from {result.steps}."
             )
         )
-    if keep and result.paths:
-        warnings.append(
-            Code.NO_ERROR_ESTIMATE(
-                "There is no estimate of the discretisation error, because sampling noise would hide it."
-            )
-        )
+    if is_asked_for and result.paths:
+        message = "There is no estimate of the discretisation error, because sampling noise would hide it."
+        warnings.append(Code.NO_ERROR_ESTIMATE(message))
     result = dataclasses.replace(result, warnings=tuple(warnings))
-    if result.paths or not keep:
+    if result.paths or not is_asked_for:
         return result
     final = describe_clients(finer, found.schedule, np.array([finer.simulator.setting.motion.steps]), 0)
     return dataclasses.replace(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mfgfl.engines.given_rates import Scored, by_type, require_admissible, require_same_players, schedule_array
-from mfgfl.engines.schedule.history import describe_clients
+from mfgfl.engines.schedule.engine import describe_clients
 from mfgfl.engines.schedule.setup import schedule_game
 from mfgfl.errors import InputError
 from mfgfl.problem.client_types import ClientTypes
@@ -14,15 +14,16 @@ from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.results.evaluation import Evaluation
 from mfgfl.results.joint_plan import JointPlan
-from mfgfl_solvers.planning.exploitability import measure_regret
-from mfgfl_solvers.planning.search import evaluation_budget
+from mfgfl_solvers.planning.objectives import measure_regret
+from mfgfl_solvers.planning.schedules import evaluation_budget
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.averages import mean_and_error
 
 
 @np.errstate(all="ignore")
 def evaluate_among_schedules(types: ClientTypes, policy: Any, progress: Progress) -> Scored:
-    given, seed = _given_schedule(types, policy), types.game.training.seed
+    given = _given_schedule(types, policy)
+    seed = types.game.training.seed
     intervals = len(given) * -(-types.game.control.intervals // len(given))
     game = schedule_game(types, "nash", intervals)
     if game.intervals % len(given):
@@ -51,10 +52,11 @@ def evaluate_among_schedules(types: ClientTypes, policy: Any, progress: Progress
 
 
 def _given_schedule(types: ClientTypes, policy: Any) -> Floats:
-    count, weights = len(types.names), len(types.parameters)
-    if isinstance(policy, JointPlan) and policy.plans_server:
+    count = len(types.names)
+    weights = len(types.parameters)
+    if isinstance(policy, JointPlan) and (policy.plans_server or policy.game.training.traits.why_no_game):
         raise InputError(
-            "policy: the game's server only averages, and this plan moves it by steps of its own. "
+            "policy: the game's server only averages, and this plan moves it by steps or rules of its own. "
             "Score the plan with `forecast` or `baselines`."
         )
     if isinstance(policy, ScheduleEquilibrium):

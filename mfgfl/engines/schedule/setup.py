@@ -15,20 +15,32 @@ from mfgfl.problem.copies import first_model
 from mfgfl.problem.interactions import require_schedules_take_interactions
 from mfgfl_solvers.moments.normal_risk import NormalRisk
 from mfgfl_solvers.moments.scope import MOST_TABULATED_WEIGHTS, tabulated_seconds
-from mfgfl_solvers.planning.closure import Moments
+from mfgfl_solvers.motion import Motion
+from mfgfl_solvers.planning.exact import ExactSimulator
 from mfgfl_solvers.planning.objectives import ScheduleGame
-from mfgfl_solvers.planning.paths import Paths, RiskUse, SampledLosses
-from mfgfl_solvers.planning.simulator import TAPE_BYTES, Aim, ScheduleProblem, Simulator
+from mfgfl_solvers.planning.sampled import RiskUse, SampledLosses, SampledSimulator
+from mfgfl_solvers.planning.simulator import Aim, ScheduleProblem, Simulator
 from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.work import Bytes, Seconds, Work, how_many_fit
 
-_MOST_EXACT_WEIGHTS, _MOST_EXACT_SECONDS = MOST_TABULATED_WEIGHTS, 2.0
+_MOST_EXACT_WEIGHTS = MOST_TABULATED_WEIGHTS
 # Under `continuous`: the time steps wanted, by simulator, and the most that one may be of the fastest time scale.
-_EXACT_STEPS, _SAMPLED_STEPS, _LONGEST_STEP = 5000, 300, 0.2
-_EXACT_PASS_SECONDS, _SAMPLED_PASS_SECONDS, _MODEST_PASS_SECONDS = 0.1, 0.05, 0.3
-_LEAST_PATHS, _MODEST_PATHS, _MOST_PATHS = 2, 24, 512
+_EXACT_STEPS = 5000
+_SAMPLED_STEPS = 300
+_LONGEST_STEP = 0.2
+# Budgets for one pass, which goes over all stages and back.
+_EXACT_PASS_SECONDS = 0.1
+_MOST_EXACT_SECONDS = 2.0
+_SAMPLED_PASS_SECONDS = 0.05
+_TAPE_BYTES = 800e6
+# Few paths overfit, so a pass may take longer to have a modest number of them.
+_MODEST_PASS_SECONDS = 0.3
+_LEAST_PATHS = 2
+_MODEST_PATHS = 24
+_MOST_PATHS = 512
+# The rows from which a path estimates the risk at one step.
 _RISK_ROWS = 16
 _TYPICAL_PASSES = 100
-_SECONDS_A_PYTHON_STEP, _SECONDS_A_FORMULA_STEP = 8e-5, 4e-5
 
 
 def schedule_game(types: ClientTypes, aim: Aim, intervals: int | None = None, refinement: int = 1) -> ScheduleGame:
@@ -38,11 +50,10 @@ def schedule_game(types: ClientTypes, aim: Aim, intervals: int | None = None, re
     lowest, highest = rate_box(types)
     in_rounds = game.dynamics.aggregation == "rounds"
     intervals = game.round_count if in_rounds else intervals or game.control.intervals
-    _require_feasible(types, intervals, memory=500.0 * intervals * lowest.size, pass_seconds=0.0)
+    _require_feasible(types, intervals, memory=Bytes.SEARCHED_RATE * intervals * lowest.size, pass_seconds=0.0)
     simulator = _exact(types, aim, intervals, refinement) or _sampled(types, aim, intervals, refinement)
-    return ScheduleGame(
-        simulator, types.type_of_client[types.clients], lowest, highest, types.population.reference_rate
-    )
+    kinds = types.type_of_client[types.clients]
+    return ScheduleGame(simulator, kinds, lowest, highest, types.population.reference_rate)
 
 
 def rate_box(types: ClientTypes) -> tuple[Floats, Floats]:
@@ -56,26 +67,26 @@ def rate_box(types: ClientTypes) -> tuple[Floats, Floats]:
 
 
 def _exact(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> Simulator | None:
-    clients, weights, motion = (
-        types.clients.size,
-        len(types.parameters),
-        types.motion(types.game.sgd_steps),
-    )
+    """None where the moments are not exact, or would be too slow."""
+    clients = types.clients.size
+    weights = len(types.parameters)
+    motion = types.motion(types.game.sgd_steps)
     # Finitely many clients that answer a random mean field would need their joint covariance.
     is_entangled = aim == "server" and (motion.coupling or motion.consensus) and _is_noisy(types)
     if not _is_quadratic(types.game) or _has_callable_noise(types) or is_entangled or weights > _MOST_EXACT_WEIGHTS:
         return None
-    wanted = np.clip(_EXACT_PASS_SECONDS / tabulated_seconds(clients, weights, 1), _SAMPLED_STEPS, _EXACT_STEPS)
+    wanted = how_many_fit(_EXACT_PASS_SECONDS, tabulated_seconds(clients, weights, 1), _SAMPLED_STEPS, _EXACT_STEPS)
     steps = _steps(types, intervals, wanted)
     if tabulated_seconds(clients, weights, steps) > _MOST_EXACT_SECONDS and weights > 4:
         return None
     steps *= refinement
     stage_steps = types.motion(steps).round_steps
-    memory = 8.0 * clients * (6 * stage_steps * (weights + 1) ** 2 + 3 * (weights + 1) ** 4 + 2 * steps)
+    memory = Bytes.NUMBER * clients * (6 * stage_steps * (weights + 1) ** 2 + 3 * (weights + 1) ** 4 + 2 * steps)
     _require_feasible(types, steps, memory, tabulated_seconds(clients, weights, steps))
-    setting, losses = _setting(types, intervals, steps), ClientLosses(types.game, types.population)
+    setting = schedule_problem(types, intervals, steps)
+    losses = ClientLosses(types.game, types.population)
     risk_form = NormalRisk(losses.risk, setting.start_mean).form
-    return Moments(setting, losses.model(setting.motion.dt, steps), types.clients, risk_form)
+    return ExactSimulator(setting, losses.model(setting.motion.dt, steps), types.clients, risk_form)
 
 
 def _trained_losses(game: Game) -> list[Formula | None]:
@@ -92,37 +103,59 @@ def _is_quadratic(game: Game) -> bool:
 
 
 def _sampled(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> Simulator:
-    game, population = types.game, types.population
-    clients, weights = types.clients.size, len(population.parameters)
     steps = _steps(types, intervals, _SAMPLED_STEPS) * refinement
-    motion, rows = types.client_motion(steps), population.sizes.sum() if game.data else 0
-    batch = game.training.batch_rows
-    own_rows = clients * batch + rows * (motion.dt != game.training.step) if batch and game.data else rows
-    own_rows += rows * (bool(motion.coupling) + bool(game.cost.personal))
-    risk_rows = (
-        (_RISK_ROWS if _is_noisy(types) else rows) * (1 if aim == "server" else clients) * bool(game.cost.running)
-    )
-    # A network's rows go in matrix products, but its many weights make tapes that outgrow the cache.
-    a_row, a_step = (5e-10, 1.2e-8) if game.data and game.data.model in ("softmax", "mlp") else (1e-9, 4e-9)
-    row_seconds, step_seconds = 2e-8 + weights * a_row, 1e-7 + weights * a_step
-    losses, overhead = ClientLosses(game, population), _SECONDS_A_PYTHON_STEP
+    problem = schedule_problem(types, intervals, steps)
+    motion = problem.motion
+    losses = ClientLosses(types.game, types.population)
+    work = _step_work(types, aim, motion, losses).repeated(steps)
+    path_bytes = Bytes.TAPED_WEIGHT * (motion.round_steps + 1) * types.clients.size * len(types.parameters)
+    paths = 0
+    if _is_noisy(types):
+        least = how_many_fit(_MODEST_PASS_SECONDS, work.each, _LEAST_PATHS, _MODEST_PATHS)
+        most = how_many_fit(_TAPE_BYTES, path_bytes, _LEAST_PATHS, _MOST_PATHS)
+        paths = how_many_fit(_SAMPLED_PASS_SECONDS, work.each, least, most) // 2 * 2  # They come in mirrored pairs.
+    pass_seconds = work.seconds(max(paths, 1))
+    memory = max(paths, 1) * path_bytes + 2 * Bytes.NUMBER * steps * types.clients.size
+    _require_feasible(types, steps, memory, pass_seconds)
+    risk_rows = _risk_rows(_table_rows(types), paths, motion.round_steps)
+    sampled = SampledLosses(losses.model(motion.dt, steps), types.clients, losses.risk, risk_rows)
+    return SampledSimulator(problem, sampled, paths, pass_seconds)
+
+
+def _step_work(types: ClientTypes, aim: Aim, motion: Motion, losses: ClientLosses) -> Work:
+    """The time of one sampled step with its adjoint, by the number of paths."""
+    game = types.game
+    weights = len(types.parameters)
+    is_network = game.data and game.data.model in ("softmax", "mlp")
+    row_seconds = (Seconds.NETWORK_PATH_ROW if is_network else Seconds.PATH_ROW).seconds(weights)
+    client_seconds = (Seconds.NETWORK_PATH_STEP if is_network else Seconds.PATH_STEP).seconds(weights)
+    python_seconds = Seconds.STEP_OF_ALL_PATHS
     if game.data and game.data.has_user_model and losses.clean_rows:
-        predictor = losses.clean_rows.predictor
-        row_seconds, overhead = 3 * predictor.seconds_a_row, overhead + 3 * predictor.seconds_a_call
+        row_seconds = 3 * losses.clean_rows.predictor.seconds_a_row
+        python_seconds += 3 * losses.clean_rows.predictor.seconds_a_call
     if _has_callable_noise(types):  # Its slope takes two calls for each weight.
-        step_seconds, overhead = (1 + weights) * step_seconds, (2 + 2 * weights) * overhead
-    path_seconds = steps * ((own_rows + bool(game.data) * risk_rows) * row_seconds + clients * step_seconds)
-    path_bytes = 32.0 * (motion.round_steps + 1) * clients * weights
-    # Few paths overfit, so up to a modest number they may take longer.
-    by_time = np.clip(_MODEST_PATHS, _SAMPLED_PASS_SECONDS / path_seconds, _MODEST_PASS_SECONDS / path_seconds)
-    affordable = min(by_time, TAPE_BYTES / path_bytes)
-    paths = 2 * int(np.clip(affordable, _LEAST_PATHS, _MOST_PATHS) / 2) if _is_noisy(types) else 0
-    seconds = max(paths, 1) * path_seconds + steps * (overhead + len(_formulas(types.game)) * _SECONDS_A_FORMULA_STEP)
-    _require_feasible(types, steps, TAPE_BYTES + 2 * max(paths, 1) * path_bytes + 16.0 * steps * clients, seconds)
-    sampled = SampledLosses(
-        losses.model(motion.dt, steps), types.clients, losses.risk, _risk_rows(rows, paths, motion.round_steps)
-    )
-    return Paths(_setting(types, intervals, steps), sampled, paths, seconds)
+        client_seconds *= 1 + weights
+        python_seconds *= 2 + 2 * weights
+    each = _rows_a_step(types, aim, motion) * row_seconds + types.clients.size * client_seconds
+    return Work(each, fixed=python_seconds + len(_formulas(game)) * Seconds.FORMULA_CALL)
+
+
+def _rows_a_step(types: ClientTypes, aim: Aim, motion: Motion) -> int:
+    """The rows that one path reads in a step: for the gradients, the mean field and the running cost."""
+    game = types.game
+    if not (table := _table_rows(types)):
+        return 0
+    rows = table
+    if batch := game.training.batch_rows:
+        rows = types.clients.size * batch + table * (motion.dt != game.training.step)
+    rows += table * (bool(motion.coupling) + bool(game.cost.personal))
+    if game.cost.running:
+        rows += (_RISK_ROWS if _is_noisy(types) else table) * (1 if aim == "server" else types.clients.size)
+    return rows
+
+
+def _table_rows(types: ClientTypes) -> int:
+    return int(types.population.sizes.sum()) if types.game.data else 0
 
 
 def _has_callable_noise(types: ClientTypes) -> bool:
@@ -130,7 +163,8 @@ def _has_callable_noise(types: ClientTypes) -> bool:
 
 
 def _is_noisy(types: ClientTypes) -> bool:
-    game, population = types.game, types.population
+    game = types.game
+    population = types.population
     return bool(
         population.noise.any()
         or population.general_noise
@@ -145,12 +179,12 @@ def _risk_rows(rows: int, paths: int, round_steps: int) -> dict[RiskUse, int]:
     """How many rows each path's estimate of the risk takes, or 0 where the whole table is no dearer."""
     terminal = _RISK_ROWS * min(round_steps, 16)
     # The reported running loss needs only the mean over paths, which together cover the table a few times.
-    statistics = int(np.clip(4 * rows / max(paths, 1), _RISK_ROWS, terminal))
+    statistics = how_many_fit(4 * rows, max(paths, 1), _RISK_ROWS, terminal)
     counts: dict[RiskUse, int] = {"running": _RISK_ROWS, "terminal": terminal, "statistics": statistics}
     return {use: count if count < rows else 0 for use, count in counts.items()}
 
 
-def _setting(types: ClientTypes, intervals: int, steps: int) -> ScheduleProblem:
+def schedule_problem(types: ClientTypes, intervals: int, steps: int) -> ScheduleProblem:
     population = types.population
     return ScheduleProblem(
         types.client_motion(steps),
@@ -172,7 +206,7 @@ def _steps(types: ClientTypes, intervals: int, wanted: float) -> int:
 
 
 def stable_steps(types: ClientTypes, intervals: int, wanted: float) -> int:
-    """SGD's own under `rounds`. Otherwise at least `wanted`, and a multiple of `intervals`."""
+    """The time steps: SGD's own under `rounds`, and otherwise a stable multiple of `intervals` from `wanted` on."""
     game = types.game
     if game.dynamics.aggregation == "rounds":
         return game.sgd_steps
@@ -182,7 +216,7 @@ def stable_steps(types: ClientTypes, intervals: int, wanted: float) -> int:
 
 
 def _curvature(types: ClientTypes) -> float:
-    """The largest, roughly: of the clients' rows, and of the formulas near the start."""
+    """About the largest curvature, among the clients' rows and the formulas near the start."""
     population = types.population
     curvatures = [0.0]
     if (data := types.game.data) and (federation := population.federation):

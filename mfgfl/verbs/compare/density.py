@@ -5,8 +5,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from mfgfl.engines.grid.solved_policy import lattice_of
-from mfgfl.engines.grid.statistics import negligible_width
-from mfgfl.results.equilibrium import Equilibrium, GridEquilibrium
+from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.feedback import FeedbackEquilibrium
+from mfgfl_solvers.pde.statistics import negligible_width
 from mfgfl_solvers.runtime.arrays import Floats
 
 # The mass of a normal's middle cell, if its standard deviation is 1.5 cells.
@@ -50,19 +51,22 @@ class Density(Protocol):
         """The law of direction · w, or None if the density does not know it."""
 
 
-class GridDensity:
-    def __init__(self, result: GridEquilibrium) -> None:
-        self.result, self.times, self.server = result, result.compared_time, result.server
-        self.least_unit = negligible_width(result.mean, result.std, lattice_of(result))
+def resolves_peaks(result: FeedbackEquilibrium) -> bool:
+    """Whether the fixed grid resolves every peak."""
+    peaks = result.marginal_mass.max(axis=3) / result.marginal_spacing
+    return bool(np.all(peaks * lattice_of(result).spacing < _RESOLVED_PEAK))
 
-    @property
-    def is_wide(self) -> bool:
-        """Whether the fixed grid resolves every peak."""
-        peaks = self.result.marginal_mass.max(axis=3) / self.result.marginal_spacing
-        return bool(np.all(peaks * lattice_of(self.result).spacing < _RESOLVED_PEAK))
+
+class GridDensity:
+    def __init__(self, result: FeedbackEquilibrium) -> None:
+        self.result = result
+        self.times = result.compared_time
+        self.server = result.server
+        self.least_unit = np.hstack([negligible_width(part.mean, part.std, lattice_of(part)) for part in result.parts])
 
     def marginal(self, time: int, kind: int, weight: int) -> Marginal:
-        result, index = self.result, (time, kind, weight)
+        result = self.result
+        index = (time, kind, weight)
         return Marginal(result.marginal_origin[index], result.marginal_spacing[index], result.marginal_mass[index])
 
     def along(self, time: int, kind: int, direction: Floats) -> Marginal | None:

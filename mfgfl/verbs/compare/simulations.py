@@ -1,8 +1,13 @@
-"""Setting up the particles and FedAvg, and choosing their sizes."""
+"""Setting up the particles and FedAvg, and choosing their sizes.
+
+`Particles` read tables of the losses, at a few nanoseconds a move, and so take at most three weights. `CopiedRun` takes
+the real steps of training, for any number of weights. It serves for FedAvg, and for the particles of a schedule.
+"""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -10,23 +15,22 @@ from mfgfl.engines.given_rates import Strategy
 from mfgfl.engines.grid.fine_tables import FOR_WIDE_CLOUDS, tabulate_finely
 from mfgfl.limits import require_feasible
 from mfgfl.problem.client_losses import ClientLosses
-from mfgfl.problem.client_types import ClientTypes, TypeLosses
+from mfgfl.problem.client_types import ClientTypes
 from mfgfl.problem.copies import client_cost, mirrored_starts
+from mfgfl.problem.type_losses import TypeLosses
 from mfgfl.replay.feedback import step_rates
-from mfgfl_solvers.federated.algorithms.fedavgm import ServerMomentum
 from mfgfl_solvers.federated.continuum import CopiedClients
-from mfgfl_solvers.federated.rules import MomentumForm
+from mfgfl_solvers.federated.forms import MomentumForm
 from mfgfl_solvers.models.model import Batch
 from mfgfl_solvers.motion import Motion
-from mfgfl_solvers.particles.bill import Bill
-from mfgfl_solvers.particles.copied_run import CopiedRun
+from mfgfl_solvers.particles.copied_run import CopiedRun, PathCosts
 from mfgfl_solvers.particles.particles import Particles
 from mfgfl_solvers.pde.cloud import follow
 from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.work import Seconds
 
-_SECONDS_A_PARTICLE_MOVE, _SECONDS_A_ROW = 4e-9, 1.2e-8
 _SECONDS_WANTED = 12.0
 _MOST_DEFAULT_PARTICLES = 2_000_000
 _PARTICLE_STREAM, _FEDAVG_STREAM = range(2)
@@ -35,11 +39,22 @@ _ROWS_FOR_NORMAL_NOISE = 128
 _PAYING_ROWS = 4e8
 
 
+class MeasuredCloud(Protocol):
+    motion: Motion
+
+    @property
+    def positions(self) -> Floats:
+        """(weight, copy)"""
+
+    def field(self) -> Floats:
+        """(channel, weight): it has the server."""
+
+
 @dataclass(frozen=True)
 class Simulation:
     """A cloud whose columns are `count` copies of each member of each type, in order."""
 
-    cloud: Particles | CopiedRun
+    cloud: MeasuredCloud
     steps: Iterator[int]
     """Moves the cloud, and yields 0 and then each step as it is reached."""
     count: int
@@ -49,16 +64,17 @@ class Simulation:
     """(type, copy): the costs, once all steps are taken."""
 
 
-def particle_count(types: ClientTypes, steps: int, wanted: int | None) -> int:
+def particle_count(types: ClientTypes, steps: int, wanted: int | None, clouds: int | None = None) -> int:
+    """`clouds` are those that are simulated apart: by default one for each type."""
     moves = len(types.names) * len(types.parameters)
-    seconds = moves * steps * _SECONDS_A_PARTICLE_MOVE
-    usual = min(100_000, _MOST_DEFAULT_PARTICLES // len(types.names))
+    seconds = moves * steps * Seconds.PARTICLE_MOVE
+    usual = min(100_000, _MOST_DEFAULT_PARTICLES // (clouds or len(types.names)))
     return _count("particles", wanted, usual=usual, least=2_000, seconds=seconds, memory=40 * moves)
 
 
 def replica_count(types: ClientTypes, wanted: int | None) -> int:
-    batch, table = types.game.training.batch_rows, types.population.sizes.sum()
-    rows = batch * types.clients.size if batch else table
+    batch = types.game.training.batch_rows
+    rows = batch * types.clients.size if batch else types.population.sizes.sum()
     return _count_of_copies("replicas", wanted, types, fedavg_motion(types).steps, rows)
 
 
@@ -71,7 +87,8 @@ def untabulated_particle_count(types: ClientTypes, steps: int, wanted: int | Non
 def _count_of_copies(name: str, wanted: int | None, types: ClientTypes, steps: int, rows: float) -> int:
     """`rows` are those that one copy of every client reads in a step."""
     moves = types.clients.size * len(types.parameters)
-    seconds = steps * (rows * bool(types.game.data) * _SECONDS_A_ROW + moves * _SECONDS_A_PARTICLE_MOVE)
+    on_a_table = rows * Seconds.COPIED_ROW + moves * Seconds.PARTICLE_MOVE
+    seconds = steps * (on_a_table if types.game.data else moves * Seconds.FORMULA_MOVE)
     least = math.ceil(200 * len(types.names) / types.clients.size)
     return _count(name, wanted, usual=10_000, least=least, seconds=seconds, memory=40 * moves)
 
@@ -98,7 +115,8 @@ def particles(
     crowding: Crowding | None = None,
 ) -> Simulation:
     """`is_wide` says that the fixed grid resolves the clouds."""
-    motion, (start, stream) = types.motion(steps), _start(types, len(types.names), count, seed, _PARTICLE_STREAM)
+    motion = types.motion(steps)
+    start, stream = _start(types, len(types.names), count, seed, _PARTICLE_STREAM)
     times = np.linspace(0.0, types.game.duration, steps + 1)
     fine_tables = tabulate_finely(types, losses, feedback.lattice, times, FOR_WIDE_CLOUDS if is_wide else 1.0)
     cloud = Particles(motion, fine_tables, types.costs, types.population.reference_rate, start, stream, crowding)
@@ -109,25 +127,28 @@ def untabulated_particles(
     types: ClientTypes, schedule: Floats, server: MomentumForm, steps: int, count: int, seed: int
 ) -> Simulation:
     """For any number of weights. Only the first copies keep an account of their costs, since each reads all rows."""
-    game, motion, losses = types.game, types.client_motion(steps), ClientLosses(types.game, types.population)
+    game = types.game
+    motion = types.client_motion(steps)
+    losses = ClientLosses(game, types.population)
     model = losses.model(motion.dt, steps, max(_ROWS_FOR_NORMAL_NOISE, game.training.batch_rows or 0))
-    clients = CopiedClients(model, motion, types.population.general_noise, types.clients, count)
+    clients = CopiedClients(model, motion, types.population.general_noise, types.clients, count, server=server)
     rows = types.population.sizes.sum() * types.clients.size * (steps if game.cost.running else 1) if game.data else 1
     payers = np.arange(types.clients.size)[:, None] * count + np.arange(min(count, max(int(_PAYING_ROWS / rows), 4)))
-    bill = Bill(client_cost(types, losses), clients, payers.ravel())
+    costs = PathCosts(client_cost(types, losses), clients, payers.ravel())
     given = step_rates(schedule, types.type_of_client, motion.dt, game.duration)
 
     def rates(batch: Batch, weights: Floats) -> Floats:
-        bill.add_step(batch, weights, chosen := given(batch, weights))
+        costs.add_step(batch, weights, chosen := given(batch, weights))
         return chosen
 
     def paid() -> Floats:
-        by_client, shares = bill.total(run.positions.T).reshape(payers.shape), types.population.shares + 1e-300
+        by_client = costs.total(run.positions.T).reshape(payers.shape)
+        shares = types.population.shares + 1e-300
         parts = np.split(by_client, np.cumsum([own.size for own in types.members])[:-1])
         return np.array([np.average(part, 0, shares[own]) for part, own in zip(parts, types.members, strict=True)])
 
     start, stream = _start(types, types.clients.size, count, seed, _PARTICLE_STREAM)
-    run = CopiedRun(clients, start, rates, stream, ServerMomentum(server))
+    run = CopiedRun(clients, start, rates, stream)
     return Simulation(run, run.steps(), count, _member_shares(types), paid)
 
 
@@ -146,13 +167,14 @@ def fedavg_motion(types: ClientTypes) -> Motion:
 
 def fedavg(types: ClientTypes, policy: Strategy, server: MomentumForm, count: int, seed: int) -> Simulation:
     """Equation (35) moves a client by its own gradient at the rate Λ and by the mean at β, so FedAvg gets Λ + β."""
-    game, motion = types.game, fedavg_motion(types)
+    game = types.game
+    motion = fedavg_motion(types)
     model = ClientLosses(game, types.population).model(motion.dt, motion.steps)
     added = game.dynamics.coupling if game.dynamics.aggregation == "continuous" else 0.0
     rates = step_rates(policy, types.type_of_client, motion.dt, game.duration, added)
     start, stream = _start(types, types.clients.size, count, seed, _FEDAVG_STREAM)
-    clients = CopiedClients(model, motion, types.population.general_noise, types.clients, count)
-    run = CopiedRun(clients, start, rates, stream, ServerMomentum(server))
+    clients = CopiedClients(model, motion, types.population.general_noise, types.clients, count, server=server)
+    run = CopiedRun(clients, start, rates, stream)
     return Simulation(run, run.steps(), count, _member_shares(types))
 
 

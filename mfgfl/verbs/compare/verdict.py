@@ -30,7 +30,8 @@ def judge(density: Density, particles: Check, fedavg: Check | None, is_same_game
 def _on_particles(density: Density, particles: Check, is_same_game: bool) -> Verdict:
     if particles.agrees:
         return Verdict(f"The density matches the particles{_weakness(particles, 'particles')}{_on_costs(particles)}")
-    result, miss = density.result, f"The density does NOT match the particles: {_worst(particles)}"
+    result = density.result
+    miss = f"The density does NOT match the particles: {_worst(particles)}"
     if particles.density_agrees:
         miss = f"The costs do NOT match the particles': {_worst_cost(particles)}"
     if not is_same_game:
@@ -51,7 +52,8 @@ def _on_fedavg(density: Density, particles: Check, fedavg: Check) -> Verdict:
         return Verdict(f"Real FedAvg matches the density{_weakness(fedavg, 'replicas')}")
     if not np.isfinite(fedavg.distance):
         return Verdict("Real FedAvg diverged. The cause is the step size: lower training.step.", "step size")
-    result, miss = density.result, f"Real FedAvg does NOT match the density: {_worst(fedavg)}"
+    result = density.result
+    miss = f"Real FedAvg does NOT match the density: {_worst(fedavg)}"
     if result.aggregation == "continuous":
         return Verdict(
             f"{miss} The cause is the model itself, and is to be expected: equation (35) never resets a client to "
@@ -86,7 +88,8 @@ def _on_fedavg(density: Density, particles: Check, fedavg: Check) -> Verdict:
 
 def _not_normal(density: Density, check: Check) -> str:
     distances = check.distances if check.joint_distances is None else np.fmax(check.distances, check.joint_distances)
-    by_type, result = distances.max(axis=2).T, density.result
+    by_type = distances.max(axis=2).T
+    result = density.result
     moments, unit = (np.arange(1, check.time.size + 1), "round") if result.rounds else (check.time, "time")
     kinds = [kind for kind in np.argsort(-by_type.max(axis=1)) if by_type[kind].max() > check.threshold]
     places = []

@@ -1,10 +1,13 @@
-"""Holding a forecast against real runs."""
+"""Holding a forecast against real runs.
+
+They agree if each final weight's Wasserstein-1 distance, and the gap in the mean final risk, are within a tolerance
+beyond what sampling alone would give. Both are measured in the runs' standard deviations.
+"""
 
 import numpy as np
 
 from mfgfl.results.forecast import ForecastCheck
-from mfgfl.verbs.forecast.by_runs import RealRuns
-from mfgfl.verbs.forecast.law import RunLaw
+from mfgfl.verbs.forecast.laws import RealRuns, RunLaw
 from mfgfl_solvers.particles.distance import (
     Distribution,
     normal_cells,
@@ -26,7 +29,8 @@ _NO_SPREAD = {"float64": 1e-9, "float32": 1e-4}
 @np.errstate(all="ignore")
 def check_forecast(law: RunLaw, own_runs: RealRuns | None, real: RealRuns, precision: str) -> ForecastCheck:
     """A forecast by moments has normal marginals, and one by runs has those of `own_runs`."""
-    count, (origin, spacing, masses) = len(real.finals), normal_cells()
+    count = len(real.finals)
+    origin, spacing, masses = normal_cells()
     unit = np.fmax(real.law.server_std[-1], _NO_SPREAD[precision] * np.abs(real.law.server).max()).clip(1e-300)
     distances = np.full(unit.size, np.inf)
     for weight in np.flatnonzero(np.isfinite(real.law.server_std[-1] + law.server_std[-1])):

@@ -8,20 +8,27 @@ import numpy as np
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.progress import showing_progress
-from mfgfl.replay.fitting import schedule_for
+from mfgfl.replay.fitting import prepared
 from mfgfl.results.forecast import Forecast
-from mfgfl.results.result import Origin, log_warnings
+from mfgfl.results.result import log_warnings
+from mfgfl.training.budget import less_training, rounds_key
 from mfgfl.training.closure import NoClosure
 from mfgfl.training.least_risk import known_least_risk
-from mfgfl.training.trainer import Trainer
+from mfgfl.training.scoring import scored_rounds
+from mfgfl.training.trainer import SeedsFor, Trainer
 from mfgfl.training.warnings import rising_risk_warnings, run_warnings
-from mfgfl.verbs.forecast.by_moments import law_by_moments
-from mfgfl.verbs.forecast.by_runs import RealRuns, affordable_runs, make_runs, require_feasible_runs
 from mfgfl.verbs.forecast.checking import check_forecast
+from mfgfl.verbs.forecast.laws import (
+    RealRuns,
+    RunLaw,
+    law_by_moments,
+    make_runs,
+    require_feasible_runs,
+    usual_run_count,
+)
 from mfgfl.warnings import Code, distinct
+from mfgfl_solvers.runtime.arrays import Floats
 
-# Purposes of seeds. Those of `baselines` come before.
-_FORECASTING, _CHECKING = 2, 3
 _NO_RUNS_NEEDED = "runs is ignored: the normal closure applies, and needs none. Use check to test it against real runs."
 
 
@@ -43,56 +50,50 @@ def forecast(game: Game, schedule: Any = None, check: int = 0, *, runs: int | No
     if runs is not None and not (_is_whole(runs) and runs >= 2):
         raise InputError(f"runs should be a whole number of real runs, at least 2 for a spread, not {runs!r}.")
     with showing_progress("Preparing the forecast") as progress:
-        trainer = Trainer(game)
-        rates, own_runs, checked = schedule_for(trainer, schedule), None, None
+        trainer, rates = prepared(game, schedule)
+        game = trainer.game
+        own_runs = checked = None
         if check:
-            require_feasible_runs(trainer, int(check), "Lower --check.")
+            _require_feasible(trainer, int(check), "--check")
         warnings = [*run_warnings(trainer), *rates.warnings]
         try:
             progress.label = "Following the means and covariances"
             law = law_by_moments(trainer, rates, progress.advance_to)
         except NoClosure as reason:
-            count = int(runs or affordable_runs(trainer))
-            remedy = f"Lower --runs, training.rounds, local_steps or {game.training.cohort_key}."
-            require_feasible_runs(trainer, count, remedy)
+            count = int(runs or usual_run_count(trainer))
+            _require_feasible(trainer, count, "--runs")
             progress.label = f"Making {count:,} real runs"
-            own_runs = make_runs(
-                trainer, rates, trainer.seeds(_FORECASTING, count), progress.advance_to, with_drift=True
-            )
+            seeds = trainer.seeds(SeedsFor.FORECASTING, count)
+            own_runs = make_runs(trainer, rates, seeds, progress.advance_to, with_drift=True)
             law = own_runs.law
             warnings += _run_warnings(own_runs, str(reason))
         if runs and not own_runs:
             warnings.append(Code.IGNORED_SETTING(_NO_RUNS_NEEDED))
         if check:
             progress.label = f"Checking against {check:,} real runs"
-            real = make_runs(
-                trainer, rates, trainer.seeds(_CHECKING, int(check)), progress.advance_to, with_drift=False
-            )
+            seeds = trainer.seeds(SeedsFor.CHECKING_A_FORECAST, int(check))
+            real = make_runs(trainer, rates, seeds, progress.advance_to, with_drift=False)
             checked = check_forecast(law, own_runs, real, game.training.precision)
         if game.training.algorithm != "perfedavg":
             warnings += rising_risk_warnings(law.risk)
-        population = trainer.population
-        shares = population.shares if trainer.setup.names == population.names else np.ones(1)
-        shares = np.where(np.isnan(law.square_drift), 0.0, shares)
-        with np.errstate(all="ignore"):
-            client_drift = np.sqrt(np.sum(shares * np.nan_to_num(law.square_drift), axis=1) / shares.sum(axis=1))
         result = Forecast(
-            origin=Origin.of(game, population.federation.sha256 if population.federation else ""),
+            origin=trainer.origin,
             warnings=distinct(warnings),
-            algorithm=game.training.algorithm,
+            algorithm=game.training.algorithm_name,
+            **trainer.guarantee(rates),
             runs=len(own_runs.finals) if own_runs else 0,
             diverged=len(own_runs.diverged_in) if own_runs else 0,
             seconds=law.seconds,
             least_risk=known_least_risk(trainer, law.server[-1]),
             clients=trainer.setup.names,
-            parameters=population.parameters,
+            parameters=trainer.population.parameters,
             server=law.server,
             server_std=law.server_std,
             risk=law.risk,
             risk_std=law.risk_std,
             risk_low=law.risk_band[:, 0],
             risk_high=law.risk_band[:, 1],
-            client_drift=client_drift,
+            client_drift=_mean_drift(trainer, law),
             drift_by_client=np.sqrt(law.square_drift),
             check=checked,
         )
@@ -102,6 +103,24 @@ def forecast(game: Game, schedule: Any = None, check: int = 0, *, runs: int | No
 
 def _is_whole(count: Any) -> bool:
     return isinstance(count, Integral) and not isinstance(count, bool)
+
+
+def _require_feasible(trainer: Trainer, count: int, flag: str) -> None:
+    fewer_runs = [flag] * (count > 2)
+    shorter = f"Lower {' or '.join([*fewer_runs, rounds_key(trainer.game)])}."
+    remedy = less_training(trainer.game, trainer.setup, *fewer_runs)
+    scored = scored_rounds(trainer.game).size
+    if scored > 2 and trainer.scored_work(scored).seconds(count) > 2 * trainer.work.seconds(count):
+        remedy = f"{shorter} Or raise training.score_every, since scoring takes most of the time."
+    require_feasible_runs(trainer, count, remedy, memory_remedy=shorter)
+
+
+@np.errstate(all="ignore")
+def _mean_drift(trainer: Trainer, law: RunLaw) -> Floats:
+    """(round,): the root of the mean square drift, by the shares of the clients that trained."""
+    shares = trainer.population.shares if trainer.setup.names == trainer.population.names else np.ones(1)
+    shares = np.where(np.isnan(law.square_drift), 0.0, shares)
+    return np.sqrt(np.sum(shares * np.nan_to_num(law.square_drift), axis=1) / shares.sum(axis=1))
 
 
 def _run_warnings(runs: RealRuns, reason: str) -> list[str]:

@@ -13,10 +13,12 @@ from mfgfl.errors import InputError
 from mfgfl.game.losses import Loss
 from mfgfl.game.overrides import parse_assignments
 from mfgfl.game.section import Section
+from mfgfl.game.training_settings import Training
 from mfgfl.results.quantities import coordinate_of
+from mfgfl_solvers.federated.rules import Algorithm
 
-MOST_RUNS = 100_000
-MOST_KEYS = 16
+_MOST_RUNS = 100_000
+_MOST_KEYS = 16
 # A quote opens a string only where a value or a key starts, so that O'Neil is a bare word.
 _TOKEN = re.compile(r"""(?<![^\s,=\[{])(?:"(?:\\.|[^"\\])*"|'[^']*')|.""", re.DOTALL)
 
@@ -58,15 +60,15 @@ def checked_axes(over: Any) -> dict[str, list[Any]]:
         axes[key] = list(values)
         if not axes[key]:
             raise InputError(f"{key}: there are no values to sweep.")
-    if (count := math.prod(map(len, axes.values()))) > MOST_RUNS:
-        raise InputError(f"This sweep has {count:,} runs, and the limit is {MOST_RUNS:,}. Use fewer values.")
-    if len(axes) > MOST_KEYS:
-        raise InputError(f"This sweep has {len(axes)} keys, and the limit is {MOST_KEYS}.")
+    if (count := math.prod(map(len, axes.values()))) > _MOST_RUNS:
+        raise InputError(f"This sweep has {count:,} runs, and the limit is {_MOST_RUNS:,}. Use fewer values.")
+    if len(axes) > _MOST_KEYS:
+        raise InputError(f"This sweep has {len(axes)} keys, and the limit is {_MOST_KEYS}.")
     return axes
 
 
 def described(key: str, values: list[Any]) -> list[Any]:
-    """The values as JSON can hold them. One that holds Python objects goes by its type and position."""
+    """The values as JSON can hold them. A value that holds Python objects is named by its type and position."""
     plain = []
     for position, value in enumerate(values, 1):
         try:
@@ -82,6 +84,8 @@ def described(key: str, values: list[Any]) -> list[Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return _plain(value.tolist())
+    if isinstance(value, Algorithm):
+        return Training(algorithm=value).algorithm_name
     if isinstance(value, Section) and not isinstance(value, Loss):
         return _plain({key: item for key, item in value if key == "kind" or key in value.model_fields_set})
     if isinstance(value, Mapping):

@@ -14,7 +14,7 @@ _shares: Any = None
 
 
 def start(parent: int, packed_job: bytes, shares: Any) -> None:
-    """All of a worker's state is set here, since loky replaces a process that has grown and calls only this."""
+    """Set all of a worker's state. loky replaces a process that has grown, and calls only this in the new one."""
     global _packed_job, _shares
     _packed_job = packed_job
     _shares = shares

@@ -5,17 +5,19 @@ import functools
 import queue
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
 import distributed
+from distributed.utils import LoopRunner
 from distributed.versions import get_versions
 
 from mfgfl.errors import InputError
 from mfgfl.results.sweep import Outcome
-from mfgfl.verbs.sweep.job import Position
+from mfgfl.verbs.sweep.job import EndedRuns, Job, Position, Report
+from mfgfl.verbs.sweep.packing import packed
 from mfgfl.verbs.sweep.worker import run_one
 
 # These decide the numbers, or whether a game can be read at the other end.
@@ -24,20 +26,16 @@ _CONNECT_SECONDS = 10
 _WORKERLESS_SECONDS = 60
 
 
-def run_on_cluster(
-    packed_job: bytes, positions: list[Position], report: Callable[[float], None], address: str
-) -> Generator[tuple[Position, Outcome | None], None, None]:
-    """Each run as it ends, with None for one that Dask gave up on because workers died under it.
-
-    A cluster tells nothing of a run before its end, so `report` is not called.
-    """
+def run_on_cluster(job: Job, positions: list[Position], report: Report, address: str) -> EndedRuns:
+    """A cluster tells nothing of a run before its end, so `report` is not called."""
+    packed_job = packed(job)
     with _connected(address) as client:
         versions = client.get_versions(packages=_SAME_EVERYWHERE)
         for name, theirs in {"scheduler": versions["scheduler"], **versions["workers"]}.items():
             _require_same(_own_versions(), _relevant(theirs), name)
         # A task, not scattered data: the scheduler keeps it for workers that join or restart.
-        job = client.submit(bytes, packed_job, pure=False)
-        futures = client.map(_run, positions, packed_job=job, versions=_own_versions(), pure=False)
+        sent = client.submit(bytes, packed_job, pure=False)
+        futures = client.map(_run, positions, packed_job=sent, versions=_own_versions(), pure=False)
         position_of = dict(zip(futures, positions, strict=True))
         for future in _as_ended(client, futures, address):
             try:
@@ -60,8 +58,7 @@ def _connected(address: str) -> Iterator[distributed.Client]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         try:
-            with ThreadPoolExecutor(1) as thread:  # A notebook's own thread already runs an event loop.
-                thread.submit(asyncio.run, _greet(address)).result()
+            LoopRunner().run_sync(_require_scheduler, address)
             client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             reason = str(error).rstrip(".") or f"no answer within {_CONNECT_SECONDS:g} seconds"
@@ -74,8 +71,8 @@ def _connected(address: str) -> Iterator[distributed.Client]:
             client.close()
 
 
-async def _greet(address: str) -> None:
-    """A client would wait for ever on a port that accepts it and then stays silent, despite its timeout."""
+async def _require_scheduler(address: str) -> None:
+    """Ask who is there. Despite its timeout, a Client waits for ever on a port that accepts and stays silent."""
     security = distributed.Security().get_connection_args("client")
     async with distributed.rpc(address, connection_args=security) as peer:
         identity = await asyncio.wait_for(peer.identity(), _CONNECT_SECONDS)
@@ -84,11 +81,12 @@ async def _greet(address: str) -> None:
 
 
 def _as_ended(client: distributed.Client, futures: list[Any], address: str) -> Iterator[Any]:
-    """Dask's own `as_completed` would wait for ever on a cluster that has no workers left."""
+    """The futures as they end. Dask's own `as_completed` would wait for ever on a cluster with no workers left."""
     ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
     for future in futures:
         future.add_done_callback(ended.put)
-    remaining, staffed_at = len(futures), time.monotonic()
+    remaining = len(futures)
+    last_had_workers = time.monotonic()
     while remaining:
         try:
             future = ended.get(timeout=1)
@@ -96,11 +94,12 @@ def _as_ended(client: distributed.Client, futures: list[Any], address: str) -> I
             if client.status != "running":
                 raise ConnectionError("the connection closed") from None
             if client.nthreads():
-                staffed_at = time.monotonic()
-            elif time.monotonic() - staffed_at > _WORKERLESS_SECONDS:
+                last_had_workers = time.monotonic()
+            elif time.monotonic() - last_had_workers > _WORKERLESS_SECONDS:
                 raise InputError(f"The Dask scheduler at {address} has had no workers for a minute.") from None
         else:
-            remaining, staffed_at = remaining - 1, time.monotonic()
+            remaining = remaining - 1
+            last_had_workers = time.monotonic()
             yield future
 
 

@@ -16,12 +16,13 @@ class Journal:
     """A checksummed line of JSON for each run, beside the output, which stays as it was until the sweep ends."""
 
     def __init__(self, output: Path) -> None:
-        self.output, self.path = output, output.with_name(output.name + ".mfgfl-journal")
+        self.output = output
+        self.path = output.with_name(output.name + ".mfgfl-journal")
         require_result_path(self.output)
         require_writable(self.path)
 
     def earlier_outcomes(self) -> dict[str, Outcome]:
-        """By identity. A run that left no summary is tried again, since the cause may have passed."""
+        """The saved runs by identity. One that left no summary is left out, since its cause may have passed."""
         outcomes: list[Outcome] = []
         with suppress(InputError):  # There is no file, or it holds no result to take from.
             if isinstance(earlier := load(self.output), Sweep):

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from multiprocessing import Pipe
@@ -12,18 +11,17 @@ import loky
 
 from mfgfl.results.sweep import Outcome
 from mfgfl.verbs.sweep import child
-from mfgfl.verbs.sweep.job import Position
+from mfgfl.verbs.sweep.job import EndedRuns, Job, Position, Report
+from mfgfl.verbs.sweep.packing import packed
 from mfgfl_solvers.runtime.threads import thread_count
 
-# As on Dask's workers. A sum that BLAS splits between threads depends on their number.
+# BLAS gets one thread, as on Dask's workers, since a sum that it splits between threads depends on their number.
 _SERIAL_BLAS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _REPORT_SECONDS = 0.2
 
 
-def run_locally(
-    packed_job: bytes, positions: list[Position], report: Callable[[float], None], workers: int | None
-) -> Generator[tuple[Position, Outcome | None], None, None]:
-    """Each run as it ends, with None for one whose worker died. `report` hears the sum of the running ones' shares."""
+def run_locally(job: Job, positions: list[Position], report: Report, workers: int | None) -> EndedRuns:
+    packed_job = packed(job)
     cores = min(loky.cpu_count(), thread_count())
     count = min(workers or cores, len(positions))
     # A pool for each process, since a death breaks a whole pool and would not tell whose run it was.
@@ -60,13 +58,14 @@ class _Process:
     """A fresh interpreter, which neither inherits the caller's threads nor runs its script again."""
 
     def __init__(self, packed_job: bytes, threads: int) -> None:
-        self._packed_job, self._threads = packed_job, threads
+        self._packed_job = packed_job
+        self._threads = threads
         self._pool: loky.ProcessPoolExecutor | None = None
         self._received_shares, self._sent_shares = Pipe(duplex=False)
         self._share = 0.0
 
     def share_done(self) -> float:
-        """Of its current run."""
+        """How much of its current run is done."""
         while self._received_shares.poll():
             self._share = self._received_shares.recv()
         return self._share

@@ -21,7 +21,9 @@ _CachedFunction = type(functools.cache(abs))
 
 
 def packed(value: Any, with_places: bool = True) -> bytes:
-    stream, registered = io.BytesIO(), cloudpickle.list_registry_pickle_by_value()
+    """Pickle a value. Without `with_places`, code loses its file names and line numbers."""
+    stream = io.BytesIO()
+    registered = cloudpickle.list_registry_pickle_by_value()
     try:
         _Packer(stream, with_places).dump(value)
     except Exception as error:  # An object's own pickling can raise anything.
@@ -38,7 +40,7 @@ def code_digest(function: Any) -> str:
 
 
 class _Packer(cloudpickle.Pickler):
-    """A worker that imported the user's module would miss what was changed in it since, or not find it at all."""
+    """Sends the user's modules by value. A worker that imported one might not find it, or would miss later changes."""
 
     def __init__(self, stream: io.BytesIO, with_places: bool) -> None:
         super().__init__(stream)

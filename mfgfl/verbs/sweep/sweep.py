@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from numbers import Integral
@@ -19,18 +19,15 @@ from mfgfl.results.sweep import Outcome, Sweep
 from mfgfl.signals import TERMINATION, stopping_on
 from mfgfl.verbs.compare.compare import require_valid_options
 from mfgfl.verbs.sweep.axes import checked_axes, described
-from mfgfl.verbs.sweep.budget import fair_options
-from mfgfl.verbs.sweep.job import Job, Position
+from mfgfl.verbs.sweep.forecasts import fair_options
+from mfgfl.verbs.sweep.job import EndedRuns, Job, Position, Report, plan_runs, schedule_digest
 from mfgfl.verbs.sweep.journal import Journal
-from mfgfl.verbs.sweep.packing import packed
-from mfgfl.verbs.sweep.planning import plan_runs, schedule_digest
 
 _VERBS = ("solve", "compare", "train", "forecast")
 _CRASHED = "Its worker died, and again when it ran alone. It may have run out of memory, or crashed in a Python loss."
 
-Runner = Callable[
-    [bytes, list[Position], Callable[[float], None]], Generator[tuple[Position, Outcome | None], None, None]
-]
+Runner = Callable[[Job, list[Position], Report], EndedRuns]
+"""Makes the runs at these positions: on local processes, on a cluster, or in turn in this process."""
 
 
 def sweep(
@@ -85,9 +82,9 @@ def sweep(
         job.options["follow"] = True
     plan = plan_runs(job)
     if follow:
-        from mfgfl.verbs.sweep.following import run_following
+        from mfgfl.verbs.sweep.worker import run_following
 
-        runner = functools.partial(run_following, job, list(plan.identities))
+        runner = functools.partial(run_following, valid=list(plan.identities))
     if journal and journal.output.resolve() in {path.expanduser().resolve() for path in job.files}:
         raise InputError(f"Cannot write {output}: this sweep also reads it. Choose another name.")
 
@@ -152,10 +149,10 @@ def _compute_missing(
     runner: Runner,
     journal: Journal | None,
 ) -> None:
+    """Add each run that `outcomes` lacks to it, and to the journal, as the run ends."""
     missing = [position for position in identities if position not in outcomes]
     if not missing:
         return
-    packed_job = packed(job)
     with showing_progress("Starting") as progress:
 
         def report(running: float) -> None:
@@ -165,7 +162,7 @@ def _compute_missing(
 
         def compute(positions: list[Position]) -> list[Position]:
             """Returns the runs whose workers died."""
-            with closing(runner(packed_job, positions, report)) as ended:
+            with closing(runner(job, positions, report)) as ended:
                 for position, outcome in ended:
                     if outcome:
                         outcome = dataclasses.replace(outcome, identity=identities[position])
@@ -184,7 +181,7 @@ def _compute_missing(
 
 @contextmanager
 def _saying_what_is_kept(outcomes: dict[Position, Outcome], count: int, journal: Journal | None) -> Iterator[None]:
-    """However the sweep is stopped: by Ctrl-C, by a job's time limit, or by an error."""
+    """Say how many runs are kept, however the sweep is stopped: by Ctrl-C, a job's time limit or an error."""
     with stopping_on(TERMINATION):
         try:
             yield

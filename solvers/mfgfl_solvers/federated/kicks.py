@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from autograd.extend import defvjp, primitive
 
 from mfgfl_solvers.models.formula_model import central_difference
 from mfgfl_solvers.models.model import Batch
@@ -22,7 +23,11 @@ class Kicks(NamedTuple):
 
     def at(self, batch: Batch, weights: Floats) -> Floats:
         """σ(t, w) ΔW, from the weights before the step. The batch fixes the draws."""
-        kicks, source_of = np.zeros(weights.shape), self.noise.source_of[batch.clients]
+        return _differentiable(weights, self, batch)
+
+    def computed(self, batch: Batch, weights: Floats) -> Floats:
+        kicks = np.zeros(weights.shape)
+        source_of = self.noise.source_of[batch.clients]
         source_of[~(np.abs(weights).max(axis=1) < _RUNAWAY)] = -1
         for index, source in enumerate(self.noise.sources):
             is_own = source_of == index
@@ -45,3 +50,11 @@ class Kicks(NamedTuple):
         draws = np.zeros((len(weights), factor.shape[-1]))
         add_normals(batch.streams, batch.copies, batch.step, np.full(draws.shape, math.sqrt(self.dt)), draws)
         return factor * draws if factor.ndim == 2 else np.einsum("...wm,...m->...w", factor, draws)
+
+
+@primitive
+def _differentiable(weights: Floats, kicks: Kicks, batch: Batch) -> Floats:
+    return kicks.computed(batch, weights)
+
+
+defvjp(_differentiable, lambda _, weights, kicks, batch: lambda adjoint: kicks.pulled_back(batch, weights, adjoint))

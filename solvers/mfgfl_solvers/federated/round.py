@@ -1,21 +1,57 @@
-"""The one definition of a round, on arrays of (replica, seat, weight). A replica is an independent run."""
+"""The one definition of a round, in plain NumPy. It changes no array in place, so it can be differentiated.
 
-from collections.abc import Callable, Iterator
+    w_k ← w;  then in each local step  w_k ← w_k − ηΛ · client.direction + noise
+    Δ = aggregator.combine(client.send(w_k − w))
+    w ← w + s · server.direction(Δ)
+
+Arrays are (replica, seat, weight). A replica is an independent run, and a seat is a place in its cohort.
+"""
+
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mfgfl_solvers.federated.cohorts import Cohort
 from mfgfl_solvers.federated.kicks import Kicks
-from mfgfl_solvers.federated.rules import Algorithm, RoundWork
+from mfgfl_solvers.federated.rule_calls import call_with_seat_states, call_with_state, checked_call
+from mfgfl_solvers.federated.rules import (
+    Algorithm,
+    LocalStep,
+    LocalWork,
+    RoundState,
+    RoundWork,
+    ServerStep,
+    with_constants,
+)
+from mfgfl_solvers.federated.seat_losses import SeatLosses
 from mfgfl_solvers.models.model import Batch, Model, exact_batch
-from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.arrays import Flags, Floats, Integers
+from mfgfl_solvers.runtime.autodiff import untraced
 from mfgfl_solvers.runtime.copies import add_normals
-from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.streams import BATCH
+from mfgfl_solvers.runtime.trees import tree_map
 
 RateFunction = Callable[[Batch, Floats], Floats]
 """From a step's batch and the weights (point, weight) before it, to Λ as (point, weight or 1)."""
+
+Constants = Mapping[str, Any]
+"""By name, a sequence by round whose last entry holds from then on. Only the server's may have more than one."""
+
+
+class RateTable(NamedTuple):
+    """Multipliers Λ that depend on the round and the client alone."""
+
+    values: Floats
+    """(round, column, weight). A first or last axis of length 1 stands for all."""
+    columns: Integers
+    """(client,): which column each one follows."""
+
+    def of(self, round_index: int, clients: Integers) -> Floats:
+        return self.values[min(round_index, len(self.values) - 1)][self.columns[clients]]
+
+    def in_round(self, round_index: int) -> RateFunction:
+        return lambda batch, weights: self.of(round_index, batch.clients)
 
 
 class Fleet(NamedTuple):
@@ -33,102 +69,140 @@ class Fleet(NamedTuple):
     """How far a round moves the game's clock. A client with another number of steps spreads them over it evenly."""
 
 
-class RunState(NamedTuple):
-    server: Floats
-    """(replica, weight)"""
-    of_server_rule: Any
-    of_client_rule: Any
-
-
 class FederatedProblem(NamedTuple):
     model: Model
     algorithm: Algorithm
+    constants: Constants
+    """The `server_step`, and any that replace the rules' own."""
     fleet: Fleet
     kicks: Kicks | None = None
     """The noise that `fleet.noise` cannot hold."""
 
-    def first_state(self, server: Floats) -> RunState:
-        client_rule, server_rule = self.algorithm
-        return RunState(server, server_rule.init(server), client_rule.init(server, self.fleet.averaging_weights))
+
+class Seats(NamedTuple):
+    """A cohort between two local steps."""
+
+    weights: Floats
+    states: Any
+    rate_sums: Floats
+
+
+def constants_in_round(constants: Constants, index: int) -> dict[str, Any]:
+    return {name: values[min(index, len(values) - 1)] for name, values in constants.items()}
+
+
+def shares_of(fleet: Fleet, cohort: Cohort) -> Floats:
+    """p_k by (replica, seat). They are all 0 if nobody finished."""
+    weights = fleet.averaging_weights[cohort.members] * (cohort.steps > 0)
+    totals = weights.sum(axis=1, keepdims=True)
+    return weights / np.where(totals > 0, totals, 1.0)
 
 
 def run_round(
-    problem: FederatedProblem, state: RunState, cohort: Cohort, rates: RateFunction
-) -> tuple[RunState, RoundWork]:
-    this_round = Round(problem, state, cohort)
-    for _ in this_round.local_steps(rates):
-        pass
-    return this_round.close()
+    problem: FederatedProblem, start: RoundState, cohort: Cohort, rates: RateFunction
+) -> tuple[RoundState, RoundWork]:
+    this_round = Round(problem, start, cohort)
+    seats = this_round.first_seats()
+    for index in range(cohort.steps.max()):
+        seats = this_round.local_step(index, seats, rates)
+    return this_round.close(seats)
 
 
 class Round:
-    """`run_round` in its two parts, for callers that look at each step."""
+    """The parts of `run_round`, for it and for callers that take the local steps in their own way."""
 
-    def __init__(
-        self, problem: FederatedProblem, state: RunState, cohort: Cohort, starts: Floats | None = None
-    ) -> None:
-        """Seats start from the server, or from `starts`."""
-        self._problem, self._state, self._cohort = problem, state, cohort
-        self._servers = np.repeat(state.server, cohort.members.shape[1], axis=0)
-        self.weights = (self._servers if starts is None else starts).reshape(self._servers.shape).copy()
-        """(replica · seat, weight). A caller may change them between steps."""
-        self._rate_sums = np.zeros((len(self.weights), 1))
+    def __init__(self, problem: FederatedProblem, start: RoundState, cohort: Cohort) -> None:
+        self.problem = problem
+        self.start = start
+        self.cohort = cohort
+        self._constants = constants_in_round(problem.constants, cohort.round_index)
+        self._client_rule = with_constants(problem.algorithm.client, self._constants)
+        self._server = start.server[:, None]
 
-    def local_steps(self, rates: RateFunction) -> Iterator[tuple[Batch, Floats]]:
-        """Takes each step, and then yields its batch and its directions."""
-        (model, (rule, _), fleet, kicks), cohort, weights = self._problem, self._cohort, self.weights
-        members, steps, streams = (array.reshape(-1) for array in (cohort.members, cohort.steps, cohort.streams))
-        corrections = rule.corrections(self._state.of_client_rule, cohort)
-        full_steps, noise, fewest = fleet.full_steps[members], fleet.noise[members], steps.min()
-        first_clock = np.full(members.size, cohort.round_index * fleet.clock_steps)
-        keeps_time = np.all(full_steps == fleet.clock_steps)
-        for step in range(steps.max()):
-            busy = slice(None) if step < fewest else np.flatnonzero(steps > step)
-            clock = first_clock + (step if keeps_time else step * fleet.clock_steps // full_steps)
-            batch, now = Batch(members, clock, streams, step, BATCH, cohort.copies).part(busy), weights[busy]
-            directions = rule.direction(model, batch, now, self._servers[busy])
-            if corrections is not None:
-                directions = directions + corrections.reshape(weights.shape)[busy]
-            rate = fleet.step * rates(batch, now)
-            now -= rate * directions - kicks.at(batch, now) if kicks else rate * directions
-            if noise.size:
-                add_normals(streams[busy], batch.copies, step, noise[busy], now)
-            weights[busy] = now
-            if rate.shape[1] > self._rate_sums.shape[1]:
-                self._rate_sums = self._rate_sums + np.zeros(weights.shape)
-            self._rate_sums[busy] += rate
-            yield batch, directions
+    def first_seats(self) -> Seats:
+        zeros = np.zeros((*self.cohort.members.shape, 1), self._server.dtype)
+        return Seats(self._server + zeros, self.start.of_seats, zeros)
 
-    def close(self) -> tuple[RunState, RoundWork]:
-        shape = (*self._cohort.members.shape, -1)
-        ends, rate_sums = self.weights.reshape(shape), self._rate_sums.reshape(shape)
-        return close_round(self._problem, self._state, self._cohort, ends, lambda: rate_sums)
+    def batch(self, index: int) -> Batch:
+        """Of a local step, with the replicas' seats one after another."""
+        fleet = self.problem.fleet
+        members = self.cohort.members.reshape(-1)
+        full_steps = np.maximum(fleet.full_steps[members], index + 1)
+        clock = self.cohort.round_index * fleet.clock_steps + index * fleet.clock_steps // full_steps
+        return Batch(members, clock, self.cohort.streams.reshape(-1), index, BATCH, self.cohort.copies)
+
+    def local_step(self, index: int, seats: Seats, rates: RateFunction) -> Seats:
+        """A client who has taken all its steps stays as it is."""
+        weights = seats.weights
+        known = untraced(weights)
+        batch = self.batch(index)
+        is_busy = self.cohort.steps > index
+        losses = SeatLosses(self.problem.model, batch, None if is_busy.all() else np.flatnonzero(is_busy))
+        multipliers = rates(batch, known.reshape(-1, known.shape[2]))
+        rate = self.problem.fleet.step * multipliers.reshape(*is_busy.shape, -1)
+        step = LocalStep(
+            weights, self._server, self.start.mean_of_clients, rate, index, self.cohort.round_index,
+            losses.gradient, losses.hessian_product,
+        )  # fmt: skip
+        direction, states = call_with_seat_states(self._client_rule, "direction", known.shape, step, seats.states)
+        moved = self._with_noise(weights - rate * direction, weights, batch)
+        return _where(is_busy, Seats(_as(known.dtype, moved), states, seats.rate_sums + rate), seats)
+
+    def close(self, seats: Seats) -> tuple[RoundState, RoundWork]:
+        """The clients send their updates, and the server combines them and moves."""
+        start = self.start
+        cohort = self.cohort
+        algorithm = self.problem.algorithm
+        has_finished = cohort.steps > 0
+        moves = seats.weights - self._server
+        rate_sums = _where(has_finished, seats.rate_sums, 1.0)  # A rule may divide by them.
+        local_work = LocalWork(moves, self._server, start.mean_of_clients, rate_sums, cohort.round_index)
+        updates, states = call_with_seat_states(self._client_rule, "send", moves.shape, local_work, seats.states)
+        updates = _where(has_finished, updates, 0.0)
+
+        work = RoundWork(cohort, start, moves, updates, shares_of(self.problem.fleet, cohort), self._losses_at_server)
+        aggregator = with_constants(algorithm.aggregator, self._constants)
+        update = checked_call(aggregator, "aggregate", start.server.shape, work)
+
+        step = ServerStep(update, start.server, cohort.round_index)
+        server_rule = with_constants(algorithm.server, self._constants)
+        direction, of_server = call_with_state(server_rule, "direction", update.shape, step, start.of_server)
+        server = _as(start.server.dtype, start.server + self._constants["server_step"] * direction)
+        return RoundState(server, of_server, states, self._mean_after(states)), work
+
+    def _with_noise(self, moved: Floats, weights: Floats, batch: Batch) -> Floats:
+        if kicks := self.problem.kicks:
+            moved = moved + kicks.at(batch, weights.reshape(-1, weights.shape[2])).reshape(weights.shape)
+        if self.problem.fleet.noise.size:
+            assert batch.streams is not None
+            noise = np.zeros((batch.clients.size, weights.shape[2]))
+            add_normals(batch.streams, batch.copies, batch.step, self.problem.fleet.noise[batch.clients], noise)
+            moved = moved + noise.reshape(weights.shape)
+        return moved
+
+    def _losses_at_server(self) -> Floats:
+        batch = exact_batch(self.cohort.members.reshape(-1), self.cohort.round_index * self.problem.fleet.clock_steps)
+        return SeatLosses(self.problem.model, batch).value(self.first_seats().weights)
+
+    def _mean_after(self, states: Any) -> Any:
+        if states is None:
+            return None
+        weights = self.problem.fleet.averaging_weights
+        shares = weights[self.cohort.members] / weights.sum()
+
+        def moved(mean: Floats, new: Floats, old: Floats) -> Floats:
+            change = _where(self.cohort.lasting_seats, new - old, 0.0)
+            return mean + _as(mean.dtype, np.einsum("rs,rsw->rw", shares, change))[:, None]
+
+        return tree_map(moved, self.start.mean_of_clients, states, self.start.of_seats)
 
 
-def close_round(
-    problem: FederatedProblem, state: RunState, cohort: Cohort, ends: Floats, rate_sums: Callable[[], Floats]
-) -> tuple[RunState, RoundWork]:
-    """Both rules' updates, once the local steps are taken."""
-    shares = np.empty(cohort.members.shape)
-    fill_shares(problem.fleet.averaging_weights, cohort.members, cohort.steps, shares)
-
-    def losses() -> Floats:
-        batch = exact_batch(cohort.members.reshape(-1), cohort.round_index * problem.fleet.clock_steps)
-        return problem.model.losses(np.repeat(state.server, ends.shape[1], axis=0), batch).reshape(shares.shape)
-
-    work = RoundWork(cohort, state.server, ends, shares, losses, rate_sums)
-    server, of_server_rule = problem.algorithm.server.update(state.of_server_rule, work)
-    of_client_rule = problem.algorithm.client.update(state.of_client_rule, work)
-    return RunState(server.astype(ends.dtype, copy=False), of_server_rule, of_client_rule), work
+def _where(is_chosen: Flags, chosen: Any, otherwise: Any) -> Any:
+    """By seat, for trees."""
+    if is_chosen.all():
+        return chosen
+    return tree_map(lambda new, old: np.where(is_chosen[..., None], new, old), chosen, otherwise)
 
 
-@kernel()
-def fill_shares(averaging_weights: Floats, members: Integers, steps: Integers, out: Floats) -> None:
-    """p_k by (replica, seat). They are all 0 if nobody finished."""
-    for replica in range(len(out)):
-        total = 0.0
-        for seat in range(out.shape[1]):
-            out[replica, seat] = averaging_weights[members[replica, seat]] if steps[replica, seat] > 0 else 0.0
-            total += out[replica, seat]
-        for seat in range(out.shape[1] if total > 0 else 0):
-            out[replica, seat] /= total
+def _as(dtype: Any, array: Floats) -> Floats:
+    return array if untraced(array).dtype == dtype else array.astype(dtype)

@@ -1,5 +1,6 @@
 """Choosing who trains. A sampler has no state: a cohort depends on its round's stream alone."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.sorted_search import first_above
-from mfgfl_solvers.runtime.streams import COHORT, below, draw, uniform
+from mfgfl_solvers.runtime.streams import COHORT, below, draw, first_above, uniform
+
+NOBODY = -1
 
 
 class Sampler(Protocol):
@@ -16,8 +18,8 @@ class Sampler(Protocol):
     def odds(self) -> Floats:
         """(candidate,): candidates with equal odds are treated alike."""
 
-    def fill(self, streams: Integers, seats: Integers) -> None:
-        """Put the index of a candidate in each of `seats` (cohort, seat), from a stream for each cohort."""
+    def choose(self, streams: Integers, seats: int) -> Integers:
+        """(cohort, seat): indices of candidates, from a stream for each cohort. An empty seat has NOBODY."""
 
     def expected_seats(self, seats: int) -> Floats:
         """(candidate,): how often each sits in a cohort, if there are many copies of each."""
@@ -35,11 +37,13 @@ class Uniform:
     def odds(self) -> Floats:
         return np.ones(self.candidates)
 
-    def fill(self, streams: Integers, seats: Integers) -> None:
-        if seats.shape[1] == self.candidates and not self.shuffles_all:
-            seats[:] = np.arange(self.candidates)
+    def choose(self, streams: Integers, seats: int) -> Integers:
+        chosen = np.empty((streams.size, seats), np.int64)
+        if seats == self.candidates and not self.shuffles_all:
+            chosen[:] = np.arange(self.candidates)
         else:
-            _shuffle(streams, np.arange(self.candidates), np.empty(seats.shape[1], np.int64), seats)
+            _shuffle(streams, np.arange(self.candidates), np.empty(seats, np.int64), chosen)
+        return chosen
 
     def expected_seats(self, seats: int) -> Floats:
         return self.odds * seats / self.candidates
@@ -51,8 +55,10 @@ class BySize:
 
     odds: Floats
 
-    def fill(self, streams: Integers, seats: Integers) -> None:
-        _draw_with_replacement(streams, self.odds.cumsum(), seats)
+    def choose(self, streams: Integers, seats: int) -> Integers:
+        chosen = np.empty((streams.size, seats), np.int64)
+        _draw_with_replacement(streams, self.odds.cumsum(), chosen)
+        return chosen
 
     def expected_seats(self, seats: int) -> Floats:
         return self.odds * seats / self.odds.sum()
@@ -64,12 +70,13 @@ class BySizeWithoutReplacement:
 
     odds: Floats
 
-    def fill(self, streams: Integers, seats: Integers) -> None:
-        _race(streams, self.odds, np.empty(seats.shape[1]), seats)
+    def choose(self, streams: Integers, seats: int) -> Integers:
+        chosen = np.empty((streams.size, seats), np.int64)
+        _race(streams, self.odds, np.empty(seats), chosen)
         # The first seats are the stragglers', and the race's winners are mostly large.
-        order = np.empty_like(seats)
-        _shuffle(streams, np.arange(seats.shape[1]), np.empty(seats.shape[1], np.int64), order)
-        seats[:] = np.take_along_axis(seats, order, axis=1)
+        order = np.empty_like(chosen)
+        _shuffle(streams, np.arange(seats), np.empty(seats, np.int64), order)
+        return np.take_along_axis(chosen, order, axis=1)
 
     def expected_seats(self, seats: int) -> Floats:
         """The share of each candidate's copies that have finished the race when the seats are full."""
@@ -81,8 +88,53 @@ class BySizeWithoutReplacement:
         def finished(log_time: float) -> Floats:
             return -np.expm1(-np.exp(log_time) * self.odds)
 
-        earliest, latest = np.log(0.5 * seats / self.odds.sum()), np.log(40 / self.odds.min())
+        earliest = np.log(0.5 * seats / self.odds.sum())
+        latest = np.log(40 / self.odds.min())
         return finished(brentq(lambda log_time: finished(log_time).sum() - seats, earliest, latest))
+
+
+@dataclass(frozen=True)
+class Poisson:
+    """Each client of a population joins by itself. If that is larger than the candidates, a random one stands in."""
+
+    candidates: int
+    population: int
+    joining: float
+    """q"""
+
+    @property
+    def odds(self) -> Floats:
+        return np.ones(self.candidates)
+
+    def choose(self, streams: Integers, seats: int) -> Integers:
+        """With as many seats as the largest of these cohorts needs."""
+        log_absent = math.log1p(-self.joining) if self.joining < 1 else -1e300
+        most = _join(streams, log_absent, self.population, self.candidates, np.empty((streams.size, 0), np.int64))
+        chosen = np.full((streams.size, max(most, 1)), NOBODY)
+        _join(streams, log_absent, self.population, self.candidates, chosen)
+        return chosen
+
+    def expected_seats(self, seats: int) -> Floats:
+        return self.odds * seats / self.candidates
+
+
+@kernel()
+def _join(streams: Integers, log_absent: float, population: int, candidates: int, out: Integers) -> int:
+    """Returns the largest cohort's size, and fills `out` if it has seats. The gaps between joiners are geometric."""
+    most = 0
+    for cohort in range(streams.size):
+        seat = 0
+        client = -1.0
+        while True:
+            stream = draw(draw(streams[cohort], seat), COHORT)
+            client += 1.0 + np.floor(math.log(1.0 - uniform(stream, 0)) / log_absent)
+            if client >= population:
+                break
+            if seat < out.shape[1]:
+                out[cohort, seat] = int(client) if population == candidates else below(stream, 1, candidates)
+            seat += 1
+        most = max(most, seat)
+    return most
 
 
 @kernel()
@@ -91,7 +143,8 @@ def _shuffle(streams: Integers, pool: Integers, changed: Integers, out: Integers
     for cohort in range(len(out)):
         for seat in range(out.shape[1]):
             place = seat + below(draw(draw(streams[cohort], seat), COHORT), 0, pool.size - seat)
-            out[cohort, seat], changed[seat] = pool[place], place
+            out[cohort, seat] = pool[place]
+            changed[seat] = place
             pool[place] = pool[seat]
         # Mending only the places that changed keeps a round's cost in proportion to its cohort.
         for place in changed:
@@ -109,12 +162,16 @@ def _draw_with_replacement(streams: Integers, totals: Floats, out: Integers) -> 
 def _race(streams: Integers, speeds: Floats, times: Floats, out: Integers) -> None:
     """Each candidate finishes after an exponential time, and the first to finish get the seats."""
     for cohort in range(len(out)):
-        stream, winners = draw(streams[cohort], -1), out[cohort]
+        stream = draw(streams[cohort], -1)
+        winners = out[cohort]
         for candidate in range(speeds.size):
-            time, place = -np.log1p(-uniform(stream, candidate)) / speeds[candidate], min(candidate, times.size)
+            time = -np.log1p(-uniform(stream, candidate)) / speeds[candidate]
+            place = min(candidate, times.size)
             while place > 0 and times[place - 1] > time:
                 if place < times.size:
-                    times[place], winners[place] = times[place - 1], winners[place - 1]
+                    times[place] = times[place - 1]
+                    winners[place] = winners[place - 1]
                 place -= 1
             if place < times.size:
-                times[place], winners[place] = time, candidate
+                times[place] = time
+                winners[place] = candidate

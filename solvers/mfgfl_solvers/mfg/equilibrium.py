@@ -1,18 +1,26 @@
 """The equilibrium on one grid: the fixed point of the clients' best response."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 
 import numpy as np
 
-from mfgfl_solvers.fixed_point import Residual, ResidualAt, Update, find_fixed_point
+from mfgfl_solvers.fixed_point import KRYLOV_VECTORS, Residual, ResidualAt, Update, find_fixed_point
+from mfgfl_solvers.mfg.estimates import Estimates, estimates_of, scale_of
 from mfgfl_solvers.mfg.response import MeanField, Response
-from mfgfl_solvers.pde.passes import ForwardPass, Passes, Policy, stayed_stable
+from mfgfl_solvers.pde.lattice import Lattice
+from mfgfl_solvers.pde.passes import ForwardPass, Passes, Policy, segment_length, stayed_stable
+from mfgfl_solvers.pde.problem import GridProblem
+from mfgfl_solvers.pde.statistics import jumping_mass
+from mfgfl_solvers.pde.tally import TALLIES
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 # An iteration seldom cuts the residual by more.
 _LAST_FALL = 100
+_JUMPING_MASS = 2e-3
 
 
 class Status(Enum):
@@ -43,6 +51,33 @@ class GridSolution:
     """How many pairs of passes it took."""
     status: Status
 
+    @property
+    def problem(self) -> GridProblem:
+        return self.passes.problem
+
+    @property
+    def converged(self) -> bool:
+        return self.status is Status.CONVERGED
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        """On the fixed grid, whether or not it resolves the density."""
+        return estimates_of(self.problem, self.flow)
+
+    @cached_property
+    def scale(self) -> Estimates:
+        return scale_of(self.problem, self.flow)
+
+    @cached_property
+    def has_jumping_rate(self) -> bool:
+        """For a flow with saved steps."""
+        return jumping_mass(self.problem, self.flow) > _JUMPING_MASS
+
+    @property
+    def was_repelled(self) -> bool:
+        """Whether the first iteration raised the residual, as it does beside an unstable equilibrium."""
+        return bool(np.diff(self.residuals[:2]).sum() > 0)
+
 
 def find_equilibrium(
     passes: Passes, guess: MeanField | None, iteration: Iteration, saved_steps: Integers
@@ -67,6 +102,7 @@ def find_equilibrium(
     update = iteration.new_update(response.residual_at)
     found = find_fixed_point(residual_at, start, update, iteration.tolerance, iteration.max_iterations, iteration.watch)
     flow = response.flow or passes.flow(response.policy, saved_steps)
+    passes.forget_policy()
     status = _status(flow, found.converged)
     return GridSolution(passes, response.mean_field(found.point), flow, found.residuals, response.evaluations, status)
 
@@ -74,8 +110,18 @@ def find_equilibrium(
 def follow_policy(passes: Passes, policy: Policy, saved_steps: Integers) -> GridSolution:
     """For a policy that does not depend on the mean field."""
     flow = passes.flow(policy, saved_steps)
+    passes.forget_policy()
     mean_field = MeanField(passes.problem.row_times, flow.field, flow.crowd and flow.crowd.crowding)
     return GridSolution(passes, mean_field, flow, np.zeros(1), 1, _status(flow, converged=True))
+
+
+def working_bytes(lattice: Lattice, types: int, losses: int, stages: int) -> float:
+    """About the most that a search takes, if it keeps only a segment of its policy."""
+    weights = len(lattice.shape)
+    length = segment_length(stages, types * lattice.size, weights)
+    by_node = losses * (2 * weights + 1) + types * (2 * math.ceil(stages / length) + length * weights + 5) + 30
+    by_stage = types * (weights * TALLIES * 3 + 1) + 2 * weights * 2 * KRYLOV_VECTORS
+    return 8 * (by_node * float(lattice.size) + by_stage * float(stages))
 
 
 def _status(flow: ForwardPass, converged: bool) -> Status:

@@ -7,8 +7,7 @@ import numpy as np
 
 from mfgfl_solvers.fixed_point import Residual
 from mfgfl_solvers.motion import PUSH_PRICE, SPREAD_PRICE
-from mfgfl_solvers.pde.additions import Crowd
-from mfgfl_solvers.pde.crowding import Crowding, crowding_of, floored_densities
+from mfgfl_solvers.pde.crowding import Crowd, Crowding, crowding_of, floored_densities
 from mfgfl_solvers.pde.passes import ForwardPass, Passes, Policy, stayed_stable
 from mfgfl_solvers.pde.planner import PlannerPasses
 from mfgfl_solvers.pde.problem import GridProblem
@@ -38,7 +37,8 @@ class MeanField:
 
 def gathered_at(problem: GridProblem, place: Floats) -> MeanField:
     """That of clients who are all in a small cloud at one place, from the start to the end."""
-    lattice, types = problem.lattice, len(problem.shares)
+    lattice = problem.lattice
+    types = len(problem.shares)
     masses = lattice.normal_mass(place, 2 * lattice.spacing)
     gradient = problem.motion.influence @ (problem.tables[:types, : place.size] @ masses)
     crowding = problem.density_costs and _crowding_under(problem, masses, problem.knot_times)
@@ -92,7 +92,8 @@ class Response:
     def mean_field(self, point: Floats) -> MeanField:
         problem = self.passes.problem
         size = math.prod(self._path_shape)
-        paths, table = point[:size], point[size:]
+        paths = point[:size]
+        table = point[size:]
         crowding = None
         if table.size:
             table = table.reshape(-1, problem.lattice.size) * self._cost_units

@@ -60,15 +60,15 @@ def rows_of(table: ClientTable, batching: Batching, batch: Batch) -> RowSets:
     flipped = (table.flips_at[batch.clients] <= batch.clock).astype(np.int64)
     if batch.streams is None or not batching.size:
         return RowSets(table.every_row, table.starts[batch.clients], table.starts[batch.clients + 1], flipped)
-    room = row_buffer_size(table, batching)
-    rows, ends = np.empty((batch.clients.size, batching.size), np.int64), np.full(batch.clients.size, batching.size)
+    rows = np.empty((batch.clients.size, batching.size), np.int64)
+    counts = np.full(batch.clients.size, batching.size)
     draws = (batch.clients, batch.streams, batch.purpose, batch.step, rows)
     if batch.copies and not batching.by_epochs:
         _share_out_rows(table.starts, *draws, *batch.copies)
     else:
-        _draw_rows(table, batching, *draws, ends, np.zeros(room, np.int64))
+        _draw_rows(table, batching, *draws, counts, np.zeros(row_buffer_size(table, batching), np.int64))
     first = np.arange(0, rows.size, batching.size)
-    return RowSets(rows.reshape(-1), first, first + ends, flipped)
+    return RowSets(rows.reshape(-1), first, first + counts, flipped)
 
 
 def row_buffer_size(table: ClientTable, batching: Batching) -> int:
@@ -97,7 +97,8 @@ def place_batch(
         return 0, own.size
     stream = draw(stream, purpose)
     if not (batching.by_epochs and purpose == BATCH):
-        drawn, lowest = flat(buffer, buffer.size - size, size), own[0]
+        drawn = flat(buffer, buffer.size - size, size)
+        lowest = own[0]
         for index in range(size):
             drawn[index] = lowest + below(stream, step * size + index, own.size)
         return buffer.size - size, buffer.size
@@ -116,9 +117,8 @@ def _draw_rows(
     rows: Integers, counts: Integers, buffer: Integers,
 ) -> None:  # fmt: skip
     for point in range(clients.size):
-        first, last = place_batch(
-            own_rows(table, clients[point]), batching, streams[point], purpose, step, True, buffer
-        )
+        own = own_rows(table, clients[point])
+        first, last = place_batch(own, batching, streams[point], purpose, step, True, buffer)
         counts[point] = last - first
         for place in range(last - first):
             rows[point, place] = buffer[first + place]
@@ -129,16 +129,20 @@ def _share_out_rows(
     starts: Integers, clients: Integers, streams: Integers, purpose: int, step: int, rows: Integers,
     copy_index: Integers, strides: Floats,
 ) -> None:  # fmt: skip
-    size, begin = rows.shape[1], 0
+    """Draw with replacement, so that the copies of a client together use its rows evenly."""
+    size = rows.shape[1]
+    begin = 0
     while begin < clients.size:
-        client, end = clients[begin], begin + 1
-        while end < min(clients.size, begin + _COPIES_AT_ONCE) and (clients[end], streams[end]) == (
-            client,
-            streams[begin],
-        ):
+        client = clients[begin]
+        end = begin + 1
+        limit = min(clients.size, begin + _COPIES_AT_ONCE)
+        while end < limit and clients[end] == client and streams[end] == streams[begin]:
             end += 1
-        first, count, stream = starts[client], starts[client + 1] - starts[client], draw(streams[begin], purpose)
-        own, copies = flat(rows, begin * size, (end - begin) * size), flat(copy_index, begin, end - begin)
+        first = starts[client]
+        count = starts[client + 1] - starts[client]
+        stream = draw(streams[begin], purpose)
+        own = flat(rows, begin * size, (end - begin) * size)
+        copies = flat(copy_index, begin, end - begin)
         for place in range(size):
             for point in range(copies.size):  # The compiler lifts their common draw out of this loop.
                 share = shared_uniform(stream, step * size + place, copies[point], strides)

@@ -1,4 +1,7 @@
-"""The losses of clients who train on formulas, from the start or from a fault on."""
+"""The losses of clients who train on formulas, from the start or from a fault on.
+
+A step's gradient is ∇L(w) + s(w) ξ / √dt, with a standard normal ξ for each weight.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -30,6 +33,12 @@ class LossFunction(Protocol):
         """The second derivatives, if they are constant, or None."""
 
 
+def gradient_noise_at(formula: LossFunction | None, constant_noise: Floats | float, points: Floats) -> Floats:
+    """s(w), from a client's `gradient_noise` and the formula's own, which are independent."""
+    own = formula.noise_at(points) if formula else None
+    return np.broadcast_to(constant_noise, points.shape) if own is None else np.hypot(constant_noise, own)
+
+
 class LossChange(NamedTuple):
     """From a step of the game's clock on, a client trains on a formula, or with None on its rows."""
 
@@ -39,8 +48,7 @@ class LossChange(NamedTuple):
     gradient_noise: Floats
 
     def noise_at(self, points: Floats) -> Floats:
-        own = self.formula.noise_at(points) if self.formula else None
-        return np.hypot(self.gradient_noise, np.zeros_like(points) if own is None else own)
+        return gradient_noise_at(self.formula, self.gradient_noise, points)
 
 
 class FormulaModel:
@@ -48,7 +56,8 @@ class FormulaModel:
         self, changes: Sequence[LossChange], clients: int, rows: TableModel | None, step_length: float
     ) -> None:
         """`changes` are in order of time, and those at −∞ are the clients' own losses."""
-        self.changes, self.rows = changes, rows
+        self.changes = changes
+        self.rows = rows
         self._first = np.full(clients, -1)
         for index, change in enumerate(changes):
             if change.step == -math.inf:
@@ -65,13 +74,15 @@ class FormulaModel:
         return found
 
     def losses(self, weights: Floats, batch: Batch) -> Floats:
-        out = rows.losses(weights, batch) if (rows := self._rows_for(batch)) else np.empty(len(weights))
+        rows = self._rows_for(batch)
+        out = rows.losses(weights, batch) if rows else np.empty(len(weights))
         for _, formula, own in self._groups(batch):
             out[own] = formula.value_at(weights[own].astype(float))
         return out
 
     def gradients(self, weights: Floats, batch: Batch) -> Floats:
-        out = rows.gradients(weights, batch) if (rows := self._rows_for(batch)) else np.empty_like(weights)
+        rows = self._rows_for(batch)
+        out = rows.gradients(weights, batch) if rows else np.empty_like(weights)
         deviations = np.zeros(weights.shape)
         for change, formula, own in self._groups(batch):
             points = weights[own].astype(float)
@@ -82,11 +93,8 @@ class FormulaModel:
         return out
 
     def hessian_products(self, weights: Floats, directions: Floats, batch: Batch) -> Floats:
-        out = (
-            rows.hessian_products(weights, directions, batch)
-            if (rows := self._rows_for(batch))
-            else np.empty_like(weights)
-        )
+        rows = self._rows_for(batch)
+        out = rows.hessian_products(weights, directions, batch) if rows else np.empty_like(weights)
         for change, formula, own in self._groups(batch):
             points = weights[own].astype(float)
             out[own] = central_difference(formula.gradient_at, points, directions[own])
@@ -99,7 +107,8 @@ class FormulaModel:
         return out
 
     def gradient_covariances(self, weights: Floats, batch: Batch) -> Floats:
-        size, rows = weights.shape[1], self._rows_for(batch)
+        size = weights.shape[1]
+        rows = self._rows_for(batch)
         out = rows.gradient_covariances(weights, batch) if rows else np.empty((len(weights), size, size))
         for change, _, own in self._groups(batch):
             out[own] = (self._noise_scale * change.noise_at(weights[own]))[..., None] ** 2 * np.eye(size)
@@ -121,23 +130,22 @@ class FormulaModel:
         edges = np.searchsorted(in_force[order], np.arange(len(self.changes) + 1)).tolist()
         for change, first, last in zip(self.changes, edges, edges[1:], strict=False):
             if change.formula and last > first:
-                is_range = order[last - 1] - order[first] == last - 1 - first
-                yield (
-                    change,
-                    change.formula,
-                    slice(order[first], order[last - 1] + 1) if is_range else order[first:last],
-                )
+                points = order[first:last]
+                is_range = points[-1] - points[0] == points.size - 1
+                yield change, change.formula, slice(points[0], points[-1] + 1) if is_range else points
 
 
 def table_part(model: Model) -> TableModel | None:
     """The rows that the clients train on, where no formula takes their place."""
-    return model.rows if isinstance(model, FormulaModel) else model if isinstance(model, TableModel) else None
+    if isinstance(model, FormulaModel):
+        return model.rows
+    return model if isinstance(model, TableModel) else None
 
 
 def central_difference(function: Callable[[Floats], Floats], points: Floats, directions: Floats) -> Floats:
     """Along each direction, by central differences, since a user's loss comes with no second derivative."""
-    lengths, sizes = np.abs(directions).max(axis=1, keepdims=True), np.abs(points).max(axis=1, keepdims=True)
-    reach = (
-        _DIFFERENCE_STEP * np.where(sizes > 0, np.maximum(sizes, 1e-3), 1.0) / np.where(lengths > 1e-250, lengths, 1.0)
-    )
+    lengths = np.abs(directions).max(axis=1, keepdims=True)
+    sizes = np.abs(points).max(axis=1, keepdims=True)
+    distance = _DIFFERENCE_STEP * np.where(sizes > 0, np.maximum(sizes, 1e-3), 1.0)
+    reach = distance / np.where(lengths > 1e-250, lengths, 1.0)
     return (function(points + reach * directions) - function(points - reach * directions)) / (2 * reach)

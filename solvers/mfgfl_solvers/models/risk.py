@@ -1,4 +1,4 @@
-"""The pooled risk L*: the clients' clean losses, weighted by their shares. `points` are (point, weight)."""
+"""The pooled risk L*(w) = Σ α_k L_k(w): the clients' clean losses by their shares. `points` are (point, weight)."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,10 +13,11 @@ from mfgfl_solvers.models.predictor import LOSS, BuiltInPredictor, Predictor, me
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.copies import Copies, shared_uniform
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.sorted_search import first_above
+from mfgfl_solvers.runtime.streams import first_above
 from mfgfl_solvers.runtime.threads import Team
 
-_BLOCK_SECONDS, _BLOCK_NUMBERS = 2e-3, 2**20
+_BLOCK_SECONDS = 2e-3
+_BLOCK_NUMBERS = 2**20
 _TOTALS = 4
 # A table that outgrows the cache takes longer to read than to multiply, so many models share each reading.
 # At a power of two, the rows of their weights would compete for the same lines of the cache.
@@ -48,7 +49,9 @@ class FormulaRisk:
 
 class TableRisk:
     def __init__(self, predictor: Predictor, table: ClientTable, shares: Floats) -> None:
-        self.predictor, self.table, self.shares = predictor, table, shares
+        self.predictor = predictor
+        self.table = table
+        self.shares = shares
 
     def values(self, points: Floats) -> Floats:
         def by_client(part: slice) -> Floats:
@@ -71,15 +74,21 @@ class TableRisk:
         sets = equal_sets(chosen)
         return mean_losses(self.predictor, self.table, sets, points), self.predictor.gradients(self.table, sets, points)
 
+    def row_shares(self) -> Floats:
+        """(row,): a client's share is spread evenly over its rows."""
+        sizes = np.diff(self.table.starts)
+        return np.repeat(self.shares / np.maximum(sizes, 1), sizes)
+
     @functools.cached_property
     def _shuffled(self) -> tuple[Integers, Floats]:
         """All rows in a fixed random order, and their running share of the risk."""
-        sizes, order = np.diff(self.table.starts), np.random.default_rng(0).permutation(self.table.every_row)
-        return order, np.cumsum(np.repeat(self.shares / np.maximum(sizes, 1), sizes)[order])
+        order = np.random.default_rng(0).permutation(self.table.every_row)
+        return order, np.cumsum(self.row_shares()[order])
 
     def _pooled(self, by_client: Callable[[slice], Floats], points: Floats, width: int, least: int = 1) -> Floats:
         """`by_client` gives `width` numbers for each client and point, and takes `least` points at once if they fit."""
-        counted, seconds = self.shares > 0, self.table.every_row.size * self.predictor.seconds_a_row
+        counted = self.shares > 0
+        seconds = self.table.every_row.size * self.predictor.seconds_a_row
         wanted = max(_BLOCK_SECONDS / seconds, least) if self.predictor.is_thread_safe else len(points)
         length = max(1, int(min(wanted, _BLOCK_NUMBERS / (self.shares.size * width))))
 

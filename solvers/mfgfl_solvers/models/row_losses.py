@@ -1,12 +1,12 @@
-"""One row's loss as a function of the model's output. Every engine takes its losses from here.
+"""One row's loss as a function of the model's output z, for every engine:  ℓ = ½ (z − y)²  or  ln(1 + eᶻ) − y z.
 
-Outputs and targets are numbers, or lanes of several rows.
+Outputs and targets are numbers, or packs of several rows.
 """
 
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.elementary import bounded_exp, small_log1p
 
-LINEAR, LOGISTIC, SOFTMAX = 0, 1, 2
+LINEAR, LOGISTIC, SOFTMAX = range(3)
 
 
 @kernel(inline=True)

@@ -1,6 +1,6 @@
-"""Linear and logistic regression.
+"""Linear and logistic regression:  ∇L = mean of ℓ′(x · w) x,  and  ∇²L v = mean of ℓ″(x · w) (x · v) x.
 
-Rows go in blocks, whose outputs lie side by side in the scratch, so that one `exp` serves a register of rows.
+Rows go in blocks, whose outputs lie side by side in the scratch, so that one `exp` serves a pack of rows.
 """
 
 from typing import Any
@@ -12,32 +12,34 @@ from mfgfl_solvers.models.products import multiply
 from mfgfl_solvers.models.row_losses import LINEAR, row_curvature, row_loss, row_slope
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.lanes import lane_count, lane_sum, load, store
-from mfgfl_solvers.runtime.views import flat, matrix
+from mfgfl_solvers.runtime.simd.packs import lane_sum, load, load_before, pack_size, store, store_before
+from mfgfl_solvers.runtime.views import flat
 
 _BLOCK_ROWS = 128
 SINGLE_OUTPUT_SCRATCH_SHAPE = (3, _BLOCK_ROWS)
-_OUTPUTS, _GIVEN, _RESULTS = range(3)
 
 
 @kernel(inline=True)
 def _inner_products(features: Floats, block: Integers, vector: Floats, out: Floats) -> None:
-    line, lanes = matrix(vector, 0, 1, vector.size, vector.size), lane_count(vector)
+    """out[r] = x_r · vector"""
+    last = (vector.size - 1) // pack_size(vector) * pack_size(vector)
+    tail = load_before(vector, last, vector.size, 0.0)
     for place in range(block.size):
-        products = load(features, block[place], 0, 0.0) * load(line, 0, 0, 0.0)
-        for column in range(lanes, vector.size, lanes):
-            products = products + load(features, block[place], column, 0.0) * load(line, 0, column, 0.0)
+        row = features[np.uint64(block[place])]
+        products = tail * load_before(row, last, vector.size, 0.0)
+        for column in range(0, last, pack_size(vector)):
+            products = products + load(row, column) * load(vector, column)
         out[place] = lane_sum(products)
 
 
 @kernel(inline=True)
 def _add_multiples(features: Floats, block: Integers, factors: Floats, scale: float, out: Floats) -> None:
-    line = matrix(out, 0, 1, out.size, out.size)
-    for column in range(0, out.size, lane_count(out)):
-        total = factors[0] * load(features, block[0], column, 0.0)
-        for place in range(1, block.size):
-            total = total + factors[np.uint64(place)] * load(features, block[np.uint64(place)], column, 0.0)
-        store(line, 0, column, load(line, 0, column, 0.0) + scale * total)
+    """out += scale Σ factors[r] x_r"""
+    for column in range(0, out.size, pack_size(out)):
+        total = factors[0] * load_before(features[block[0]], column, out.size, 0.0)
+        for place in range(np.uint64(1), np.uint64(block.size)):
+            total = total + factors[place] * load_before(features[np.uint64(block[place])], column, out.size, 0.0)
+        store_before(out, column, out.size, load_before(out, column, out.size, 0.0) + scale * total)
 
 
 @kernel(inline=True)
@@ -58,20 +60,17 @@ def _errors(link: int, output: float, target: float) -> tuple[float, float]:
 def single_output_totals(
     link: int, features: Floats, targets: Floats, rows: Integers, weights: Floats, scratch: Floats
 ) -> tuple[float, float, float]:
+    outputs, given, losses = scratch
     loss = error = relative_error = 0.0
     for first in range(0, rows.size, _BLOCK_ROWS):
         block = rows[first : first + _BLOCK_ROWS]
-        _inner_products(features, block, weights, scratch[_OUTPUTS])
-        _gather(targets, block, scratch[_GIVEN])
-        used = matrix(scratch, 0, len(scratch), block.size, _BLOCK_ROWS)
-        for place in range(0, block.size, lane_count(used)):
-            losses = row_loss(link, load(used, _OUTPUTS, place, 0.0), load(used, _GIVEN, place, 0.0))
-            store(scratch, _RESULTS, place, losses)
+        _inner_products(features, block, weights, outputs)
+        _gather(targets, block, given)
+        for place in range(0, block.size, pack_size(scratch)):
+            store(losses, place, row_loss(link, load(outputs, place), load(given, place)))
         for place in range(block.size):
-            row_error, row_relative_error = _errors(
-                link, float(scratch[_OUTPUTS, place]), float(scratch[_GIVEN, place])
-            )
-            loss += scratch[_RESULTS, place]
+            row_error, row_relative_error = _errors(link, float(outputs[place]), float(given[place]))
+            loss += losses[place]
             error += row_error
             relative_error += row_relative_error
     return loss, error, relative_error
@@ -113,32 +112,39 @@ def add_single_output_derivatives(
     link: int, features: Floats, targets: Floats, sets: RowSets, weights: Floats, along: Any, out: Floats,
     scratch: Floats,
 ) -> None:  # fmt: skip
-    """Small sets share a block. One alone would leave the processor waiting for each result in turn."""
-    outputs, given, results, begin = scratch[_OUTPUTS], scratch[_GIVEN], scratch[_RESULTS], 0
+    """Gradients, or with `along` Hessian products. Each row adds its x times a factor, which is ℓ′ or ℓ″ (x · v).
+
+    Small sets share a block. One alone would leave the processor waiting for each result in turn.
+    """
+    outputs, given, factors = scratch
+    begin = 0
     while begin < len(out):
-        end, rows = begin + 1, sets.last[begin] - sets.first[begin]
+        end = begin + 1
+        rows = sets.last[begin] - sets.first[begin]
         while end < len(out) and rows + sets.last[end] - sets.first[end] <= _BLOCK_ROWS:
-            end, rows = end + 1, rows + sets.last[end] - sets.first[end]
+            rows += sets.last[end] - sets.first[end]
+            end += 1
         for skipped in range(0, rows, _BLOCK_ROWS):
             filled = 0
             for index in range(begin, end):
-                block, point = _block_of(sets, index, skipped), point_of(index, weights)
+                block = _block_of(sets, index, skipped)
+                point = point_of(index, weights)
                 _inner_products(features, block, weights[point], flat(outputs, filled, block.size))
                 if along is None:
                     _gather(targets[sets.flipped[index]], block, flat(given, filled, block.size))
                 else:
                     _inner_products(features, block, along[point], flat(given, filled, block.size))
                 filled += block.size
-            used = matrix(scratch, 0, len(scratch), filled, _BLOCK_ROWS)
-            for place in range(0, filled, lane_count(used)):
-                output, other = load(used, _OUTPUTS, place, 0.0), load(used, _GIVEN, place, 0.0)
-                factor = row_slope(link, output, other) if along is None else row_curvature(link, output) * other
-                store(scratch, _RESULTS, place, factor)
+            for place in range(0, filled, pack_size(scratch)):
+                if along is None:
+                    store(factors, place, row_slope(link, load(outputs, place), load(given, place)))
+                else:
+                    store(factors, place, row_curvature(link, load(outputs, place)) * load(given, place))
             filled = 0
             for index in range(begin, end):
                 block = _block_of(sets, index, skipped)
                 if block.size:
                     scale = 1.0 / (sets.last[index] - sets.first[index])
-                    _add_multiples(features, block, flat(results, filled, block.size), scale, out[index])
+                    _add_multiples(features, block, flat(factors, filled, block.size), scale, out[index])
                 filled += block.size
         begin = end

@@ -1,4 +1,4 @@
-"""The losses of clients who hold rows of a table."""
+"""The losses of clients who hold rows of a table. A step's gradient is ∇L + noise_scale · (a batch's gradient − ∇L)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,6 +24,11 @@ class TableModel:
     noise_scale: float = 1.0
     """Multiplies a batch's error, for time steps that are not SGD's own."""
 
+    @property
+    def batch_variance(self) -> float:
+        """The covariance of a step's gradient, as a multiple of one row's."""
+        return self.noise_scale**2 / self.batching.size if self.batching.size else 0.0
+
     def losses(self, weights: Floats, batch: Batch) -> Floats:
         def work(part: slice) -> Floats:
             sets = rows_of(self.table, self.batching, batch.exact().part(part))
@@ -40,12 +45,14 @@ class TableModel:
     def gradient_covariances(self, weights: Floats, batch: Batch) -> Floats:
         if not self.batching.size:
             return np.zeros((*weights.shape, weights.shape[1]))
-        return self.row_covariances(weights, batch) * self.noise_scale**2 / self.batching.size
+        return self.row_covariances(weights, batch) * self.batch_variance
 
     def row_covariances(self, weights: Floats, batch: Batch) -> Floats:
         """(point, weight, weight): of the gradient of one row, drawn from the client's."""
-        means, out = self.gradients(weights, batch.exact()), np.zeros((*weights.shape, weights.shape[1]))
-        sets, stride = rows_of(self.table, self.batching, batch.exact()), max(1, _BLOCK_NUMBERS // weights.shape[1])
+        means = self.gradients(weights, batch.exact())
+        out = np.zeros((*weights.shape, weights.shape[1]))
+        sets = rows_of(self.table, self.batching, batch.exact())
+        stride = max(1, _BLOCK_NUMBERS // weights.shape[1])
         for point, (first, last, flipped) in enumerate(zip(*sets[1:], strict=True)):
             for start in range(first, last, stride):
                 rows = equal_sets(sets.rows[start : min(start + stride, last), None], flipped)
@@ -64,7 +71,8 @@ class TableModel:
         return self.noise_scale * values + (1 - self.noise_scale) * self._derivatives(weights, along, batch.exact())
 
     def _in_blocks(self, work: Callable[[slice], Floats], batch: Batch) -> Floats:
-        points, mean_size = batch.clients.size, self.table.every_row.size / self.table.flips_at.size
+        points = batch.clients.size
+        mean_size = self.table.every_row.size / self.table.flips_at.size
         rows = (batch.streams is not None and self.batching.size) or mean_size
         blocks = min(points, int(points * (rows + 4) * self.predictor.seconds_a_row / _BLOCK_SECONDS))
         if blocks < 2 or not self.predictor.is_thread_safe:

@@ -1,4 +1,8 @@
-"""Some clients' losses in the form that the moments' steps take: tables, rows, or cubature."""
+"""Some clients' losses in the form that the moments' steps take: the fit A z to ∇L, and the noise's covariance Q.
+
+For quadratic losses both are tables. For other regressions they are summed over the rows in each step (`row_fits.py`),
+and for other formulas they are found by cubature.
+"""
 
 import functools
 import math
@@ -19,25 +23,26 @@ class BlockLosses:
     """A phase lasts from one of the clients' faults to the next. Tables are (phase, …, client)."""
 
     def __init__(self, model: Model, clients: Integers, origin: Floats, dt: float) -> None:
-        self._model, self._clients, self._origin, self._dt = model, clients, origin, dt
-        self._table, size = table_part(model), origin.size
+        self._model = model
+        self._clients = clients
+        self._origin = origin
+        self._dt = dt
+        self._table = table_part(model)
+        size = origin.size
         changes = model.changes if isinstance(model, FormulaModel) else []
         flips_at = self._table.table.flips_at[clients] if self._table else np.full(clients.size, np.inf)
         steps = [0, *flips_at, *(change.step for change in changes if change.client in clients)]
         self.phase_starts = np.unique([step for step in steps if 0 <= step < math.inf]).astype(np.int64)
         formulas = [self._formulas_at(step) for step in self.phase_starts]
-        version = np.where(
-            [[own is None for own in row] for row in formulas], flips_at <= self.phase_starts[:, None], NO_ROWS
-        )
+        trains_on_rows = [[own is None for own in row] for row in formulas]
+        version = np.where(trains_on_rows, flips_at <= self.phase_starts[:, None], NO_ROWS)
         self._by_cubature = np.array([[own is not None and needs_cubature(own) for own in row] for row in formulas])
         self._is_tabulated = bool(self._table and is_tabulated(self._table, size))
-        has_batches = self._table and self._table.batching.size
-        self._noise_scale = (
-            dt * self._table.noise_scale**2 / self._table.batching.size if self._table and has_batches else 0.0
-        )
+        batch = self._table.batching.size if self._table else 0
+        self._noise_scale = dt * self._table.noise_scale**2 / batch if self._table and batch else 0.0
         # The last term is the constant one.
         self.noise_terms = np.column_stack(np.tril_indices(size + 1))
-        if not (self._is_tabulated and has_batches):
+        if not (self._is_tabulated and batch):
             self.noise_terms = self.noise_terms[len(self.noise_terms) - bool(changes) :].copy()
         of_rows: Callable[[int, int], tuple[Floats, Floats]] = functools.cache(self._of_rows)
         tables = [
@@ -55,16 +60,16 @@ class BlockLosses:
 
     def refit(self, step: int, moments: Floats, least_curvature: float) -> None:
         """Put the fits at S (row, column, client) in the tables, for the clients whose formulas need cubature."""
-        phase, size = np.searchsorted(self.phase_starts, step, side="right") - 1, self._origin.size
+        phase = np.searchsorted(self.phase_starts, step, side="right") - 1
+        size = self._origin.size
         if not (own := np.flatnonzero(self._by_cubature[phase])).size:
             return
         moments = np.moveaxis(moments[..., own], -1, 0)
         offsets = moments[:, :size, size]
 
         def at(function: Callable[..., Floats], points: Floats) -> Floats:
-            values = function(
-                points.reshape(-1, size), exact_batch(np.repeat(self._clients[own], points.shape[1]), step)
-            )
+            batch = exact_batch(np.repeat(self._clients[own], points.shape[1]), step)
+            values = function(points.reshape(-1, size), batch)
             return values.reshape(*points.shape[:2], *values.shape[1:])
 
         covariances = moments[:, :size, :size] - offsets[:, :, None] * offsets[:, None]
@@ -74,24 +79,23 @@ class BlockLosses:
         noise = self._dt * np.einsum("p,kpij->ijk", fit.weights, at(self._model.gradient_covariances, fit.points))
         self.noise[phase][:, -1, own] = noise[np.tril_indices(size)]
         change = np.linalg.norm(fit.probes @ fit.hessian, axis=2) + least_curvature * np.linalg.norm(fit.probes, axis=2)
-        self.worst_miss[own] = np.maximum(
-            self.worst_miss[own], (np.linalg.norm(fit.misses, axis=2) / change).max(axis=1)
-        )
+        misses = np.linalg.norm(fit.misses, axis=2) / change
+        self.worst_miss[own] = np.maximum(self.worst_miss[own], misses.max(axis=1))
 
     def _formulas_at(self, step: int) -> list[LossChange | None]:
+        """Each client's formula at this step, or None where it trains on its rows."""
         if not isinstance(self._model, FormulaModel):
             return [None] * self._clients.size
-        changes = [
-            self._model.changes[index] if index >= 0 else None
-            for index in self._model.change_in_force(exact_batch(self._clients, step))
-        ]
+        in_force = self._model.change_in_force(exact_batch(self._clients, step))
+        changes = [self._model.changes[index] if index >= 0 else None for index in in_force]
         return [change if change and change.formula else None for change in changes]
 
     def _no_noise(self) -> Floats:
         return np.zeros((self._origin.size * (self._origin.size + 1) // 2, len(self.noise_terms)))
 
     def _of_formula(self, change: LossChange) -> tuple[Floats, Floats]:
-        noise, size = self._no_noise(), self._origin.size
+        noise = self._no_noise()
+        size = self._origin.size
         if needs_cubature(change) or change.formula is None:
             return np.zeros((size + 1, size + 1)), noise
         noise[:, -1] = np.diag(change.gradient_noise**2)[np.tril_indices(size)]
@@ -99,19 +103,18 @@ class BlockLosses:
 
     def _of_rows(self, place: int, version: int) -> tuple[Floats, Floats]:
         assert self._table
-        table, client, noise = self._table.table, self._clients[place], self._no_noise()
-        form, rows = (
-            penalty_form(self._table.predictor.penalty, self._origin),
-            slice(*table.starts[client : client + 2]),
-        )
+        table = self._table.table
+        client = self._clients[place]
+        noise = self._no_noise()
+        form = penalty_form(self._table.predictor.penalty, self._origin)
+        rows = slice(*table.starts[client : client + 2])
         if not self._is_tabulated:
             return form, noise
-        features, targets = table.features[rows].astype(float), table.targets[version, rows].astype(float)
+        features = table.features[rows].astype(float)
+        targets = table.targets[version, rows].astype(float)
         if self._noise_scale:
-            (a, b), by_pair = (
-                self.noise_terms.T,
-                rows_noise(features, targets, self._origin)[np.tril_indices(self._origin.size)],
-            )
+            a, b = self.noise_terms.T
+            by_pair = rows_noise(features, targets, self._origin)[np.tril_indices(self._origin.size)]
             noise = self._noise_scale * (by_pair[:, a, b] + by_pair[:, b, a]) * np.where(a == b, 0.5, 1.0)
         return form + rows_form(features, targets, np.full(len(targets), 1 / len(targets)), self._origin), noise
 

@@ -1,5 +1,11 @@
-"""All clients' moments through one stage, the time between two averagings. Weights are offsets from an origin."""
+"""All clients' moments through one stage, the time between two averagings. Weights are offsets from an origin.
 
+A client's z = (w, 1) is T z₀ plus noise of covariance N, and `steps.py` has the equations of T and N. Here the clients
+go in blocks, which stay in a core's cache and run in threads. What the server does between stages is the caller's:
+`server.py` for a real run's cohorts, and `planning/exact.py` for the game's continuum.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,18 +20,22 @@ from mfgfl_solvers.noise import GeneralNoise
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.simd.packs import aligned_zeros
 from mfgfl_solvers.runtime.threads import Team
+from mfgfl_solvers.runtime.work import Bytes
 
 _BLOCK_BYTES = 8e5
-# Of a stage: several times what it takes to wake a thread.
+# A block's time for one stage, which is several times what it takes to wake a thread.
 _BLOCK_SECONDS = 3e-4
 
 
 class RunningCosts(NamedTuple):
     """What the clients pay within a stage, for quadratic losses."""
 
-    risk_form: Floats
-    personal: float
-    spread: float
+    loss_forms: Callable[[Floats], Floats] = lambda own_forms: own_forms
+    """The running loss F as quadratic forms (phase, row, column, client), from those of the clients' own losses."""
+    spread: float = 0.0
+
+
+_NO_COSTS = RunningCosts()
 
 
 class Stage(NamedTuple):
@@ -35,7 +45,7 @@ class Stage(NamedTuple):
     rates: Floats
     """(interval, client, weight)"""
     loss_weights: Floats
-    """By time."""
+    """(time,): what the running loss counts for."""
 
 
 class BlockRun(NamedTuple):
@@ -55,26 +65,36 @@ class Block:
         general_noise: GeneralNoise | None,
         losses: BlockLosses,
         places: slice,
-        costs: RunningCosts | None,
+        costs: RunningCosts,
     ) -> None:
-        self.losses, self.places = losses, places
+        self.losses = losses
+        self.places = places
         self.motion = motion._replace(influence=motion.influence[places])
-        running_loss = losses.forms
-        if costs:
-            running_loss = (1 - costs.personal) * costs.risk_form[..., None] + costs.personal * losses.forms
         self._tables = StepTables(
-            losses.gradient, running_loss, losses.noise, losses.noise_terms, motion.noise_variance[places].T.copy(),
-            general_noise.constant_covariances() if general_noise else np.empty((0, 0, 0)),
-            np.empty(0, np.int64), np.empty(0), costs.spread * motion.dt if costs else 0.0, 0,
-        )  # fmt: skip
+            gradient=losses.gradient,
+            loss=costs.loss_forms(losses.forms),
+            noise=losses.noise,
+            noise_terms=losses.noise_terms,
+            noise_variance=motion.noise_variance[places].T.copy(),
+            noise_covariance=general_noise.constant_covariances() if general_noise else np.empty((0, 0, 0)),
+            spread_weight=costs.spread * motion.dt,
+            # `_enter` sets these for each stage.
+            phase_of=np.empty(0, np.int64),
+            loss_weights=np.empty(0),
+            interval_steps=0,
+        )
         self._scratch = aligned_zeros((SCRATCH_MATRICES, *losses.forms.shape[1:]), float)
 
     def forward(self, stage: Stage, first_spread: Floats | None, field: Floats | None, keeps_tape: bool) -> BlockRun:
         """`first_spread` is each client's own N at the start."""
-        steps, shape = self.motion.round_steps, self._scratch.shape[1:]
+        steps = self.motion.round_steps
+        shape = self._scratch.shape[1:]
         transfer, spread = np.empty((2, steps + 1 if keeps_tape else 2, *shape))
-        transfer[0], spread[0] = np.eye(shape[0])[..., None], 0.0 if first_spread is None else first_spread[..., None]
-        own_field, cost, tables, rates = np.zeros((steps + 1, 2, shape[0] - 1)), np.zeros(shape[2]), *self._enter(stage)
+        transfer[0] = np.eye(shape[0])[..., None]
+        spread[0] = 0.0 if first_spread is None else first_spread[..., None]
+        own_field = np.zeros((steps + 1, 2, shape[0] - 1))
+        cost = np.zeros(shape[2])
+        tables, rates = self._enter(stage)
         last = steps if keeps_tape else steps - 1
         # Cubature calls the user's formulas, so it returns to Python for each step.
         for first, final in [(time, time) for time in range(last + 1)] if self.losses.uses_cubature else [(0, last)]:
@@ -103,7 +123,8 @@ class Block:
 
         With no `cost_weights` it is each client's own cost, in a fixed field.
         """
-        (tables, rates), adjoints = self._enter(stage), np.zeros((3, *run.transfer.shape[1:]))
+        tables, rates = self._enter(stage)
+        adjoints = np.zeros((3, *run.transfer.shape[1:]))
         rate_gradient = np.zeros_like(rates)
         if ends is not None:
             adjoints[:2] = ends[..., self.places]
@@ -116,24 +137,12 @@ class Block:
 
     def compile(self) -> None:
         """Calls the kernel for no steps."""
-        shape = self._scratch.shape[1:]
-        tables, rates = self._enter(
-            Stage(0, np.eye(shape[0]), np.zeros((1, self.places.stop, shape[0] - 1)), np.zeros(1))
-        )
-        run_forward(
-            self.motion,
-            tables,
-            self.losses.rows,
-            0,
-            -1,
-            rates,
-            rates,
-            rates,
-            self._scratch,
-            self._scratch,
-            np.zeros(1),
-            self._scratch,
-        )
+        scratch = self._scratch
+        size = scratch.shape[1]
+        rows = self.losses.rows
+        unused = np.zeros(1)
+        tables, rates = self._enter(Stage(0, np.eye(size), np.zeros((1, self.places.stop, size - 1)), unused))
+        run_forward(self.motion, tables, rows, 0, -1, rates, rates, rates, scratch, scratch, unused, scratch)
 
     def running_loss_forms(self, stage: Stage, times: Integers) -> Floats:
         return self._tables.loss[self._phases(stage)[times]]
@@ -143,6 +152,7 @@ class Block:
         return np.searchsorted(self.losses.phase_starts, steps, side="right") - 1
 
     def _enter(self, stage: Stage) -> tuple[StepTables, Floats]:
+        """Put S₀ in the scratch. Returns the stage's tables, and its rates as (interval, weight, client)."""
         self._scratch[0] = stage.start[..., None]
         tables = self._tables._replace(
             phase_of=self._phases(stage),
@@ -160,28 +170,25 @@ class ClientMoments:
         motion: Motion,
         general_noise: GeneralNoise | None,
         origin: Floats,
-        costs: RunningCosts | None = None,
+        costs: RunningCosts = _NO_COSTS,
     ) -> None:
         """`motion` has a row for each of the model's `clients`. `general_noise` is constant, and by the model's."""
-        self.motion, self.origin, size, rows = motion, origin, origin.size + 1, table_part(model)
+        self.motion = motion
+        size = origin.size + 1
+        rows = table_part(model)
         # Clients that do not feel each other within a stage go in blocks that stay in a core's cache.
         noise_numbers = size**4 / 4 if rows and is_tabulated(rows, origin.size) else 0
-        in_cache = _BLOCK_BYTES / (8 * (22 * size**2 + noise_numbers))
+        in_cache = _BLOCK_BYTES / (Bytes.NUMBER * (22 * size**2 + noise_numbers))
         seconds = forward_seconds(model, clients.size, origin.size, motion.round_steps)
         length = 8 * max(round(min(in_cache, clients.size * max(_BLOCK_SECONDS / seconds, 0.125)) / 8), 1)
-        if motion.coupling or motion.consensus or (costs and costs.spread):
+        if motion.coupling or motion.consensus or costs.spread:
             length = clients.size
-        parts = (slice(first, first + length) for first in range(0, clients.size, length))
-        self.blocks = [
-            Block(
-                motion,
-                general_noise and general_noise.of(clients[part]),
-                BlockLosses(model, clients[part], origin, motion.dt),
-                part,
-                costs,
-            )
-            for part in parts
-        ]
+        self.blocks: list[Block] = []
+        for first in range(0, clients.size, length):
+            places = slice(first, first + length)
+            losses = BlockLosses(model, clients[places], origin, motion.dt)
+            noise = general_noise and general_noise.of(clients[places])
+            self.blocks.append(Block(motion, noise, losses, places, costs))
         # A user's formulas need not be safe in threads.
         self._team = Team(len(self.blocks), not any(block.losses.uses_cubature for block in self.blocks))
 
@@ -207,7 +214,7 @@ class ClientMoments:
 
     @property
     def output_variances(self) -> Floats:
-        """(client,): the largest so far of the mean variance of its rows' outputs."""
+        """(client,): the variance of a row's output, averaged over the client's rows, at its largest so far."""
         return np.concatenate(
             [own.losses.rows.widest if own.losses.rows else 0 * own.losses.worst_miss for own in self.blocks]
         )

@@ -1,4 +1,7 @@
-"""The best linear fit to any gradient over normal clouds, from its values at a few points of each."""
+"""The best linear fit to any gradient over normal clouds, from its values at a few points of each.
+
+For w ~ N(μ, C) the fit is g + H (w − μ), with g = E ∇L and, by Stein's lemma, H = E[∇L (w − μ)ᵀ] C⁻¹.
+"""
 
 import functools
 import itertools
@@ -31,14 +34,16 @@ class LinearFit(NamedTuple):
 
 def fit_gradient(gradient_at: Callable[[Floats], Floats], means: Floats, covariances: Floats) -> LinearFit:
     """`gradient_at` maps (cloud, point, weight) to the same shape."""
-    (nodes, weights), size = _rule(means.shape[1]), means.shape[1]
+    nodes, weights = _rule(means.shape[1])
+    size = means.shape[1]
     variances, axes = np.linalg.eigh(np.nan_to_num(covariances, posinf=0, neginf=0))
     # A point gets a width that suits a central difference.
     least = 1e-5 * np.maximum(np.abs(means).max(axis=1, keepdims=True), 1e-3)
     widths = np.maximum(np.sqrt(np.abs(variances)), least)[:, None]
     offsets = (np.vstack([nodes, _PROBE * np.eye(size), -_PROBE * np.eye(size)]) * widths) @ axes.swapaxes(1, 2)
     inner, outer = np.split(gradient_at(means[:, None] + offsets), [len(nodes)], axis=1)
-    gradient, probes = weights @ inner, offsets[:, len(nodes) :]
+    gradient = weights @ inner
+    probes = offsets[:, len(nodes) :]
     hessian = (inner.swapaxes(1, 2) @ (weights[:, None] * nodes) / widths) @ axes.swapaxes(1, 2)
     misses = outer - gradient[:, None] - probes @ hessian.swapaxes(1, 2)
     return LinearFit(means[:, None] + offsets[:, : len(nodes)], weights, gradient, hessian, probes, misses)
@@ -46,7 +51,7 @@ def fit_gradient(gradient_at: Callable[[Floats], Floats], means: Floats, covaria
 
 @functools.cache
 def _rule(size: int) -> tuple[Floats, Floats]:
-    """For a standard normal, exact for polynomials up to the fifth degree: the centre, the axes, and their pairs."""
+    """Nodes and weights for a standard normal, exact to the fifth degree: the centre, the axes, and their pairs."""
     units = np.sqrt(3) * np.eye(size)
     pairs = [
         a * units[i] + b * units[j] for i, j in itertools.combinations(range(size), 2) for a in (1, -1) for b in (1, -1)

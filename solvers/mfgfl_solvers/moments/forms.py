@@ -24,8 +24,10 @@ def rows_form(features: Floats, targets: Floats, shares: Floats, origin: Floats)
 
 def rows_noise(features: Floats, targets: Floats, origin: Floats) -> Floats:
     """(i, j, a, b): one row's gradient has the covariance Σ noise[i, j, a, b] z_a z_b."""
-    errors, size = _error_maps(features, targets, origin), origin.size
-    mean, covariance = (features.T @ errors).reshape(-1) / len(errors), np.zeros((size * (size + 1),) * 2)
+    errors = _error_maps(features, targets, origin)
+    size = origin.size
+    mean = (features.T @ errors).reshape(-1) / len(errors)
+    covariance = np.zeros((size * (size + 1),) * 2)
     for first in range(0, len(errors), 4096):
         part = slice(first, first + 4096)
         deviations = (features[part, :, None] * errors[part, None]).reshape(-1, mean.size) - mean

@@ -24,8 +24,8 @@ from mfgfl_solvers.moments.row_links import (
 from mfgfl_solvers.moments.row_sums import add_outer_sums, add_row_sums, linear_forms, quadratic_forms
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
+from mfgfl_solvers.runtime.simd.loops import dot
 from mfgfl_solvers.runtime.simd.packs import aligned_zeros, whole_packs
-from mfgfl_solvers.runtime.simd.sums import dot
 
 _BLOCK = 256
 NO_ROWS = -1
@@ -62,19 +62,17 @@ def client_rows(
     origin: Floats, noise_scale: float, with_loss: bool = False,
 ) -> ClientRows:  # fmt: skip
     """`rows` has each client's rows of the table, and `shares` are those rows' in the same order."""
-    sizes, width = np.array([own.size for own in rows]), table.features.shape[1]
-    starts, outputs, chosen = (
-        np.append(0, whole_packs(sizes).cumsum()),
-        origin.size // width,
-        np.concatenate(rows),
-    )
+    sizes = np.array([own.size for own in rows])
+    width = table.features.shape[1]
+    starts = np.append(0, whole_packs(sizes).cumsum())
+    outputs = origin.size // width
+    chosen = np.concatenate(rows)
     places = np.arange(chosen.size) + np.repeat(starts[:-1] - (sizes.cumsum() - sizes), sizes)
-    x, labels = aligned_zeros((width, starts[-1]), float), aligned_zeros((2, 2, starts[-1]), float)
-    x[:, places], labels[:, 0, places], labels[:, 1, places] = (
-        table.features[chosen].T,
-        table.targets[:, chosen],
-        shares,
-    )
+    x = aligned_zeros((width, starts[-1]), float)
+    labels = aligned_zeros((2, 2, starts[-1]), float)
+    x[:, places] = table.features[chosen].T
+    labels[:, 0, places] = table.targets[:, chosen]
+    labels[:, 1, places] = shares
     return ClientRows(
         link, x, labels, starts, version, origin, noise_scale, np.zeros(len(rows) * with_loss), np.zeros(len(rows)),
         aligned_zeros((2 * outputs + 3 * outputs**2 + 1, _BLOCK), float), np.zeros((2, outputs, width)),
@@ -85,11 +83,13 @@ def client_rows(
 @kernel()
 def _read_cloud(rows: ClientRows, moment: Floats) -> None:
     """One client's mean and covariance, by output. Its sums start from 0."""
-    (outputs, width), last = rows.vectors.shape[1:], len(moment) - 1
+    outputs, width = rows.vectors.shape[1:]
+    last = len(moment) - 1
     for a in range(outputs):
         for i in range(width):
             own = i * outputs + a
-            rows.vectors[0, a, i], rows.vectors[1, a, i] = rows.origin[own] + moment[own, last], 0.0
+            rows.vectors[0, a, i] = rows.origin[own] + moment[own, last]
+            rows.vectors[1, a, i] = 0.0
             for b in range(a + 1):
                 for j in range(width):
                     other = j * outputs + b
@@ -100,12 +100,18 @@ def _read_cloud(rows: ClientRows, moment: Floats) -> None:
 @kernel()
 def fit_rows(rows: ClientRows, phase: int, moments: Floats, fits: Floats, squares: Floats) -> None:
     """Fill A, and the mean square E g gᵀ of one row's gradient."""
-    (outputs, width), last, x, by_row = rows.vectors.shape[1:], len(moments) - 1, rows.x, rows.by_row
+    outputs, width = rows.vectors.shape[1:]
+    last = len(moments) - 1
+    x = rows.x
+    by_row = rows.by_row
     covariances, slopes, curvatures, products, losses = channels(outputs)
     for k in range(moments.shape[2]):
         _read_cloud(rows, moments[:, :, k])
-        version, loss, spread = rows.version[phase, k], 0.0, 0.0
-        labels, end = rows.labels[max(version, 0)], rows.starts[k + (version != NO_ROWS)]
+        version = rows.version[phase, k]
+        loss = 0.0
+        spread = 0.0
+        labels = rows.labels[max(version, 0)]
+        end = rows.starts[k + (version != NO_ROWS)]
         for first in range(rows.starts[k], end, _BLOCK):
             count = min(_BLOCK, end - first)
             for a in range(outputs):
@@ -122,7 +128,9 @@ def fit_rows(rows: ClientRows, phase: int, moments: Floats, fits: Floats, square
             for a in range(outputs):
                 add_row_sums(x, first, count, by_row, slopes + a, rows.vectors[1, a])
                 for b in range(a + 1):
-                    pair, hessian, square = a * outputs + b, rows.matrices[1, a, b], rows.matrices[2, a, b]
+                    pair = a * outputs + b
+                    hessian = rows.matrices[1, a, b]
+                    square = rows.matrices[2, a, b]
                     add_outer_sums(x, first, count, by_row, curvatures + pair, hessian)
                     add_outer_sums(x, first, count, by_row, products + pair, square)
         if rows.losses.size:
@@ -130,14 +138,14 @@ def fit_rows(rows: ClientRows, phase: int, moments: Floats, fits: Floats, square
         rows.widest[k] = max(rows.widest[k], spread * (2 / outputs if outputs > 1 else 1.0))
         for a in range(outputs):
             for i in range(width):
-                own, constant = i * outputs + a, rows.vectors[1, a, i]
+                own = i * outputs + a
+                constant = rows.vectors[1, a, i]
                 for b in range(outputs):
-                    hessian, square = (
-                        rows.matrices[1, max(a, b), min(a, b), i],
-                        rows.matrices[2, max(a, b), min(a, b), i],
-                    )
+                    hessian = rows.matrices[1, max(a, b), min(a, b), i]
+                    square = rows.matrices[2, max(a, b), min(a, b), i]
                     for j in range(width):
-                        fits[own, j * outputs + b, k], squares[own, j * outputs + b, k] = hessian[j], square[j]
+                        fits[own, j * outputs + b, k] = hessian[j]
+                        squares[own, j * outputs + b, k] = square[j]
                         constant -= hessian[j] * moments[j * outputs + b, last, k]
                 fits[own, last, k] = constant
                 fits[last, own, k] = squares[last, own, k] = squares[own, last, k] = 0.0
@@ -149,8 +157,11 @@ def undo_row_fits(
     rows: ClientRows, phase: int, moments: Floats, fits: Floats, of_fits: Floats, of_squares: Floats, of_moments: Floats
 ) -> None:
     """Add to S's adjoint what those of `fit_rows`'s results give. For one output only. It overwrites `of_fits`."""
-    last, x, by_row = len(moments) - 1, rows.x, rows.by_row
-    of_mean, of_covariance = rows.vectors[1, 0], rows.matrices[1, 0, 0]
+    last = len(moments) - 1
+    x = rows.x
+    by_row = rows.by_row
+    of_mean = rows.vectors[1, 0]
+    of_covariance = rows.matrices[1, 0, 0]
     for k in range(moments.shape[2]):
         if rows.version[phase, k] == NO_ROWS:
             continue

@@ -40,12 +40,15 @@ def expect_single_output(link: int, labels: Floats, first: int, count: int, with
     """`labels` is (2, row): targets and shares."""
     for r in range(0, count, PACK_SIZE):
         mean, deviation = _mean_and_deviation(by_row, r)
-        target, share = load(row_from(labels[0], first), r), load(row_from(labels[1], first), r)
+        target = load(row_from(labels[0], first), r)
+        share = load(row_from(labels[1], first), r)
         slope = curvature = square = loss = 0.0 * share
         for node in range(_NODES.size):
-            output, weight = mean + _NODES[node] * deviation, _WEIGHTS[node] * share
+            output = mean + _NODES[node] * deviation
+            weight = _WEIGHTS[node] * share
             own = row_slope(link, output, target)
-            slope, square = slope + weight * own, square + weight * own * own
+            slope = slope + weight * own
+            square = square + weight * own * own
             curvature = curvature + (weight if link == LINEAR else weight * (own + target) * (1.0 - own - target))
             if with_loss:
                 loss = loss + weight * row_loss(link, output, target)
@@ -60,20 +63,21 @@ def undo_single_output(link: int, labels: Floats, first: int, count: int, by_row
     """From the adjoints of the slope, curvature and square, in their channels, to those of the mean and variance."""
     for r in range(0, count, PACK_SIZE):
         mean, deviation = _mean_and_deviation(by_row, r)
-        target, share = load(row_from(labels[0], first), r), load(row_from(labels[1], first), r)
-        of_slope, of_square = load(row_from(by_row[SLOPE], 0), r), load(row_from(by_row[SQUARE], 0), r)
+        target = load(row_from(labels[0], first), r)
+        share = load(row_from(labels[1], first), r)
+        of_slope = load(row_from(by_row[SLOPE], 0), r)
+        of_square = load(row_from(by_row[SQUARE], 0), r)
         of_mean = of_deviation = 0.0 * share
         for node in range(_NODES.size):
             own = row_slope(link, mean + _NODES[node] * deviation, target)
-            change, chance = of_slope + 2.0 * own * of_square, own + target
+            change = of_slope + 2.0 * own * of_square
+            chance = own + target
             if link != LINEAR:
                 change = (
                     chance * (1.0 - chance) * (change + (1.0 - 2.0 * chance) * load(row_from(by_row[CURVATURE], 0), r))
                 )
-            of_mean, of_deviation = (
-                of_mean + _WEIGHTS[node] * change,
-                of_deviation + _WEIGHTS[node] * _NODES[node] * change,
-            )
+            of_mean = of_mean + _WEIGHTS[node] * change
+            of_deviation = of_deviation + _WEIGHTS[node] * _NODES[node] * change
         store(row_from(by_row[MEAN], 0), r, share * of_mean)
         store(row_from(by_row[VARIANCE], 0), r, 0.5 * share * of_deviation / deviation)
 
@@ -82,14 +86,18 @@ def undo_single_output(link: int, labels: Floats, first: int, count: int, by_row
 def expect_softmax(classes: int, labels: Floats, first: int, count: int, by_row: Floats, room: Floats) -> None:
     """Over two points on each axis of the logits' differences, a rule exact for cubics. `room` is (c + 1, c)."""
     _, slopes, curvatures, squares, losses = channels(classes)
-    chances, axes = room[classes], classes - 1
+    chances = room[classes]
+    axes = classes - 1
     for r in range(count):
         for channel in range(slopes, losses + 1):
             by_row[channel, r] = 0.0
-        target, weight = int(labels[0, first + r]), labels[1, first + r] / (2 * axes)
+        target = int(labels[0, first + r])
+        weight = labels[1, first + r] / (2 * axes)
         _factor_differences(classes, by_row[classes:slopes, r], room)
         for point in range(2 * axes):
-            reach, largest, total = math.sqrt(axes) * (1 - 2 * (point % 2)), -math.inf, 0.0
+            reach = math.sqrt(axes) * (1 - 2 * (point % 2))
+            largest = -math.inf
+            total = 0.0
             for a in range(classes):
                 chances[a] = by_row[a, r] + (reach * room[a, point // 2] if point // 2 <= a < axes else 0.0)
                 largest = max(largest, chances[a])

@@ -6,6 +6,7 @@ from mfgfl_solvers.models.predictor import BuiltInPredictor
 from mfgfl_solvers.models.row_losses import LINEAR, SOFTMAX
 from mfgfl_solvers.models.table_model import TableModel
 from mfgfl_solvers.moments import cubature
+from mfgfl_solvers.runtime.work import Seconds
 
 MOST_WEIGHTS = 100
 # Up to here a linear model's noise is a table of fourth moments, and beyond it is summed over the rows in each step.
@@ -13,7 +14,7 @@ MOST_TABULATED_WEIGHTS = 24
 
 
 def link_of(rows: TableModel) -> int | None:
-    """None for a network."""
+    """LINEAR, LOGISTIC or SOFTMAX for a regression, and None for a network."""
     if not isinstance(rows.predictor, BuiltInPredictor):
         return None
     link, layers, _ = rows.predictor.architecture
@@ -33,7 +34,7 @@ def uses_cubature(model: Model) -> bool:
 
 
 def why_no_closure(model: Model, weights: int) -> str:
-    """Empty if there is one."""
+    """The reason in words, which is empty if the closure covers this model."""
     if (rows := table_part(model)) and link_of(rows) is None:
         return "the model is a network, whose weights are far from normal"
     if weights > (most := cubature.MOST_WEIGHTS if uses_cubature(model) else MOST_WEIGHTS):
@@ -51,17 +52,22 @@ def has_adjoint(model: Model) -> bool:
 
 
 def tabulated_seconds(clients: int, weights: int, steps: float) -> float:
-    """Forward and back, for quadratic losses."""
+    """The time of so many steps and their adjoint, for quadratic losses."""
     size = weights + 1
-    return steps * (22 * size**3 + size**4) * (4e-9 + 2e-10 * clients)
+    return steps * (22 * size**3 + size**4) * Seconds.CLOSURE_TERM_WITH_ADJOINT.seconds(clients)
 
 
 def forward_seconds(model: Model, clients: int, weights: int, steps: float) -> float:
-    rows, size = table_part(model), weights + 1
-    step = 7 * size**3 * (6e-10 + 1e-10 * clients) + uses_cubature(model) * (3e-4 + 1e-7 * clients * size**3)
+    """The time of so many steps without their adjoint, for any losses."""
+    rows = table_part(model)
+    size = weights + 1
+    step = 7 * size**3 * Seconds.CLOSURE_MATRIX_TERM.seconds(clients)
+    if uses_cubature(model):
+        step += Seconds.CUBATURE.seconds(clients * size**3)
     if rows and is_tabulated(rows, weights):
-        step += size**4 * (1e-9 + 5e-11 * clients)
+        step += size**4 * Seconds.CLOSURE_NOISE_TERM.seconds(clients)
     elif rows:
         outputs = weights // rows.table.features.shape[1]
-        step += (rows.table.every_row.size + 8 * clients) * (1e-8 + 1.5e-10 * size**2 + 6e-9 * (outputs**3 - 1))
+        row_seconds = Seconds.FITTED_ROW.seconds(size**2) + Seconds.FITTED_SOFTMAX_TERM * (outputs**3 - 1)
+        step += (rows.table.every_row.size + 8 * clients) * row_seconds
     return steps * step

@@ -24,10 +24,8 @@ from mfgfl_solvers.moments.row_fits import ClientRows, fit_rows, undo_row_fits
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Motion
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.lanes import lane_count, load, store
-from mfgfl_solvers.runtime.simd.registers import use_widest_registers
-from mfgfl_solvers.runtime.simd.sums import dot
-from mfgfl_solvers.runtime.views import matrix
+from mfgfl_solvers.runtime.simd.loops import dot, use_widest_registers
+from mfgfl_solvers.runtime.views import whole
 
 # Rows of a scratch array.
 _START, _HALF, _MOMENT, _STEP, _NOISE, _PRODUCT, _STEP_ADJOINT, _MOMENT_ADJOINT, _NOISE_ADJOINT = range(9)
@@ -61,41 +59,44 @@ class StepTables(NamedTuple):
 def _prepare_time(game: StepTables, rows: Any, time: int, transfer: Floats, spread: Floats, scratch: Floats) -> None:
     """T S₀, S, A and Q, from T and N."""
     use_widest_registers()
-    size, moment, phase, noise = len(transfer), scratch[_MOMENT], game.phase_of[time], scratch[_NOISE]
+    size = len(transfer)
+    moment = scratch[_MOMENT]
+    phase = game.phase_of[time]
+    noise = scratch[_NOISE]
     add_product(scratch[_HALF], transfer, scratch[_START], PLAIN, 1.0, 0.0)
-    _set_sum(moment, spread, 0.0, spread)
+    _copy(moment, spread)
     add_product(moment, scratch[_HALF], transfer, SECOND_TRANSPOSED, 1.0, 1.0)
+    _copy(scratch[_GRADIENT], game.gradient[phase])
     if rows is None:
-        _set_sum(scratch[_GRADIENT], game.gradient[phase], 0.0, game.gradient[phase])
         _clear(noise)
     else:
         fit_rows(rows, phase, moment, scratch[_FIT], noise)
-        _set_sum(scratch[_GRADIENT], game.gradient[phase], 1.0, scratch[_FIT])
+        add_scaled(whole(scratch[_GRADIENT]), 1.0, whole(scratch[_FIT]))
         add_product(scratch[_FIT_MOMENT], scratch[_FIT], moment, PLAIN, 1.0, 0.0)
         add_product(noise, scratch[_FIT_MOMENT], scratch[_FIT], SECOND_TRANSPOSED, -1.0, 1.0)
-        _set_sum(noise, noise, rows.noise_scale - 1.0, noise)
+        entries = whole(noise)
+        for index in range(entries.size):
+            entries[index] *= rows.noise_scale
     for row in range(size - 1 if len(game.noise_terms) else 0):
         for column in range(row + 1):
-            entry, coefficients = noise[row, column], game.noise[phase, row * (row + 1) // 2 + column]
+            entry = noise[row, column]
+            coefficients = game.noise[phase, row * (row + 1) // 2 + column]
             for term in range(len(game.noise_terms)):
                 add_times(entry, 1.0, coefficients[term], moment[game.noise_terms[term, 0], game.noise_terms[term, 1]])
 
 
 @kernel()
-def _set_sum(out: Floats, first: Floats, scale: float, second: Floats) -> None:
+def _copy(out: Floats, source: Floats) -> None:
     use_widest_registers()
-    flat, left, right = (
-        matrix(out, 0, 1, out.size, 0),
-        matrix(first, 0, 1, out.size, 0),
-        matrix(second, 0, 1, out.size, 0),
-    )
-    for index in range(0, out.size, lane_count(out)):
-        store(flat, 0, index, load(left, 0, index, 0.0) + scale * load(right, 0, index, 0.0))
+    entries = whole(out)
+    originals = whole(source)
+    for index in range(entries.size):
+        entries[index] = originals[index]
 
 
 @kernel()
 def _clear(out: Floats) -> None:
-    fill(matrix(out, 0, 1, out.size, 0)[0], 0.0)
+    fill(whole(out), 0.0)
 
 
 @kernel()
@@ -128,11 +129,16 @@ def run_forward(
     field `answered`, which may be `field` itself. `scratch[0]` holds S₀, and `rows` are ClientRows or None.
     """
     use_widest_registers()
-    last, moment, step, product = transfer.shape[1] - 1, scratch[_MOMENT], scratch[_STEP], scratch[_PRODUCT]
+    last = transfer.shape[1] - 1
+    moment = scratch[_MOMENT]
+    step = scratch[_STEP]
+    product = scratch[_PRODUCT]
     for time in range(first_time, last_time + 1):
-        this, following = time % len(transfer), (time + 1) % len(transfer)
+        this = time % len(transfer)
+        following = (time + 1) % len(transfer)
         _prepare_time(game, rows, time, transfer[this], spread[this], scratch)
-        gradient, loss = scratch[_GRADIENT], game.loss[game.phase_of[time]]
+        gradient = scratch[_GRADIENT]
+        loss = game.loss[game.phase_of[time]]
         for row in range(last + 1):
             fill(product[0, 0], 0.0)
             for column in range(last + 1):
@@ -149,17 +155,17 @@ def run_forward(
         add_product(product, step, spread[this], PLAIN, 1.0, 0.0)
         add_product(spread[following], product, step, SECOND_TRANSPOSED, 1.0, 0.0)
         for row in range(last):
-            server, square, mean = answered[time, SERVER, row], moment[row, row], moment[row, last]
+            server = answered[time, SERVER, row]
+            square = moment[row, row]
+            mean = moment[row, last]
             for k in range(cost.size):
                 cost[k] += 0.5 * game.spread_weight * (square[k] - server * (2 * mean[k] - server))
             add_scaled(transfer[following, row, row], motion.dt * motion.proximal, now[row])
             add_scaled(spread[following, row, row], motion.dt, game.noise_variance[row])
             for column in range(row + 1):
-                entry, mirror, noise = (
-                    spread[following, row, column],
-                    spread[following, column, row],
-                    scratch[_NOISE, row, column],
-                )
+                entry = spread[following, row, column]
+                mirror = spread[following, column, row]
+                noise = scratch[_NOISE, row, column]
                 for k in range(cost.size):
                     entry[k] += motion.dt * now[row, k] * now[column, k] * noise[k]
                 if len(game.noise_covariance):
@@ -180,8 +186,11 @@ def run_backward(
     T and N.
     """
     use_widest_registers()
-    size, influence = transfer.shape[1], motion.influence
-    transfer_adjoint, spread_adjoint, moment_adjoint = adjoints[0], adjoints[1], scratch[_MOMENT_ADJOINT]
+    size = transfer.shape[1]
+    influence = motion.influence
+    transfer_adjoint = adjoints[0]
+    spread_adjoint = adjoints[1]
+    moment_adjoint = scratch[_MOMENT_ADJOINT]
     for time in range(motion.round_steps, -1, -1):
         _prepare_time(game, rows, time, transfer[time], spread[time], scratch)
         loss = game.loss[game.phase_of[time]]
@@ -223,10 +232,16 @@ def _undo_step(
 ) -> None:  # fmt: skip
     """Take the adjoints back over one step, leaving B's in the scratch and adding the noise's to S's."""
     use_widest_registers()
-    size, dt = transfer.shape[1], motion.dt
-    gradient, noise = scratch[_GRADIENT], game.noise[game.phase_of[time]]
-    step, step_adjoint, product = scratch[_STEP], scratch[_STEP_ADJOINT], scratch[_PRODUCT]
-    transfer_adjoint, spread_adjoint, moment_adjoint = adjoints[0], adjoints[1], scratch[_MOMENT_ADJOINT]
+    size = transfer.shape[1]
+    dt = motion.dt
+    gradient = scratch[_GRADIENT]
+    noise = game.noise[game.phase_of[time]]
+    step = scratch[_STEP]
+    step_adjoint = scratch[_STEP_ADJOINT]
+    product = scratch[_PRODUCT]
+    transfer_adjoint = adjoints[0]
+    spread_adjoint = adjoints[1]
+    moment_adjoint = scratch[_MOMENT_ADJOINT]
     _prepare_step(motion, gradient, rates, field, step)
     add_product(product, spread_adjoint, step, PLAIN, 1.0, 0.0)
     add_product(step_adjoint, product, spread[time], PLAIN, 2.0, 0.0)
@@ -237,7 +252,8 @@ def _undo_step(
         for column in range(size):
             add_times(rate_gradient[row], -dt, step_adjoint[row, column], gradient[row, column])
         for column in range(row + 1):
-            pull, copies = scratch[_NOISE_ADJOINT, 0, 0], dt * (1 if row == column else 2)
+            pull = scratch[_NOISE_ADJOINT, 0, 0]
+            copies = dt * (1 if row == column else 2)
             fill(pull, 0.0)
             add_times(pull, copies, spread_adjoint[row, column], scratch[_NOISE, row, column])
             add_times(rate_gradient[row], 1.0, pull, rates[column])
@@ -253,21 +269,24 @@ def _undo_step(
         _undo_fits(dt, rows, game.phase_of[time], rates, spread_adjoint, scratch)
     add_product(spread_adjoint, step, product, FIRST_TRANSPOSED, 1.0, 0.0)
     add_product(product, step, transfer_adjoint, FIRST_TRANSPOSED, 1.0, 0.0)
-    _set_sum(transfer_adjoint, product, 0.0, product)
+    _copy(transfer_adjoint, product)
 
 
 @kernel()
 def _undo_fits(dt: float, rows: ClientRows, phase: int, rates: Floats, spread_adjoint: Floats, scratch: Floats) -> None:
     """Add to S's adjoint what it does through the rows' A and Q."""
     use_widest_registers()
-    of_fit, of_square, spare = scratch[_FIT_ADJOINT], scratch[_NOISE_ADJOINT], scratch[_NOISE]
+    of_fit = scratch[_FIT_ADJOINT]
+    of_square = scratch[_NOISE_ADJOINT]
+    spare = scratch[_NOISE]
     _clear(of_fit)
     _clear(of_square)
     for row in range(len(rates)):
         for column in range(len(rates) + 1):
             add_times(of_fit[row, column], -dt, rates[row], scratch[_STEP_ADJOINT, row, column])
         for column in range(len(rates)):
-            entry, of_spread = of_square[row, column], spread_adjoint[row, column]
+            entry = of_square[row, column]
+            of_spread = spread_adjoint[row, column]
             for k in range(entry.size):
                 entry[k] = rows.noise_scale * dt * rates[row, k] * rates[column, k] * of_spread[k]
     add_product(of_fit, of_square, scratch[_FIT_MOMENT], PLAIN, -2.0, 1.0)
@@ -287,8 +306,11 @@ def _add_field_terms(
     scratch: Floats,
 ) -> None:
     """Add to S's adjoint the spread's cost and, for a planner, the effect of the means on m and w̄."""
-    moment_adjoint, gradient = scratch[_MOMENT_ADJOINT], scratch[_GRADIENT]
-    last, weight, pull = gradient.shape[0] - 1, game.spread_weight, scratch[_NOISE_ADJOINT, 0, 0]
+    moment_adjoint = scratch[_MOMENT_ADJOINT]
+    gradient = scratch[_GRADIENT]
+    last = gradient.shape[0] - 1
+    weight = game.spread_weight
+    pull = scratch[_NOISE_ADJOINT, 0, 0]
     for row in range(last):
         add_scaled(moment_adjoint[row, row], 0.5 * weight, cost_weights)
         push_adjoint = server_adjoint = 0.0

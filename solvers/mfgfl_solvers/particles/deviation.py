@@ -13,14 +13,15 @@ import numpy as np
 from mfgfl_solvers.federated.continuum import CopiedClients
 from mfgfl_solvers.federated.round import RateFunction
 from mfgfl_solvers.models.model import Batch
-from mfgfl_solvers.particles.bill import Bill, ClientCost
-from mfgfl_solvers.particles.copied_run import CopiedRun
+from mfgfl_solvers.particles.copied_run import ClientCost, CopiedRun, PathCosts
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.streams import draw
 
-_SHAPES, _SCORING_DRAWS = 4, 3
+_SHAPES = 4
+_SCORING_DRAWS = 3
 # Root mean squares of a change of rate, as shares of the bounds' range.
-_NUDGE, _TRIAL = 1e-6, 1e-2
+_NUDGE = 1e-6
+_TRIAL = 1e-2
 _STEP_PARTS = (1.0, 0.5, 0.2, 0.05)
 MOST_RUNS = 3 * _SHAPES + 5 + len(_STEP_PARTS) + 2 * _SCORING_DRAWS
 
@@ -51,7 +52,8 @@ class Players:
     def paid(self, coefficients: Floats, seed: int, gram: Floats | None = None) -> Floats:
         """(replica,): the deviator's cost. `gram` (type, feature, feature) gains the features' mean products."""
         places = np.arange(self.kinds.size) * self.clients.places.shape[1] + self.deviators
-        bill, lowest, highest = Bill(self.cost, self.clients, places), self.lowest[self.kinds], self.highest[self.kinds]
+        costs = PathCosts(self.cost, self.clients, places)
+        lowest, highest = self.lowest[self.kinds], self.highest[self.kinds]
 
         def rates(batch: Batch, weights: Floats) -> Floats:
             chosen = self.given(batch, weights) + np.zeros(weights.shape)
@@ -64,13 +66,13 @@ class Players:
                 if gram is not None:
                     products = np.einsum("frw,grw->rfg", features, features, optimize=True)
                     gram[:] += self.by_type(products) / (self.clients.motion.steps * features.shape[2])
-            bill.add_step(batch, weights, chosen)
+            costs.add_step(batch, weights, chosen)
             return chosen
 
         run = CopiedRun(self.clients, self.start(seed), rates, seed)
         for _ in run.steps():
             pass
-        return bill.total(run.positions.T)
+        return costs.total(run.positions.T)
 
     def by_type(self, by_replica: Floats) -> Floats:
         """Means. Replicas are in order of type."""
@@ -87,8 +89,10 @@ class Players:
 
     def _features(self, batch: Batch, weights: Floats, places: Integers, given: Floats) -> Floats:
         """(feature, replica, weight). A best rate is linear in ∇L · ∇v, so each is ∇L times a change of ∇v."""
-        own, server = weights[places], self.clients.average(weights)
-        usual, gradient = server.mean(axis=0, keepdims=True), self.clients.problem.model.gradients(own, batch)
+        own = weights[places]
+        server = self.clients.average(weights)
+        usual = server.mean(axis=0, keepdims=True)
+        gradient = self.clients.problem.model.gradients(own, batch)
         slopes = self.cost.risk.gradients(usual), own - usual, server - usual
         shapes = np.array([np.ones(own.shape), *(gradient * slope for slope in slopes)])
         factors = self._time_factors(int(batch.clock[0]))
@@ -107,19 +111,21 @@ def deviation_gains(players: Players, seed: int, advance: Callable[[], None]) ->
         advance()
         return costs
 
-    step, responding = _newton_step(players, none, paid), none + np.eye(1, players.feature_count)
+    step = _newton_step(players, none, paid)
+    responding = none + np.eye(1, players.feature_count)
     candidates = np.array([responding, *(part * step for part in _STEP_PARTS)])
     costs = np.array([players.by_type(paid(candidate, 1)) for candidate in candidates])
     best = candidates[np.nan_to_num(costs, nan=np.inf).argmin(axis=0), np.arange(len(none))]
     gains = np.array([paid(none, 2 + index) - paid(best, 2 + index) for index in range(_SCORING_DRAWS)])
-    pairs, kinds = gains.reshape(_SCORING_DRAWS, -1, 2).mean(axis=2), players.kinds[::2]
-    samples = [pairs[:, kinds == kind].ravel() for kind in range(len(none))]
+    pairs = gains.reshape(_SCORING_DRAWS, -1, 2).mean(axis=2)
+    samples = [pairs[:, players.kinds[::2] == kind].ravel() for kind in range(len(none))]
     return np.array([own.mean() for own in samples]), np.array([own.std(ddof=1) / own.size**0.5 for own in samples])
 
 
 def _newton_step(players: Players, none: Floats, paid: Callable[..., Floats]) -> Floats:
     """Along the direction that would be Newton's if effort were the only curvature, to the minimum of a parabola."""
-    gram, reach = np.zeros((*none.shape, none.shape[1])), (players.highest - players.lowest).max(axis=1)
+    gram = np.zeros((*none.shape, none.shape[1]))
+    reach = (players.highest - players.lowest).max(axis=1)
     base = paid(none, 0, gram)
     sizes = np.sqrt(np.einsum("kff->kf", gram))
     units = np.divide(reach[:, None], sizes, out=np.zeros(sizes.shape), where=sizes > 1e-12 * reach[:, None])

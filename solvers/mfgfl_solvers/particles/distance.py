@@ -1,4 +1,4 @@
-"""Wasserstein-1 distances on a line."""
+"""Wasserstein-1 distances on a line: W₁ = ∫ |F(x) − G(x)| dx, for the distribution functions F and G."""
 
 import numpy as np
 
@@ -21,8 +21,10 @@ def of_samples(ordered: Floats, shares: Floats) -> Distribution:
     """Of very many samples, neighbours merge at their mean, which moves a distance by under 1e-4 deviations."""
     if ordered.size > 2 * _MOST_ATOMS:
         firsts = np.arange(0, ordered.size, ordered.size // _MOST_ATOMS)
-        sums, shares = np.add.reduceat(ordered * shares, firsts), np.add.reduceat(shares, firsts)
-        ordered, shares = np.maximum.accumulate(sums[shares > 0] / shares[shares > 0]), shares[shares > 0]
+        sums = np.add.reduceat(ordered * shares, firsts)
+        shares = np.add.reduceat(shares, firsts)
+        ordered = np.maximum.accumulate(sums[shares > 0] / shares[shares > 0])
+        shares = shares[shares > 0]
     levels = np.concatenate([[0.0], np.cumsum(shares)])
     return np.repeat(ordered, 2), np.repeat(levels, 2)[1:-1].copy()
 
@@ -42,7 +44,8 @@ def _level(places: Floats, levels: Floats, upcoming: int, place: float) -> float
 @kernel()
 def _area_between(places: Floats, levels: Floats, other_places: Floats, other_levels: Floats) -> float:
     mine = theirs = 0
-    area, left = 0.0, min(places[0], other_places[0])
+    area = 0.0
+    left = min(places[0], other_places[0])
     while mine < places.size or theirs < other_places.size:
         is_mine = theirs == other_places.size or (mine < places.size and places[mine] <= other_places[theirs])
         right = places[mine] if is_mine else other_places[theirs]
@@ -51,13 +54,16 @@ def _area_between(places: Floats, levels: Floats, other_places: Floats, other_le
             after = _level(places, levels, mine, right) - _level(other_places, other_levels, theirs, right)
             span = abs(before) + abs(after)
             area += 0.5 * (right - left) * ((before**2 + after**2) / span if before * after < 0 else span)
-        left, mine, theirs = right, mine + is_mine, theirs + (not is_mine)
+        left = right
+        mine += is_mine
+        theirs += not is_mine
     return area
 
 
 def sampling_floor(masses: Floats, cell_widths: Floats, sizes: Floats) -> float:
     """The expected largest distance between exact marginals (..., cell) and samples of these sizes from them."""
-    generator, counts = np.random.default_rng(0), np.broadcast_to(np.rint(sizes), masses.shape[:-1]).astype(np.int64)
+    generator = np.random.default_rng(0)
+    counts = np.broadcast_to(np.rint(sizes), masses.shape[:-1]).astype(np.int64)
     masses = masses / masses.sum(axis=-1, keepdims=True)
 
     def largest_distance() -> float:

@@ -1,68 +1,122 @@
-"""Terms that few games have: the cost of crowding, and those of `cross_terms.py`. Each is added to a finished stage.
+"""Terms that few games have: the cost of crowding, and the noise's covariance between weights.
 
-A game without them passes None for `AddedTerms`, and its kernels are compiled without this file.
+Each is added to the change that a scheme has found along the axes. A game without them passes None for `AddedTerms`,
+and its kernels are compiled without this file.
+
+A covariance a_ij ∂_i ∂_j is a product of first differences along two axes. The product's weights have both signs, so
+even the monotone scheme can then make masses negative.
 """
 
 from typing import NamedTuple
 
+from mfgfl_solvers.pde.coefficients import GameArrays, covariance_at
+from mfgfl_solvers.pde.time_stepping import Turn
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, filled, load, row_from, store
-
-
-class CrowdingArrays(NamedTuple):
-    """Nodes are padded. An array that is not wanted has no knots."""
-
-    first_knot: Integers
-    knot_weights: Floats
-    """(step, knot from the first): each knot's part of the cost at a step, times dt."""
-    table: Floats
-    """(knot, node)"""
-    slots: Integers
-    masses: Floats
-    """(slot, type, node). Those of step n go to `slots[n]`, unless that is negative."""
-    exposure: Floats
-    """(knot, type, node): the sum over steps that, times the table, is what each type pays."""
+from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, Pack, Row, copy_packs, filled, load, row_from, store
 
 
 class AddedTerms(NamedTuple):
-    spans: Floats
-    weights: Floats
-    """By stage: how far it carries its own change, and its weight in an integral."""
-    stage_lengths: Floats
-    slope: Floats
-    """The central difference's weights for the nodes 1, 2, … cells away. Empty if the noise is not correlated."""
-    crowding: CrowdingArrays
+    """Nodes are padded. An array that is not wanted has no rows."""
+
+    pairs: Integers
+    """(pair, 2): the strides of two correlated weights, the longer first, in the order of the covariance's entries."""
+    first_difference: Floats
+    """The scheme's weights of the nodes 1, 2, … cells above."""
+    first_knot: Integers
+    """(stage,)"""
+    knot_weights: Floats
+    """(stage, knot from the first): each knot's part of the cost of crowding, times dt."""
+    durations: Floats
+    """(stage,): its weight in an integral over time."""
+    saved_rows: Integers
+    costs: Floats
+    """(knot, node), which a backward pass reads."""
+    masses: Floats
+    """(saved row, type, node). A forward pass copies those at stage n to `saved_rows[n]`, unless that is negative."""
+    exposure: Floats
+    """(knot, type, node): the sum over stages that, times the costs, is what each type pays."""
 
 
 @kernel(inline=True)
-def add_to_values(terms: AddedTerms, values: Floats, margin: int, step: int, kind: int, begin: int, end: int) -> None:
-    """After the scheme has taken a tile's value from step + 1 to `step`."""
-    crowding, stages = terms.crowding, terms.spans.size
-    span = terms.spans[~step & (stages - 1)] * terms.stage_lengths[step]
-    value = row_from(values[step & (len(values) - 1), kind], margin)
-    if len(crowding.table):
-        costs, length = row_from(crowding.table[crowding.first_knot[step]], 0), crowding.table.shape[1]
-        weights = crowding.knot_weights[step]
-        for index in range(begin, end, PACK_SIZE):
-            total = filled(0.0)
-            for knot in range(weights.size):
-                total = total + weights[knot] * load(costs, index + knot * length)
-            store(value, index, load(value, index) + span * total)
+def add_to_values(
+    game: GameArrays, added: AddedTerms, stage: int, client_type: int, value: Row, turn: Turn, scratch: Floats
+) -> None:
+    """After a stage's last turn. The stage began from `value`."""
+    result = turn.result
+    begin = turn.begin
+    end = turn.end
+    for knot in range(added.knot_weights.shape[1] if len(added.costs) else 0):
+        cost = row_from(added.costs[added.first_knot[stage] + knot], 0)
+        _add_multiple(result, turn.span * added.knot_weights[stage, knot], cost, begin, end)
+    weights, nodes = game.positions.shape
+    stencil = added.first_difference
+    for pair in range(len(added.pairs)):
+        long = added.pairs[pair, 0]
+        short = added.pairs[pair, 1]
+        # Nodes before the first whole stencil, and after the last, have no correlation.
+        skipped = stencil.size * (long + short)
+        low = max(begin, skipped & -PACK_SIZE)
+        high = min(end, (nodes - skipped + PACK_SIZE - 1) & -PACK_SIZE)
+        halo = stencil.size * long
+        slope = row_from(scratch[0], halo - low)
+        for index in range(low - halo, high + halo, PACK_SIZE):
+            store(slope, index, _first_difference(stencil, value, short, index))
+        for index in range(low, high, PACK_SIZE):
+            covariance = covariance_at(game.noise, (stage, client_type, weights + pair), index, 0.0)
+            change = covariance * _first_difference(stencil, slope, long, index)
+            store(result, index, load(result, index) + turn.span * change)
 
 
 @kernel(inline=True)
-def record_masses(terms: AddedTerms, masses: Floats, step: int, kind: int, begin: int, end: int) -> None:
-    """Once for each step, when a tile's masses have reached it."""
-    crowding, mass = terms.crowding, row_from(masses[step & (len(masses) - 1), kind], 0)
-    if len(crowding.masses) and crowding.slots[step] >= 0:
-        kept = row_from(crowding.masses[crowding.slots[step], kind], 0)
+def add_to_masses(
+    game: GameArrays, added: AddedTerms, stage: int, client_type: int, mass: Row, turn: Turn, scratch: Floats
+) -> None:
+    """The transpose of the covariance's term."""
+    result = turn.result
+    begin = turn.begin
+    end = turn.end
+    weights, nodes = game.positions.shape
+    stencil = added.first_difference
+    for pair in range(len(added.pairs)):
+        long = added.pairs[pair, 0]
+        short = added.pairs[pair, 1]
+        near = (stencil.size * short + PACK_SIZE - 1) & -PACK_SIZE
+        far = near + ((stencil.size * long + PACK_SIZE - 1) & -PACK_SIZE)
+        sent = row_from(scratch[0], far - begin)
+        slope = row_from(scratch[1], near - begin)
+        for index in range(begin - far, end + far, PACK_SIZE):
+            flow = filled(0.0)
+            if 0 <= index < nodes:
+                flow = load(mass, index) * covariance_at(game.noise, (stage, client_type, weights + pair), index, 0.0)
+            store(sent, index, flow)
+        for index in range(begin - near, end + near, PACK_SIZE):
+            store(slope, index, _first_difference(stencil, sent, long, index))
         for index in range(begin, end, PACK_SIZE):
-            store(kept, index, load(mass, index))
-    if len(crowding.exposure) and step + 1 < crowding.slots.size:
-        length = terms.weights[step & (terms.spans.size - 1)] * terms.stage_lengths[step]
-        for knot in range(crowding.knot_weights.shape[1]):
-            total = row_from(crowding.exposure[crowding.first_knot[step] + knot, kind], 0)
-            weight = length * crowding.knot_weights[step, knot]
-            for index in range(begin, end, PACK_SIZE):
-                store(total, index, load(total, index) + weight * load(mass, index))
+            store(result, index, load(result, index) + turn.span * _first_difference(stencil, slope, short, index))
+
+
+@kernel(inline=True)
+def record_masses(added: AddedTerms, stage: int, client_type: int, mass: Row, begin: int, end: int) -> None:
+    """Once for each stage, when the masses have reached it."""
+    if len(added.masses) and added.saved_rows[stage] >= 0:
+        copy_packs(mass, row_from(added.masses[added.saved_rows[stage], client_type], 0), begin, end)
+    if len(added.exposure) and stage < added.durations.size:
+        for knot in range(added.knot_weights.shape[1]):
+            exposure = row_from(added.exposure[added.first_knot[stage] + knot, client_type], 0)
+            _add_multiple(exposure, added.durations[stage] * added.knot_weights[stage, knot], mass, begin, end)
+
+
+@kernel(inline=True)
+def _add_multiple(total: Row, factor: float, row: Row, begin: int, end: int) -> None:
+    for index in range(begin, end, PACK_SIZE):
+        store(total, index, load(total, index) + factor * load(row, index))
+
+
+@kernel(inline=True)
+def _first_difference(stencil: Floats, row: Row, stride: int, index: int) -> Pack:
+    total = filled(0.0)
+    for far in range(stencil.size):
+        jump = (far + 1) * stride
+        total = total + stencil[far] * (load(row, index + jump) - load(row, index - jump))
+    return total

@@ -1,79 +1,60 @@
-"""The HJB equation, from the last step to the first, on one thread or several."""
+"""One stage of the HJB equation, backwards in time. `backward` in `mfg/equations.py` is the same in plain NumPy.
 
-from typing import Any
+The equation is −∂v/∂t = min over Λ of { generator v + effort } + state cost.
+"""
 
-from mfgfl_solvers.pde.added_terms import AddedTerms, add_to_values
-from mfgfl_solvers.pde.chain import BackwardArrays, Chain
-from mfgfl_solvers.pde.cross_terms import add_cross_to_values
-from mfgfl_solvers.pde.high_order import step_values as high_order_step
-from mfgfl_solvers.pde.monotone import step_values as monotone_step
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from mfgfl_solvers.pde.added_terms import add_to_values
+from mfgfl_solvers.pde.coefficients import GameArrays, axis_of
+from mfgfl_solvers.pde.time_stepping import TimeStage, state_after
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.packs import copy_packs, row_from
-from mfgfl_solvers.runtime.stages import NO_BOARD, StageBoard, claim_task, finish_task, open_next_stage, task_count
-from mfgfl_solvers.runtime.threads import Team
+
+TYPES_INTERACT = False
+"""The mean field is given, so each type may run ahead of the others."""
 
 
-def backward_steps(
-    chain: Chain, work: BackwardArrays, first: int, last: int, scratch: Floats, team: Team | None,
-    added: AddedTerms | None = None,
+class BackwardArrays(NamedTuple):
+    field: Floats
+    is_exact: bool
+    """Whether to take the grid's true minimum."""
+    values: Floats
+    """(type, slot, node), as in `TimeStage`. Stages are taken from the last, so stage n leaves its value in slot −n."""
+    first_stage: int
+    policy: Floats
+    """(stage from the first, type, weight, node), with no weights if it is not wanted."""
+    saved_rows: Integers
+    saved: Floats
+    """The value at stage n + `saved_lead` goes to `saved[saved_rows[n]]`, unless that is negative."""
+    saved_lead: int
+
+
+@kernel(inline=True)
+def take_stage(
+    scheme: ModuleType, game: GameArrays, arrays: BackwardArrays, added: Any, stage: int, client_type: int, tile: int,
+    begin: int, end: int, between: Floats, scratch: Floats,
 ) -> None:  # fmt: skip
-    """Take the value from step `last` to `first`.
-
-    Threads take whole types where those go round. They share the tiles of the rest, and meet at every step.
-    """
-
-    def step_types(low: int, high: int, counters: Integers, member: int) -> None:
-        terms = chain, chain.reach, chain.inner, added
-        _step_types(*terms, work, first, last, low, high, counters, member, scratch[member])
-
-    types = work.values.shape[1]
-    if team is None:
-        step_types(0, types, NO_BOARD, 0)
-        return
-    whole = types if chain.tile_edges.size == 2 else types - types % team.size
-    if whole:
-        team.each(lambda own: step_types(whole * own // team.size, whole * (own + 1) // team.size, NO_BOARD, own))
-    if whole < types:
-        board = StageBoard(last - first, team.size)
-        team.run_stages(board, lambda own: step_types(whole, types, board.counters, own))
+    """Take a type's value from `stage` + 1 to `stage`, at the nodes from `begin` to `end`."""
+    own = TimeStage(arrays.values[client_type], game.margin, -(stage + 1), game.step_lengths[stage], begin, end)
+    policy = arrays.policy[stage - arrays.first_stage, client_type]
+    halo = game.margin
+    for weight in range(len(game.positions)):
+        axis = axis_of(game, arrays.field, stage, client_type, weight)
+        rates = row_from(policy[weight], 0) if len(policy) else row_from(scratch[0], game.margin - begin)
+        halo -= axis.reach
+        turn = scheme.next_turn(own, weight, halo, between)
+        scheme.value_change(axis, turn, rates, arrays.is_exact, scratch[1])
+    if added is not None:
+        add_to_values(game, added, stage, client_type, state_after(own, own.taken), turn, scratch)
+    saved_row = arrays.saved_rows[stage]
+    if saved_row >= 0:
+        value = state_after(own, -(stage + arrays.saved_lead))
+        copy_packs(value, row_from(arrays.saved[saved_row, client_type], 0), begin, end)
 
 
-@kernel()
-def _step_types(
-    chain: Chain, reach: Any, inner: Any, added: Any, work: BackwardArrays, first: int, last: int, first_type: int,
-    last_type: int, counters: Integers, member: int, scratch: Floats,
-) -> None:  # fmt: skip
-    """A task is a tile of a type. With no board, each type takes all its steps while its tables are in the cache.
-
-    Numba drops the branch of an argument that is None, and so compiles only the scheme in use.
-    """
-    tiles, is_shared = chain.tile_edges.size - 1, len(counters) > 0
-    low, high, earliest, latest = first_type * tiles, last_type * tiles, first, last
-    while True:
-        if is_shared:
-            done, part = claim_task(counters, member)
-            if part < 0:
-                return
-            start, count, parts = first_type * tiles, (last_type - first_type) * tiles, task_count(counters)
-            low, high = start + count * part // parts, start + count * (part + 1) // parts
-            earliest, latest = last - done - 1, last - done
-        for kind in range(low // tiles, (high + tiles - 1) // tiles):
-            for step in range(latest - 1, earliest - 1, -1):
-                for tile in range(max(low - kind * tiles, 0), min(high - kind * tiles, tiles)):
-                    if reach is not None:
-                        monotone_step(chain, work, step - first, step, kind, tile, scratch)
-                    if inner is not None:
-                        high_order_step(chain, work, step - first, step, kind, tile, scratch)
-                    if added is not None:
-                        begin, end = chain.tile_edges[tile], chain.tile_edges[tile + 1]
-                        add_to_values(added, work.values, chain.margin, step, kind, begin, end)
-                        add_cross_to_values(chain, chain.noise, added, work.values, step, kind, tile, scratch)
-                    if work.slots[step] >= 0:
-                        value = work.values[(step + work.saved_lead) & (len(work.values) - 1), kind]
-                        saved, edges = row_from(work.saved[work.slots[step], kind], 0), chain.tile_edges
-                        copy_packs(row_from(value, chain.margin), saved, edges[tile], edges[tile + 1])
-        if not is_shared:
-            return
-        if finish_task(counters):
-            open_next_stage(counters)
+@kernel(inline=True)
+def end_stage(constants: Any, arrays: BackwardArrays, stage: int) -> bool:
+    return True

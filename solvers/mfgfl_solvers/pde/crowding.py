@@ -39,7 +39,7 @@ class Crowding:
         """(time, node)"""
         if not self.times.size:
             return np.zeros((times.size, self.lattice.size))
-        return _cubic_matrix(self.times, times) @ self.table[:-1]
+        return cubic_matrix(self.times, times) @ self.table[:-1]
 
     def moved_to(self, lattice: Lattice, times: Floats) -> "Crowding":
         table = np.vstack([self.running_at(times), self.table[-1]]).reshape(-1, *self.lattice.shape)
@@ -48,9 +48,19 @@ class Crowding:
         return Crowding(lattice, times, table.reshape(len(table), -1))
 
 
+class Crowd(NamedTuple):
+    """What a policy's own density makes of the costs."""
+
+    crowding: Crowding
+    densities: Floats
+    """(knot + 1, node): all types' mixed, as the costs received them."""
+    paid: Floats
+    """By type, if the pass was tallied."""
+
+
 def _resampled(costs: Floats, old: Floats, new: Floats) -> Floats:
     """Along the last axis. Beyond a wall a cost goes on at the gentlest of its last slopes, which a floor makes 0."""
-    resampled = costs @ _cubic_matrix(old, new).T
+    resampled = costs @ cubic_matrix(old, new).T
     slopes = np.diff(costs) / np.diff(old)
     for last, beyond in (
         (slopes[..., :4], np.minimum(new - old[0], 0)),
@@ -111,15 +121,18 @@ def fitted_knots(crowding: Crowding, densities: Floats, count: int) -> Floats:
 
 def cubic_weights(knots: Floats, places: Floats) -> tuple[Integers, Floats]:
     """For each place, the first of the four nearest knots, and Lagrange's weights (place, 4). Outside, the end's."""
-    count, places = min(4, knots.size), np.clip(places, knots[0], knots[-1])
+    count = min(4, knots.size)
+    places = np.clip(places, knots[0], knots[-1])
     first = np.clip(np.searchsorted(knots, places) - 2, 0, knots.size - count)
-    near, weights = knots[first + np.arange(count)[:, None]], np.ones((count, places.size))
+    near = knots[first + np.arange(count)[:, None]]
+    weights = np.ones((count, places.size))
     for own, other in np.argwhere(~np.eye(count, dtype=bool)):
         weights[own] *= (places - near[other]) / (near[own] - near[other])
     return first, weights.T.copy()
 
 
-def _cubic_matrix(knots: Floats, places: Floats) -> Floats:
-    (first, weights), matrix = cubic_weights(knots, places), np.zeros((places.size, knots.size))
+def cubic_matrix(knots: Floats, places: Floats) -> Floats:
+    first, weights = cubic_weights(knots, places)
+    matrix = np.zeros((places.size, knots.size))
     np.put_along_axis(matrix, first[:, None] + np.arange(weights.shape[1]), weights, axis=1)
     return matrix

@@ -54,12 +54,27 @@ class Lattice:
         """(3, weight): the low corner, the spacing and the shape, as kernels take them."""
         return np.array([self.low, self.spacing, self.shape], dtype=float)
 
+    def widened(self, shares: Floats) -> "Lattice":
+        """With each wall (weight, low or high) pushed out by about a share of the box, in whole cells."""
+        points = np.array(self.shape)
+        cells = np.copysign(np.ceil(np.abs(shares) * (points[:, None] - 1)), shares).astype(int)
+        low = self.low - cells[:, 0] * self.spacing
+        high = self.high + cells[:, 1] * self.spacing
+        return Lattice(low, high, tuple((points + cells.sum(axis=1)).tolist()))
+
+    def through(self, point: Floats) -> "Lattice":
+        """Slid by under half a cell, to have a node at the point."""
+        cells = (point - self.low) / self.spacing
+        slide = (cells - np.round(cells)) * self.spacing
+        return Lattice(self.low + slide, self.high + slide, self.shape)
+
     def normal_mass(self, mean: Floats, std: Floats, signed: bool = False) -> Floats:
-        """Node masses with this mean, and this spread or the least that the lattice allows.
+        """Node masses with this mean, and this standard deviation or the least that the lattice allows.
 
         `signed` masses have the first seven moments right however narrow the bell, for the high-order scheme.
         """
-        centres, widths = (mean - self.low) / self.spacing, std / self.spacing
+        centres = (mean - self.low) / self.spacing
+        widths = std / self.spacing
         return reduce(np.multiply.outer, map(_signed_bell if signed else _bell, centres, widths, self.shape)).ravel()
 
 
@@ -83,9 +98,9 @@ def _bell(centre: float, width: float, points: int) -> Floats:
     centre = min(max(centre, 0.0), points - 1.0)
     nearest = round(centre)
     shift = centre - nearest
-    spread = max(width**2 + shift**2, abs(shift))
+    second_moment = max(width**2 + shift**2, abs(shift))
     weights = np.zeros(points)
-    weights[nearest] = 1 - spread
-    weights[max(nearest - 1, 0)] += (spread - shift) / 2
-    weights[min(nearest + 1, points - 1)] += (spread + shift) / 2
+    weights[nearest] = 1 - second_moment
+    weights[max(nearest - 1, 0)] += (second_moment - shift) / 2
+    weights[min(nearest + 1, points - 1)] += (second_moment + shift) / 2
     return weights

@@ -2,7 +2,7 @@
 
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.extremes import larger, smaller
+from mfgfl_solvers.runtime.simd.elementary import larger, smaller
 
 _MENDING_SWEEPS = 3
 
@@ -32,7 +32,8 @@ def mend(masses: Floats, points: int) -> float:
 @kernel()
 def _take_from_neighbours(masses: Floats, node: int, points: int, part: float) -> float:
     """Returns the positive mass that they had."""
-    total, stride = 0.0, 1
+    total = 0.0
+    stride = 1
     while stride < masses.size:
         place = node // stride % points
         for side in (-1, 1):

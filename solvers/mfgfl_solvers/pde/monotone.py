@@ -1,126 +1,153 @@
-"""The monotone scheme: a Markov chain that stands in for the diffusion.
+"""The monotone scheme's space operators. `Monotone` in `mfg/equations.py` is the same in plain NumPy.
 
-Along one axis, a node moves one cell up or down with probabilities (spread ± shift) / 2, where
+A Markov chain stands in for the diffusion. Along one axis, a node moves one cell up or down with the probabilities
+(diffusion ± drift) / 2, where
 
-    shift = drift · dt / h,    spread = max(variance rate · dt / h² + shift², |shift|).
+    diffusion = max(variance + drift², |drift|).
 
-A step then has the mean and variance of an Euler step, unless the `max` has to add diffusion to keep both
-probabilities positive. Axes take turns, and a move into a wall stays where it is. A step that is cut short to a share
-of dt is taken with that probability.
+A move then has the mean and variance of an Euler step, unless the `max` has to add to keep both probabilities
+positive. A move into a wall stays where it is. Lengths are in cells, and times in dt.
 """
 
-from mfgfl_solvers.pde.chain import (
-    IMMOBILE_MASS,
-    AxisMove,
-    BackwardArrays,
-    Chain,
-    choice_of,
-    move_of,
+import math
+
+from mfgfl_solvers.pde.coefficients import (
+    Node,
+    PackedAxis,
+    RateTerms,
+    drift_at,
+    half_mobile_mass,
     node_at,
-    prices_of,
-    shift_and_variance,
-    with_standing_costs,
+    variance_at,
+    with_state_cost,
 )
-from mfgfl_solvers.pde.hamiltonian import best_rate, twice_hamiltonian, twice_least_hamiltonian
-from mfgfl_solvers.pde.tally import add_tallies
+from mfgfl_solvers.pde.time_stepping import Turn, apply_change, euler
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.extremes import if_greater, larger
+from mfgfl_solvers.runtime.simd.elementary import clip, if_greater, larger, smaller
 from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, Pack, Row, load, row_from, store, where_set
 
-# Flows are settled after this many nodes, while they are still in the nearest cache.
+next_turn = euler
+
+# An effort too small to matter unless the client is indifferent, whom it then keeps at the reference.
+_TIE_BREAKER = 1e-290
+# So many nodes go through several loops at a time, while they are in the nearest cache.
 _CHUNK = 384
 
 
 @kernel(inline=True)
-def _differences(move: AxisMove, later: Row, stride: int, index: int) -> tuple[Pack, Pack, Pack]:
-    """The value, and its first and second differences."""
-    value = load(later, index)
-    down = where_set(move.has_below, index, load(later, index - stride) - value)
-    up = where_set(move.has_above, index, load(later, index + stride) - value)
-    return value, up - down, up + down
+def differences(axis: PackedAxis, value: Row, index: int) -> tuple[Pack, Pack]:
+    """The first and the second."""
+    here = load(value, index)
+    down = where_set(axis.has_below, index, load(value, index - axis.stride) - here)
+    up = where_set(axis.has_above, index, load(value, index + axis.stride) - here)
+    return 0.5 * (up - down), up + down
 
 
 @kernel(inline=True)
-def _cut_short(before: Row, after: Row, share: float, begin: int, end: int) -> None:
-    if share != 1.0:
-        for index in range(begin, end, PACK_SIZE):
-            start = load(before, index)
-            store(after, index, start + share * (load(after, index) - start))
+def diffusion_at(node: Node, rate: Pack) -> Pack:
+    drift = drift_at(node, rate)
+    return larger(variance_at(node, rate) + drift * drift, abs(drift))
 
 
 @kernel(inline=True)
-def step_values(
-    chain: Chain, work: BackwardArrays, slot: int, step: int, kind: int, tile: int, scratch: Floats
-) -> None:
-    weights, margin, nodes = chain.strides.size, chain.margin, chain.tile_edges[-1]
-    begin, end = chain.tile_edges[tile], chain.tile_edges[tile + 1]
-    later, keeps_policy = row_from(work.values[(step + 1) & 1, kind], margin), work.policy.shape[0] > 0
-    for axis in range(weights):
-        # The nodes that later axes will look at are done here too, so that tiles never wait for each other.
-        halo, stride = margin - chain.reach[axis + 1], chain.strides[axis]
-        low, high = max(begin - halo, 0), min(end + halo, nodes)
-        earlier = row_from(scratch[axis], margin - low) if halo else row_from(work.values[step & 1, kind], margin)
-        move, choice = move_of(chain, work.field, step, kind, axis), choice_of(chain, kind, axis)
-        prices, running = prices_of(chain, work.field, step, kind, axis), 0.0 if halo else chain.running * chain.dt
-        if work.exact:
+def added_variance(node: Node, rate: Pack) -> Pack:
+    """What the `max` adds."""
+    drift = drift_at(node, rate)
+    return larger(abs(drift) - drift * drift - variance_at(node, rate), 0.0)
+
+
+@kernel(inline=True)
+def best_rate(control: RateTerms, node: Node, first_difference: Pack, second_difference: Pack) -> Pack:
+    """The minimiser of the Hamiltonian, as if the `max` added nothing."""
+    effort = control.effort + _TIE_BREAKER
+    curvature = second_difference * (node.gradient_variance + node.gradient * node.gradient) + effort
+    pull = node.gradient * (first_difference + second_difference * node.uncontrolled_drift) + effort * control.reference
+    # Where the Hamiltonian is not convex, the gain has the sign of H(lowest) − H(highest), and a tiny divisor sends
+    # it to the better end. The middle is nudged so that a tie goes to an end too.
+    middle = control.lowest + (0.5 + 1e-12) * (control.highest - control.lowest)
+    gain = pull - smaller(curvature, 0.0) * middle
+    return clip(gain / larger(curvature, _TIE_BREAKER), control.lowest, control.highest)
+
+
+@kernel(inline=True)
+def hamiltonian(control: RateTerms, node: Node, first_difference: Pack, second_difference: Pack, rate: Pack) -> Pack:
+    """The generator applied to the value, plus the effort."""
+    departure = rate - control.reference
+    generated = drift_at(node, rate) * first_difference + diffusion_at(node, rate) * (0.5 * second_difference)
+    return generated + 0.5 * control.effort * departure * departure
+
+
+@kernel(inline=True)
+def exact_rate(control: RateTerms, node: Node, first_difference: Pack, second_difference: Pack) -> Pack:
+    """The true minimiser. It is at an end, at the bottom of one of the three pieces of the `max`, or where two meet."""
+    best = best_rate(control, node, first_difference, second_difference)
+    least = hamiltonian(control, node, first_difference, second_difference, best)
+    # The pieces where diffusion = sign · drift. A candidate that does not exist is NaN, which clips to an end.
+    for sign in (1.0, -1.0):
+        upwind_difference = first_difference + 0.5 * sign * second_difference
+        bottom = control.reference + node.gradient * upwind_difference * (1 / control.effort)
+        quadratic = node.gradient_variance + node.gradient * node.gradient
+        linear = node.gradient * (node.uncontrolled_drift - 0.5 * sign)
+        constant = node.noise_variance + node.uncontrolled_drift * (node.uncontrolled_drift - sign)
+        root = linear + math.copysign(math.sqrt(linear * linear - quadratic * constant), linear)
+        end = 0.0 * best + (control.highest if sign > 0 else control.lowest)  # One for each sign, as a pack.
+        for candidate in (bottom, root / quadratic, constant / root, end):
+            rate = clip(candidate, control.lowest, control.highest)
+            own = hamiltonian(control, node, first_difference, second_difference, rate)
+            best = if_greater(least, own, rate, best)
+            least = smaller(own, least)
+    return best
+
+
+@kernel(inline=True)
+def value_change(axis: PackedAxis, turn: Turn, rates: Row, is_exact: bool, scratch: Floats) -> None:
+    """The right side of the HJB equation along one axis. It writes the best `rates` too.
+
+    `is_exact` takes the grid's true minimum. Three short loops keep the processor busier than one long one.
+    """
+    for low in range(turn.begin, turn.end, _CHUNK):
+        high = min(low + _CHUNK, turn.end)
+        first = row_from(scratch, -low)
+        second = row_from(scratch, _CHUNK - low)
+        for index in range(low, high, PACK_SIZE):
+            first_difference, second_difference = differences(axis, turn.state, index)
+            store(first, index, first_difference)
+            store(second, index, second_difference)
+        if is_exact:
             for index in range(low, high, PACK_SIZE):
-                value, rise, bend = _differences(move, later, stride, index)
-                value = with_standing_costs(value, move, prices, running, index)
-                store(earlier, index, value + 0.5 * twice_least_hamiltonian(choice, node_at(move, index), rise, bend))
+                rate = exact_rate(axis.control, node_at(axis, index), load(first, index), load(second, index))
+                store(rates, index, rate)
         else:
-            policy = row_from(work.policy[slot, kind, axis], 0)
             for index in range(low, high, PACK_SIZE):
-                value, rise, bend = _differences(move, later, stride, index)
-                value = with_standing_costs(value, move, prices, running, index)
-                node = node_at(move, index)
-                rate = best_rate(choice, node, rise, bend)
-                store(earlier, index, value + 0.5 * twice_hamiltonian(choice, node, rise, bend, rate))
-                if keeps_policy:
-                    store(policy, index, rate)
-        later = earlier
-    _cut_short(row_from(work.values[(step + 1) & 1, kind], margin), later, chain.stage_lengths[step], begin, end)
+                rate = best_rate(axis.control, node_at(axis, index), load(first, index), load(second, index))
+                store(rates, index, rate)
+        for index in range(low, high, PACK_SIZE):
+            rate = load(rates, index)
+            least = hamiltonian(axis.control, node_at(axis, index), load(first, index), load(second, index), rate)
+            apply_change(turn, index, with_state_cost(least, axis, index))
 
 
 @kernel(inline=True)
-def _outflows(move: AxisMove, mass: Row, policy: Row, up: Row, down: Row, begin: int, end: int) -> None:
-    for index in range(begin, end, PACK_SIZE):
-        shift, variance = shift_and_variance(node_at(move, index), load(policy, index))
-        spread, here = larger(variance + shift * shift, abs(shift)), load(mass, index)
-        half = if_greater(abs(here), IMMOBILE_MASS, 0.5 * here, 0.0)
-        store(up, index, half * (spread + shift))
-        store(down, index, half * (spread - shift))
-
-
-@kernel(inline=True)
-def _settle(move: AxisMove, mass: Row, up: Row, down: Row, stride: int, moved: Row, begin: int, end: int) -> None:
-    for index in range(begin, end, PACK_SIZE):
-        from_below = where_set(move.has_below, index, load(up, index - stride) - load(down, index))
-        from_above = where_set(move.has_above, index, load(down, index + stride) - load(up, index))
-        store(moved, index, load(mass, index) + from_below + from_above)
-
-
-@kernel(inline=True)
-def step_masses(
-    chain: Chain, field: Floats, step: int, kind: int, tile: int, masses: Floats, policy: Floats, tallies: Floats,
-    scratch: Floats,
-) -> None:  # fmt: skip
-    begin, end, nodes = chain.tile_edges[tile], chain.tile_edges[tile + 1], chain.tile_edges[-1]
-    origin = chain.margin - begin
-    mass, up, down = row_from(masses[step & 1, kind], 0), row_from(scratch[0], origin), row_from(scratch[1], origin)
-    for axis in range(chain.strides.size - 1, -1, -1):
-        move, rates = move_of(chain, field, step, kind, axis), row_from(policy[kind, axis], 0)
-        if tallies.shape[0] > 0:
-            add_tallies(chain, move, field, step, kind, tile, axis, mass, rates, tallies)
-        # The nodes that can still reach this tile are moved here too, so that tiles never wait for each other.
-        before, after = chain.reach[axis + 1], chain.reach[axis]
-        moved = row_from(scratch[2], origin) if axis else row_from(masses[(step + 1) & 1, kind], 0)
-        settled, top = max(begin - after, 0), min(end + before, nodes)
-        for low in range(max(begin - before, 0), top, _CHUNK):
-            high = min(low + _CHUNK, top)
-            ready = max(high - (before - after), settled) if high < top else min(end + after, nodes)
-            _outflows(move, mass, rates, up, down, low, high)
-            _settle(move, mass, up, down, chain.strides[axis], moved, settled, ready)
-            settled = ready
-        mass = moved
-    _cut_short(row_from(masses[step & 1, kind], 0), mass, chain.stage_lengths[step], begin, end)
+def mass_change(axis: PackedAxis, turn: Turn, rates: Row, scratch: Floats) -> None:
+    """The right side of the Fokker-Planck equation along one axis: each node sends mass up and down, and gets some."""
+    up = row_from(scratch[0], axis.reach - turn.begin)
+    down = row_from(scratch[1], axis.reach - turn.begin)
+    senders_end = min(turn.end + axis.reach, axis.nodes)
+    arrived = turn.begin
+    for low in range(max(turn.begin - axis.reach, 0), senders_end, _CHUNK):
+        high = min(low + _CHUNK, senders_end)
+        for index in range(low, high, PACK_SIZE):
+            node = node_at(axis, index)
+            rate = load(rates, index)
+            drift = drift_at(node, rate)
+            diffusion = diffusion_at(node, rate)
+            half = half_mobile_mass(load(turn.state, index))
+            store(up, index, half * (diffusion + drift))
+            store(down, index, half * (diffusion - drift))
+        ready = max(high - axis.reach, arrived) if high < senders_end else turn.end
+        for index in range(arrived, ready, PACK_SIZE):
+            from_below = where_set(axis.has_below, index, load(up, index - axis.stride) - load(down, index))
+            from_above = where_set(axis.has_above, index, load(down, index + axis.stride) - load(up, index))
+            apply_change(turn, index, from_below + from_above)
+        arrived = ready

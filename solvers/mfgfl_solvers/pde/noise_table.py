@@ -9,16 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from mfgfl_solvers.noise import GeneralNoise, NoiseSource, covariance_entries
-from mfgfl_solvers.pde.chain import NoiseArrays
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.schemes import Scheme
 from mfgfl_solvers.runtime.arrays import Floats, Integers
-from mfgfl_solvers.runtime.simd.packs import packed
 
 _TIMES = np.linspace(0, 1, 1001)
-_PROBED_NODES, _MOST_TABLES, _PEAK_TIMES = 200, 64, 32
+_PROBED_NODES = 200
+_MOST_TABLES = 64
+_PEAK_TIMES = 32
 # As shares of the largest covariance. The first is just above the rounding of single precision.
-_WANTED_MISS, _TOLERATED_MISS = 3e-7, 1e-3
+_WANTED_MISS = 3e-7
+_TOLERATED_MISS = 1e-3
 
 
 class IrregularNoise(Exception):
@@ -43,20 +44,17 @@ class NoiseTable:
 
     def stiffness(self, kind: int, cross_share: float) -> Floats:
         """(weight, node): a variance rate along each axis that would need steps as short as the whole covariance."""
-        spacing, weights = self.lattice.spacing, len(self.lattice.shape)
+        spacing = self.lattice.spacing
+        weights = spacing.size
         variance = self.peaks[kind, :weights].copy()
         for peak, first, second in zip(self.peaks[kind, weights:], *np.tril_indices(weights, -1), strict=True):
             variance[first] += cross_share * peak * spacing[first] / spacing[second]
             variance[second] += cross_share * peak * spacing[second] / spacing[first]
         return variance
 
-    def for_kernels(self, scheme: Scheme, step_edges: Floats, dt: float, has_room: Floats) -> NoiseArrays:
-        """Only nodes with room (weight, node) for a stencil keep a correlation."""
-        spacing, (first, second) = self.lattice.spacing[:, None], np.tril_indices(len(self.lattice.shape), -1)
-        scale = has_room[first] * has_room[second] * dt / (spacing[first] * spacing[second])
-        scale = np.vstack([np.broadcast_to(dt / spacing**2, has_room.shape), scale])
-        coefficients = np.column_stack([_by_stage(own, scheme, step_edges) for own in self.coefficients])
-        return NoiseArrays(packed(self.tables * scale), coefficients, self.terms)
+    def by_stage(self, scheme: Scheme, step_edges: Floats) -> Floats:
+        """The coefficients (stage, term)."""
+        return np.column_stack([_by_stage(own, scheme, step_edges) for own in self.coefficients])
 
 
 def _by_stage(coefficient: Floats, scheme: Scheme, step_edges: Floats) -> Floats:
@@ -89,7 +87,8 @@ def _separated(source: NoiseSource, lattice: Lattice, duration: float) -> tuple[
     rows = np.array([covariance_entries(source, duration * time, probes).ravel() for time in _TIMES])
     chosen, coefficients = _spanning_rows(rows)
     tables = np.array([covariance_entries(source, duration * time, points) for time in _TIMES[chosen]])
-    peak, loudest = np.abs(tables).max(axis=0), np.unique(np.abs(rows).argmax(axis=0))
+    peak = np.abs(tables).max(axis=0)
+    loudest = np.unique(np.abs(rows).argmax(axis=0))
     for time in loudest[:: -(-loudest.size // _PEAK_TIMES)]:
         peak = np.maximum(peak, np.abs(np.tensordot(coefficients[:, time], tables, 1)))
     return tables, coefficients, peak
@@ -99,7 +98,10 @@ def _spanning_rows(rows: Floats) -> tuple[list[int], Floats]:
     """By elimination with full pivoting: a few rows, and the coefficients (chosen, row) that make each row of them."""
     if (rows == rows[0]).all():
         return [0], np.ones((1, len(rows)))
-    rest, size, chosen, multiples = rows.copy(), np.abs(rows).max(), list[int](), []
+    rest = rows.copy()
+    size = np.abs(rows).max()
+    chosen: list[int] = []
+    multiples = []
     while len(chosen) < _MOST_TABLES:
         row, column = np.unravel_index(np.abs(rest).argmax(), rest.shape)
         if abs(rest[row, column]) <= _WANTED_MISS * size:

@@ -3,14 +3,12 @@
 import numpy as np
 
 from mfgfl_solvers.motion import PUSH_PRICE, SERVER, SPREAD_PRICE
-from mfgfl_solvers.pde.high_order import RISE
 from mfgfl_solvers.pde.passes import Passes, Policy, Saving
 from mfgfl_solvers.pde.problem import GridProblem
-from mfgfl_solvers.pde.schemes import HIGH_ORDER
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
+from mfgfl_solvers.runtime.simd.loops import use_widest_registers
 from mfgfl_solvers.runtime.simd.packs import packed_zeros
-from mfgfl_solvers.runtime.simd.registers import use_widest_registers
 
 
 class PlannerPasses(Passes):
@@ -22,31 +20,37 @@ class PlannerPasses(Passes):
     def answers_mean_field(self) -> bool:
         return True
 
+    def _renew_policy_arrays(self) -> None:
+        super()._renew_policy_arrays()
+        self._segment_values = packed_zeros(*self._segment_values.shape)
+
     def priced_field(self, policy: Policy) -> Floats:
         """The mean field and prices that this passes's latest best response produces.
 
         P is Σ α E ∇v. Under `rounds` it is that at the start of a round, plus the round's gain from a moved anchor.
         """
-        problem, motion, lattice = self.problem, self.problem.motion, self.problem.lattice
-        length = len(self._rates)
-        # One more slot than a segment has steps keeps its first masses while its last are written.
-        outputs = self._outputs(0, np.arange(self._steps + 1) % (length + 1), length + 1)
+        problem = self.problem
+        motion = problem.motion
+        lattice = problem.lattice
+        # One more slot than a segment has stages keeps its first masses while its last are written.
+        slot_count = len(self._rates) + 1
+        outputs = self._forward_arrays(np.arange(self._stages + 1) % slot_count, slot_count)
         outputs.saved[0, :, : self._nodes] = problem.start_mass
-        sums = np.zeros((self._steps + 1, 3, self._weights))
-        rise = np.array(RISE if problem.scheme is HIGH_ORDER else [1.0])
-        for first, last, rates in self._forward(policy, outputs, self.additions.unrecorded):
-            for step, _ in self._pieces(first, last):
-                if motion.averages_before(step):
-                    outputs.saved[outputs.slots[step], :, : self._nodes] = self._point_mass(outputs.field, step)
+        sums = np.zeros((self._stages + 1, 3, self._weights))
+        stencil = np.array(problem.scheme.first_difference)
+        for first, last, rates in self._forward(policy, outputs, self._added):
+            for stage, _ in self._pieces(first, last):
+                if motion.averages_before(stage):
+                    outputs.saved[outputs.saved_rows[stage], :, : self._nodes] = self._point_mass(outputs.field, stage)
             _add_expectations(
-                outputs.saved, outputs.slots[first:last], self._segment_values, rates, problem.shares,
-                lattice.positions, lattice.strides, lattice.spacing, rise, sums[first:last],
+                outputs.saved, outputs.saved_rows[first:last], self._segment_values, rates, problem.shares,
+                lattice.positions, lattice.strides, lattice.spacing, stencil, sums[first:last],
             )  # fmt: skip
         slope, rated_slope, mean = sums.swapaxes(0, 1)
         field = np.concatenate([outputs.field, np.zeros_like(outputs.field)], axis=1)
         field[:-1, SPREAD_PRICE] = problem.costs.spread * (outputs.field[:-1, SERVER] - mean[:-1])
         if problem.costs.terminal_spread:
-            final_mean = lattice.positions @ (problem.shares @ outputs.saved[outputs.slots[-1], :, : self._nodes])
+            final_mean = lattice.positions @ (problem.shares @ outputs.saved[outputs.saved_rows[-1], :, : self._nodes])
             field[-1, SPREAD_PRICE] = problem.costs.terminal_spread * (outputs.field[-1, SERVER] - final_mean)
         if motion.coupling or motion.consensus:
             field[:, PUSH_PRICE] = slope
@@ -58,35 +62,38 @@ class PlannerPasses(Passes):
             field[starts, PUSH_PRICE] = slope[starts] + motion.dt * motion.proximal * by_round[1:]
         return field
 
-    def _segment_saving(self, first: int, last: int) -> Saving:
-        """A Runge-Kutta stage's masses belong with the value that the stage starts from."""
-        return np.arange(self._steps + 1) - first, self._segment_values, int(self.problem.scheme is HIGH_ORDER)
+    def _segment_saving(self, first: int) -> Saving:
+        return np.arange(self._stages + 1) - first, self._segment_values, self.problem.scheme.value_lead
 
 
 @kernel(reorder=True)
 def _add_expectations(
-    masses: Floats, slots: Integers, values: Floats, rates: Floats, shares: Floats, positions: Floats,
-    strides: Integers, spacing: Floats, rise_weights: Floats, sums: Floats,
+    masses: Floats, saved_rows: Integers, values: Floats, rates: Floats, shares: Floats, positions: Floats,
+    strides: Integers, spacing: Floats, stencil: Floats, sums: Floats,
 ) -> None:  # fmt: skip
-    """Σ α E of ∇v, Λ ∇v and w at each step. Nodes near a wall have no central difference, and next to no mass."""
+    """Σ α E of ∇v, Λ ∇v and w at each stage. Nodes near a wall have no central difference, and next to no mass."""
     use_widest_registers()
-    radius, nodes = rise_weights.size, positions.shape[1]
-    for step in range(slots.size):
+    nodes = positions.shape[1]
+    for stage in range(saved_rows.size):
         for kind in range(shares.size):
             for axis in range(strides.size):
-                skipped, gap = radius * strides[axis], (radius - 0.5) * spacing[axis]
+                skipped = stencil.size * strides[axis]
+                gap = (stencil.size - 0.5) * spacing[axis]
                 low, high = positions[axis, 0] + gap, positions[axis, -1] - gap
-                mass, position = masses[slots[step], kind, skipped:], positions[axis, skipped:]
-                rate, slope, rated_slope, mean = rates[step, kind, axis, skipped:], 0.0, 0.0, 0.0
-                for far in range(radius):
-                    jump, weight = (far + 1) * strides[axis], rise_weights[far]
-                    below, above = values[step, kind, skipped - jump :], values[step, kind, skipped + jump :]
+                mass = masses[saved_rows[stage], kind, skipped:]
+                position = positions[axis, skipped:]
+                rate = rates[stage, kind, axis, skipped:]
+                slope = rated_slope = mean = 0.0
+                for far in range(stencil.size):
+                    jump = (far + 1) * strides[axis]
+                    weight = stencil[far]
+                    below, above = values[stage, kind, skipped - jump :], values[stage, kind, skipped + jump :]
                     for i in range(nodes - 2 * skipped):
-                        rise = weight * mass[i] * (above[i] - below[i]) * ((low < position[i]) & (position[i] < high))
-                        slope += rise
-                        rated_slope += rise * rate[i]
+                        part = weight * mass[i] * (above[i] - below[i]) * ((low < position[i]) & (position[i] < high))
+                        slope += part
+                        rated_slope += part * rate[i]
                 for i in range(nodes):
-                    mean += masses[slots[step], kind, i] * positions[axis, i]
-                sums[step, 0, axis] += shares[kind] * slope / (2 * spacing[axis])
-                sums[step, 1, axis] += shares[kind] * rated_slope / (2 * spacing[axis])
-                sums[step, 2, axis] += shares[kind] * mean
+                    mean += masses[saved_rows[stage], kind, i] * positions[axis, i]
+                sums[stage, 0, axis] += shares[kind] * slope / spacing[axis]
+                sums[stage, 1, axis] += shares[kind] * rated_slope / spacing[axis]
+                sums[stage, 2, axis] += shares[kind] * mean

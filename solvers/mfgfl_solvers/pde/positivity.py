@@ -1,4 +1,4 @@
-"""Making the high-order scheme's masses a distribution."""
+"""Making signed masses a distribution."""
 
 from itertools import combinations_with_replacement
 

@@ -1,29 +1,18 @@
 """A game tabulated on a lattice, and the time steps for which its scheme is stable."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mfgfl_solvers.motion import Costs, Motion
-from mfgfl_solvers.pde.chain import Chain, NoiseArrays
+from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Costs, Motion
 from mfgfl_solvers.pde.crowding import DensityCosts
-from mfgfl_solvers.pde.high_order import RADIUS, STABLE_MOVES
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.noise_table import NoiseTable
-from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme
-from mfgfl_solvers.runtime.arrays import Flags, Floats, Integers
-from mfgfl_solvers.runtime.simd.packs import packed, whole_packs
-
-# Just under 1, so that rounding cannot take more mass from a node than it has.
-_LARGEST_SPREAD = 0.999
-# As a share of a variance of its size: how much a covariance shortens the stable step.
-_CROSS_STIFFNESS = {MONOTONE: 1.0, HIGH_ORDER: 0.7}
-_EDGE_SHARE = 0.01
-_TILE_NODES, _TILE_PLANES = 2048, 16
+from mfgfl_solvers.pde.schemes import MONOTONE, Scheme
+from mfgfl_solvers.pde.step_limits import HighOrderLimit, MonotoneLimit
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +23,7 @@ class GridProblem:
     tables: Floats
     """(loss, channel, node). The channels are ∇L by weight, s² by weight, and F."""
     table_of: Integers
-    """(step, type): the loss in force, with a row for the final time too."""
+    """(stage, type): the loss in force, with a row for the final time too."""
     lowest_rate: Floats
     highest_rate: Floats
     reference_rate: Floats
@@ -79,7 +68,7 @@ class GridProblem:
         return np.zeros(0) if self.knot_steps is None else self.step_edges[self.knot_steps]
 
     def integral(self, rows: Floats) -> Floats:
-        """From (step, ...), without the final time, to (...) in units of dt."""
+        """From (stage, ...), without the final time, to (...) in units of dt."""
         return self.scheme.integral((rows.T * self.stage_lengths[:-1]).T)
 
     @property
@@ -87,46 +76,9 @@ class GridProblem:
         """(type,): how much a client moves the mean field, for each unit that its own cost counts."""
         return np.divide(self.motion.influence, self.shares, out=np.zeros_like(self.shares), where=self.shares > 0)
 
-    @cached_property
-    def chain(self) -> Chain:
-        lattice, motion, costs = self.lattice, self.motion, self.costs
-        weights, cells = len(lattice.shape), motion.dt / lattice.spacing
-        by_type = np.broadcast_arrays(
-            motion.noise_variance * (cells / lattice.spacing),
-            self.lowest_rate,
-            self.highest_rate,
-            self.reference_rate,
-            motion.influence[:, None],
-            self.leverage[:, None],
-        )
-        edge = lattice.spacing / 2 + _EDGE_SHARE * (lattice.high - lattice.low - lattice.spacing)
-        by_axis = [lattice.low, lattice.high, lattice.low + edge, lattice.high - edge, cells, 1 / cells]
-        tables = packed(self.tables)
-        tables[:, :-1] *= np.concatenate([cells, cells / lattice.spacing])[:, None]
-        is_wide, reach = self.scheme is HIGH_ORDER, np.cumsum([0, *whole_packs(lattice.strides)])
-        return Chain(
-            tables,
-            self.table_of,
-            self.stage_lengths,
-            packed(lattice.positions),
-            _bits(np.stack(_have_neighbours(lattice, 1), axis=1)),
-            None if is_wide else reach,
-            _bits(np.logical_and(*_have_neighbours(lattice, RADIUS))) if is_wide else None,
-            np.stack(by_type, axis=-1),
-            np.stack([*by_axis, *self._stable_pushes()], axis=-1),
-            lattice.strides,
-            int(whole_packs(RADIUS * lattice.strides[0]) if is_wide else reach[-1]),
-            tile_edges(lattice),
-            bool(tables[:, weights:-1].any()),
-            motion.round_steps,
-            noise=self.noise and self._noise_arrays(self.noise),
-            **{key: float(getattr(motion, key)) for key in ("dt", "coupling", "consensus", "proximal")},
-            **{key: float(getattr(costs, key)) for key in ("running", "effort", "spread")},
-        )
-
-    def _noise_arrays(self, noise: NoiseTable) -> NoiseArrays:
-        has_room = np.logical_and(*_have_neighbours(self.lattice, RADIUS if self.scheme is HIGH_ORDER else 1))
-        return noise.for_kernels(self.scheme, self.step_edges, self.motion.dt, has_room)
+    @property
+    def has_gradient_noise(self) -> bool:
+        return bool(self.tables[:, len(self.lattice.shape) : -1].any())
 
     @property
     def has_cross_terms(self) -> bool:
@@ -138,86 +90,47 @@ class GridProblem:
 
     @property
     def policy_depends_on_field(self) -> bool:
-        motion, spreads = self.motion, (self.costs.spread, self.costs.terminal_spread)
+        motion = self.motion
+        spreads = self.costs.spread, self.costs.terminal_spread
         links = motion.coupling, motion.consensus, motion.proximal, *spreads, self.density_costs
         return self.has_choice and any(links)
 
+    def stable_steps(self, paths: Floats) -> float:
+        """The fewest time steps that are stable in this mean field, as far as it is finite, with a little to spare."""
+        pushes = self.motion.consensus * paths[:, SERVER] - self.motion.coupling * paths[:, MEAN_GRADIENT]
+        least = np.nanmin(pushes, axis=0)
+        greatest = np.nanmax(pushes, axis=0)
+        slack = 0.05 * (greatest - least)
+        with np.errstate(over="ignore"):
+            return self.duration / max(self.largest_stable_step(least - slack, greatest + slack), 1e-200)
+
     def largest_stable_step(self, least_push: Floats, greatest_push: Floats) -> float:
         """The longest time step that is stable for every rate, and every κ w̄ − β m in this range."""
-        if self.scheme is HIGH_ORDER:
-            calmest, least_pace = self._paces
-            extra = np.maximum(greatest_push - calmest, calmest - least_push) / (
-                STABLE_MOVES[0][0] * self.lattice.spacing
-            )
-            pace = least_pace.sum() + extra.size * extra.max()
-            return 1 / pace if pace > 0 else math.inf
-        spacing, pace = self.lattice.spacing[:, None], 0.0
-        for pull, variance in self._extreme_moves():
-            speed = np.maximum(greatest_push[:, None] - pull, pull - least_push[:, None]) / spacing
-            diffusion = variance / (2 * spacing**2)
-            pace = max(pace, np.max(diffusion + np.hypot(diffusion, math.sqrt(_LARGEST_SPREAD) * speed)))
-        return _LARGEST_SPREAD / pace if pace > 0 else math.inf
+        return self._step_limit.longest_step(least_push, greatest_push)
 
-    def _stable_pushes(self) -> tuple[Floats, Floats]:
-        """The range of κ w̄ − β m in which this dt is stable. It is empty if there is none."""
-        spacing, dt = self.lattice.spacing[:, None], self.motion.dt
-        if self.scheme is HIGH_ORDER:
-            calmest, least_pace = self._paces
-            room = (1 / (HIGH_ORDER.stages * dt) - least_pace.sum()) / calmest.size * STABLE_MOVES[0][0] * spacing[:, 0]
-            return calmest - room, calmest + room
-        least, greatest = np.full(len(spacing), -np.inf), np.full(len(spacing), np.inf)
-        for pull, variance in self._extreme_moves():
-            room = _LARGEST_SPREAD - variance * (dt / spacing**2)
-            reach = np.copysign(np.sqrt(np.abs(room)), room) * (spacing / dt)
-            least = np.maximum(least, (pull - reach).max(axis=1))
-            greatest = np.minimum(greatest, (pull + reach).min(axis=1))
-        return least, greatest
+    def stable_pushes(self) -> tuple[Floats, Floats]:
+        """The range of κ w̄ − β m in which this problem's time steps are stable. It is empty if there is none."""
+        return self._step_limit.stable_pushes(self.scheme.stages * self.motion.dt)
 
-    @cached_property
-    def _paces(self) -> tuple[Floats, Floats]:
-        """By weight, the push that needs the fewest high-order steps, and how many it needs in a unit of time.
-
-        The axes' needs add up. They share evenly what a shorter step leaves for other pushes.
-        """
-        spacing, (shifts, variances) = self.lattice.spacing, np.array(STABLE_MOVES).T[..., None]
-        below = above = np.full((len(shifts), spacing.size), -np.inf)
-        for pull, variance in self._extreme_moves():
-            as_speed = (shifts / variances / spacing)[..., None] * variance
-            below, above = np.maximum(below, (as_speed - pull).max(-1)), np.maximum(above, (as_speed + pull).max(-1))
-        calmest = (above[0] - below[0]) / 2
-        return calmest, (np.maximum(below + calmest, above - calmest) / shifts).max(axis=0) / spacing
+    @property
+    def _step_limit(self) -> MonotoneLimit | HighOrderLimit:
+        return self.scheme.step_limit(self._extreme_moves(), self.lattice.spacing)
 
     def _extreme_moves(self) -> Iterator[tuple[Floats, Floats]]:
-        """(push − drift, variance rate) by node. The spread is convex in the rate and the anchor, so ends do."""
-        lattice, motion = self.lattice, self.motion
-        weights, positions = len(lattice.shape), lattice.positions
-        anchors = (lattice.low, lattice.high) if motion.proximal else (lattice.low,)
+        """(push − drift, variance rate) by node. A step's limit is convex in the rate and the anchor, so ends do."""
+        lattice = self.lattice
+        motion = self.motion
+        weights = len(lattice.shape)
+        anchors = (lattice.low, lattice.high) if motion.proximal else ()
+        to_anchors = [motion.proximal * (lattice.positions - anchor[:, None]) for anchor in anchors]
+        to_server = motion.consensus * lattice.positions
         for kind, tables in enumerate(self.table_of.T):
-            base = motion.noise_variance[kind, :, None]
+            noise_variance = motion.noise_variance[kind, :, None]
             if self.noise:
-                base = base + self.noise.stiffness(kind, _CROSS_STIFFNESS[self.scheme])
+                noise_variance = noise_variance + self.noise.stiffness(kind, self.scheme.step_limit.CROSS_STIFFNESS)
             for table in self.tables[np.flatnonzero(np.bincount(tables))]:
+                gradients = [table[:weights] + to_anchor for to_anchor in to_anchors] or [table[:weights]]
                 for rate in (self.lowest_rate[kind, :, None], self.highest_rate[kind, :, None]):
-                    variance = base + rate**2 * table[weights:-1]
-                    for anchor in anchors:
-                        gradient = table[:weights] + motion.proximal * (positions - anchor[:, None])
-                        yield rate * gradient + motion.consensus * positions, variance
-
-
-def tile_edges(lattice: Lattice) -> Integers:
-    """A power of two of tiles, which threads share evenly. It depends on the lattice alone."""
-    most = min(lattice.size // _TILE_NODES, lattice.shape[0] // _TILE_PLANES)
-    tiles = 2 ** max(most.bit_length() - 1, 0)
-    return whole_packs(np.arange(tiles + 1) * lattice.size // tiles)
-
-
-def _have_neighbours(lattice: Lattice, cells: int) -> tuple[Flags, Flags]:
-    """(weight, node): whether there is a node so many cells below, and above."""
-    places = np.indices(lattice.shape).reshape(len(lattice.shape), -1)
-    return places >= cells, places < np.array(lattice.shape)[:, None] - cells
-
-
-def _bits(flags: Flags) -> NDArray[np.uint8]:
-    padded = np.zeros((*flags.shape[:-1], whole_packs(flags.shape[-1])), bool)
-    padded[..., : flags.shape[-1]] = flags
-    return np.packbits(padded, axis=-1, bitorder="little")
+                    variance = noise_variance + rate**2 * table[weights:-1]
+                    for gradient in gradients:
+                        yield rate * gradient + to_server, variance

@@ -1,58 +1,40 @@
-"""The Fokker-Planck equation in a window for each type that follows the type's mean and whitens its covariance.
+"""The Fokker-Planck equation, in a window for each type that follows the type's mean and whitens its covariance.
 
-In such a frame a nearly normal cloud is round and hardly moves, however thin and tilted it is and however fast it
-travels. A step may span many cells, so the windows can keep SGD's clock.
+One step is the Chapman-Kolmogorov equation p′(y) = ∫ N(y; mean(w), covariance(w)) p(w) dw, for the Euler step of
+`cloud.py`. `framing.py` chooses the new window, and `deposit.py` lays each node's mass in it. In such a frame a nearly
+normal cloud is round and hardly moves, however thin and tilted it is and however fast it travels. A step may span many
+cells, so the windows can keep SGD's clock.
 """
 
 import math
-import threading
 from typing import NamedTuple
 
 import numpy as np
 
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Costs, Motion
-from mfgfl_solvers.pde.cloud import (
-    GRADIENT,
-    LOSS,
-    FineLossTables,
-    add_general_noise,
-    axes_of_entry,
-    drift_of,
-    entry_count,
-    entry_of_axes,
-    push_and_anchor,
-    step_covariance,
-)
-from mfgfl_solvers.pde.deposit import Stencils, blur, deposit, new_stencils
-from mfgfl_solvers.pde.interpolation import BLOCK, Cells, blend, blend_channels, locate, new_cells
+from mfgfl_solvers.pde.cloud import GRADIENT, LOSS, Conditions, FineLossTables, StepRoom, euler_step, new_step_room
+from mfgfl_solvers.pde.deposit import blur, deposit, new_stencils, split_off_shared_variance
+from mfgfl_solvers.pde.framing import Frame, FrameRoom, Sizes, fit_frame, multiply, new_frame_room
+from mfgfl_solvers.pde.interpolation import interpolate
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.tilted import TiltedMasses, node_offsets
-from mfgfl_solvers.pde.whitening import covariance_map, whiten
-from mfgfl_solvers.runtime.arrays import Floats, Integers
+from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.extremes import larger, smaller
-from mfgfl_solvers.runtime.simd.packs import packed_zeros
-from mfgfl_solvers.runtime.simd.registers import use_widest_registers
-from mfgfl_solvers.runtime.simd.sums import dot
+from mfgfl_solvers.runtime.simd.elementary import larger
+from mfgfl_solvers.runtime.simd.loops import dot, use_widest_registers
 from mfgfl_solvers.runtime.threads import Team
 
 # By the number of weights: nodes along an axis, the standard deviations that a window first reaches, and the share of
-# its cells that they take. The rest are spare, so that a long tail does not at once coarsen the core.
+# its cells that they take.
 _POINTS = {1: 513, 2: 65, 3: 33}
-_USUAL_SHARE = {1: 0.5, 2: 0.61, 3: 0.87}
 _REACH = {1: 8.0, 2: 6.0, 3: 5.6}
+_USUAL_SHARE = {1: 0.5, 2: 0.61, 3: 0.87}
+# A lighter node is dropped. Half of a cube's nodes lie in its corners, beyond the reach of its faces.
+_NEGLIGIBLE_MASS = {1: 1e-13, 2: 1e-13, 3: 1e-10}
 _FEWEST_POINTS = 23
+POINT_WIDTH = 1e-3
+"""As a share of the distance that clouds cover. A narrower one counts as a point."""
 _STD_FLOOR = 1e-9
-_NEGLIGIBLE_MASS = 1e-13
-# Lighter masses, far out in the tails, do not limit the noise that all nodes share.
-_LIGHT_MASS = 1e-7
-# A window grows while the masses past its edge hold this share of the variance: a small, distant basin is no tail.
-_STRAY_SHARE = 2e-5
-# It leaves fewer cells than this to a standard deviation only for the second, larger share.
-_LEAST_CELLS_A_STD, _WEIGHTY_STRAY_SHARE = 1.8, 1e-4
-# It grows and shrinks in rare jumps, since each one shifts the nodes against the cloud.
-_JUMP, _ROOM_TO_SHRINK, _LEAST_REACH, _MOST_JUMPS = 1.25, 1.7, 1.0, 200
-_NOISE_REACH = 5.0
 
 
 def window_points(weights: int, refinement: float = 1.0) -> int:
@@ -60,47 +42,26 @@ def window_points(weights: int, refinement: float = 1.0) -> int:
     return max(2 * math.ceil(_POINTS[weights] // 2 * refinement) + 1, _FEWEST_POINTS)
 
 
-class _State(NamedTuple):
-    """Arrays are by type first. Those by node list only the `occupied` nodes, except for `window`."""
+class _Occupied(NamedTuple):
+    """A list of the nodes of one window that have mass. The rows have room for all its nodes."""
 
-    points: int
-    usual_reach: float
-    usual_cells: float
-    offsets: Floats
-    least_std: Floats
-    reference_rate: Floats
-    centre: Floats
-    axes: Floats
-    reach: Floats
-    window: Floats
-    occupied: Integers
     masses: Floats
     positions: Floats
+    """(weight, node)"""
     losses: Floats
-    """(type, channel, node): the tables, read at the positions."""
-    moments: Floats
-    mean_loss: Floats
-    running_cost: Floats
-    rates: Floats
-    outside: Floats
-    frame: Floats
-    tables: Floats
-    table_of: Integers
+    """(channel, node): the tables, read at the positions."""
     general_noise: Floats
+    """(entry, node)"""
 
 
-class _Scratch(NamedTuple):
-    cells: Cells
-    stencils: Stencils
-    by_weight: Floats
-    noise: Floats
-    """(entry, node): a step's covariance."""
-    whitened_noise: Floats
+class _Room(NamedTuple):
+    """One thread's."""
+
+    step: StepRoom
+    frame: FrameRoom
+    stencils: Floats
     spare: Floats
-    covariance: Floats
-    """(entry,): the cloud's, after a step."""
-    inverse: Floats
-    mapping: Floats
+    """(node,)"""
 
 
 class Windows:
@@ -108,323 +69,216 @@ class Windows:
 
     def __init__(
         self, motion: Motion, times: Floats, fine_tables: FineLossTables, costs: Costs, reference_rate: Floats,
-        start_mean: Floats, start_std: Floats, refinement: float = 1.0,
+        start_mean: Floats, start_std: Floats, refinement: float = 1.0, extra_cells: float = 1.0,
     ) -> None:  # fmt: skip
-        """The steps go from each of `times` to the next, whatever `motion.dt` is."""
-        self.times = times
-        self._running_cost = np.zeros(len(motion.influence))
+        """The steps go from each of `times` to the next, whatever `motion.dt` is.
+
+        Both factors divide the cells. `refinement` also keeps more of a heavy tail.
+        """
         types, weights = motion.noise_variance.shape
-        points, box = window_points(weights, refinement), fine_tables.lattice
-        self.motion, self._costs, self._shape = motion, Costs(*map(float, costs)), (points,) * weights
+        points = window_points(weights, refinement * extra_cells)
         nodes = points**weights
-        self._state = state = _State(
-            points=points,
+        box = fine_tables.lattice
+        self.motion = motion
+        self.times = times
+        self.mean_loss = np.zeros(types)
+        self.rates = np.zeros((2, types, weights))
+        """(2, type, weight): the mean and the standard deviation of the last step's rates."""
+        self.outside = np.zeros((types, weights, 2))
+        """(type, weight, 2): the most mass so far below and above the box."""
+        self.trimmed = np.zeros((types, weights))
+        """(type, weight): the most variance so far in a heavy tail that was cut short."""
+        self._fine_tables = fine_tables
+        self._costs = Costs(*map(float, costs))
+        self._reference_rate = np.full((types, weights), reference_rate, dtype=float)
+        self._start = np.array(start_mean, dtype=float)
+        self._shape = (points,) * weights
+        self._sizes = Sizes(
+            points,
             usual_reach=_REACH[weights],
             usual_cells=_USUAL_SHARE[weights] * (points // 2 - 1),
-            offsets=node_offsets(self._shape),
+            point_width=POINT_WIDTH / refinement**2,
             least_std=_STD_FLOOR * np.maximum(box.high - box.low, np.abs(box.high)),
-            reference_rate=np.full((types, weights), reference_rate, dtype=float),
-            centre=np.zeros((types, weights)),
-            axes=np.zeros((types, weights, weights)),
-            reach=np.zeros((types, weights)),
-            window=np.zeros((types, nodes)),
-            occupied=np.zeros(types, np.int64),
-            masses=np.zeros((types, nodes)),
-            positions=np.zeros((types, weights, nodes)),
-            losses=packed_zeros(types, fine_tables.channels, nodes),
-            moments=np.zeros((types, 2, weights)),
-            mean_loss=np.zeros(types),
-            running_cost=np.zeros(types),
-            rates=np.zeros((2, types, weights)),
-            outside=np.zeros((types, weights, 2)),
-            frame=box.frame,
-            tables=fine_tables.tables,
-            table_of=fine_tables.table_of,
-            general_noise=fine_tables.room_for_noise(types, nodes),
         )
-        self._fine_tables = fine_tables
-        self.mean_loss = state.mean_loss
-        self.rates = state.rates
-        """(2, type, weight): the mean and the standard deviation of the last step's rates."""
-        self.outside = state.outside
-        """(type, weight, 2): the most mass so far below and above the box."""
-        self._team, self._local = Team(types, weights > 1), threading.local()
+        self._masses = np.zeros((types, nodes))
+        self._frames = [
+            Frame(np.zeros(weights), np.eye(weights), np.zeros(weights), np.zeros(weights), trimmed)
+            for trimmed in self.trimmed
+        ]
+        rows = weights, fine_tables.tables.shape[1], fine_tables.noise_entries
+        self._occupied = [_Occupied(np.zeros(nodes), *(np.zeros((own, nodes)) for own in rows)) for _ in range(types)]
+        self._counts = [0] * types
+        self._moments = np.zeros((types, 2, weights))
+        self._running_cost = np.zeros(types)
+        self._team = Team(types, is_worthwhile=weights > 1)
+        self._rooms = [
+            _Room(new_step_room(weights, nodes), new_frame_room(weights, nodes), new_stencils(points), np.zeros(nodes))
+            for _ in range(self._team.size)
+        ]
         self._restart(0, start_mean, start_std)
 
     def field(self) -> Floats:
-        return np.einsum("k,kcw->cw", self.motion.influence, self._state.moments)
+        return np.einsum("k,kcw->cw", self.motion.influence, self._moments)
 
     def gather_at(self, step: int, server: Floats) -> None:
         self._restart(step, server, np.zeros_like(server))
 
     def advance(self, step: int, field: Floats, policy_frame: Floats, policy: Floats) -> None:
-        state = self._state
         motion = self.motion._replace(dt=float(self.times[step + 1] - self.times[step]))
-        for kind, occupied in enumerate(state.occupied if state.general_noise.size else ()):
-            positions = state.positions[kind, :, :occupied]
-            self._fine_tables.read_noise(kind, self.times[step], positions, state.general_noise)
+        now = Conditions(motion, self._costs, self._reference_rate, field, policy_frame, policy)
+        if self._fine_tables.general_noise:
+            for kind, (occupied, count) in enumerate(zip(self._occupied, self._counts, strict=True)):
+                positions = occupied.positions[:, :count]
+                self._fine_tables.read_noise(kind, self.times[step], positions, occupied.general_noise[:, :count])
 
-        def work(first: int, last: int) -> None:
-            scratch = self._scratch()
-            for kind in range(first, last):
-                _aim(motion, self._costs, state, kind, field, policy_frame, policy, scratch)
-                _move(state, kind, scratch)
-                _read_losses(state, kind, step + 1, scratch.cells, scratch.by_weight)
+        def work(member: int) -> None:
+            for kind in range(member, len(self._frames), self._team.size):
+                self._step(now, kind, self._rooms[member])
+                self._read_losses(step + 1, kind, self._rooms[member])
 
-        self._team.run(work)
-        self._running_cost += motion.dt * state.running_cost
-        state.running_cost[:] = 0.0
+        self._team.each(work)
 
     def cost(self) -> Floats:
         """J by type, if the game ended now."""
         mean, std = self.mean_and_std()
-        spread = self._costs.terminal_spread / 2 * np.sum((mean - self.field()[SERVER]) ** 2 + std**2, axis=1)
-        return self._running_cost + self._costs.terminal * self.mean_loss + spread
+        offset_squared = np.sum((mean - self.field()[SERVER]) ** 2 + std**2, axis=1)
+        return self._running_cost + self._costs.at_the_end(self.mean_loss, offset_squared)
 
     def clouds(self) -> list[TiltedMasses]:
         """A copy of each type's window."""
-        parts = (self._state.centre, self._state.axes, self._state.window.reshape(-1, *self._shape))
-        return [TiltedMasses(*own) for own in zip(*map(np.copy, parts), strict=True)]
+        return [
+            TiltedMasses(frame.centre.copy(), frame.axes.copy(), masses.reshape(self._shape).copy())
+            for frame, masses in zip(self._frames, self._masses, strict=True)
+        ]
 
     def mean_and_std(self) -> tuple[Floats, Floats]:
         """(type, weight)"""
-        state = self._state
-        middle = state.window @ state.offsets.T
-        covariance = np.array([(state.offsets * own) @ state.offsets.T for own in state.window])
-        covariance -= middle[:, :, None] * middle[:, None]
-        variance = np.einsum("kwi,kij,kwj->kw", state.axes, covariance, state.axes)
-        return state.moments[:, SERVER].copy(), np.sqrt(np.maximum(variance, 0))
-
-    def _scratch(self) -> _Scratch:
-        if not hasattr(self._local, "scratch"):
-            weights, nodes = self._state.positions.shape[1:]
-            entries = entry_count(weights)
-            by_node = np.zeros((weights, nodes)), *np.zeros((2, entries, nodes)), np.zeros(nodes)
-            small = map(np.zeros, [(entries,), (weights, weights), (entries, entries)])
-            self._local.scratch = _Scratch(new_cells(weights), new_stencils(self._shape[0], weights), *by_node, *small)
-        scratch: _Scratch = self._local.scratch
-        return scratch
+        means = self._moments[:, SERVER].copy()
+        variances = [
+            (occupied.positions[:, :count] - mean[:, None]) ** 2 @ occupied.masses[:count]
+            for occupied, count, mean in zip(self._occupied, self._counts, means, strict=True)
+        ]
+        return means, np.sqrt(np.maximum(variances, 0))
 
     def _restart(self, step: int, mean: Floats, std: Floats) -> None:
-        state, scratch, reach = self._state, self._scratch(), self._state.usual_reach
-        half = np.full(len(mean), state.points // 2, dtype=float)
-        spacing = np.maximum(std, state.least_std) * reach / state.usual_cells
-        state.centre[:], state.axes[:], state.reach[:] = mean, np.diag(spacing), reach
-        state.window[:] = Lattice(-half, half, self._shape).normal_mass(np.zeros_like(mean), std / spacing)
-        for kind in range(len(state.window)):
-            _read_losses(state, kind, step, scratch.cells, scratch.by_weight)
+        """With every type's cloud normal and upright."""
+        sizes = self._sizes
+        spacing = np.maximum(std, sizes.least_std) * sizes.usual_reach / sizes.usual_cells
+        half = np.full(len(mean), sizes.points // 2, dtype=float)
+        self._masses[:] = Lattice(-half, half, self._shape).normal_mass(np.zeros_like(mean), std / spacing)
+        for kind, frame in enumerate(self._frames):
+            frame.centre[:] = mean
+            frame.axes[:] = np.diag(spacing)
+            frame.reach[:] = sizes.usual_reach
+            self._read_losses(step, kind, self._rooms[0])
 
+    def _step(self, now: Conditions, kind: int, room: _Room) -> None:
+        frame = self._frames[kind]
+        occupied = self._occupied[kind]
+        masses = occupied.masses[: self._counts[kind]]
+        self._running_cost[kind] += _drift(now, kind, masses, occupied, frame, self._start, room, self.rates)
+        fit_frame(self._sizes, frame, masses, occupied.positions, room.step.covariance, room.frame)
+        _spread(masses, self._sizes.points, room, self._masses[kind])
 
-@kernel()
-def _multiply(matrix: Floats, rows: Floats, count: int, result: Floats) -> None:
-    use_widest_registers()
-    for row in range(len(matrix)):
-        target = result[row]
-        for i in range(count):
-            target[i] = 0.0
-        for column in range(len(matrix)):
-            factor, source = matrix[row, column], rows[column]
-            for i in range(count):
-                target[i] += factor * source[i]
+    def _read_losses(self, step: int, kind: int, room: _Room) -> None:
+        occupied = self._occupied[kind]
+        box = self._fine_tables.lattice.frame
+        tables = self._fine_tables.tables[self._fine_tables.table_of[step, kind]]
+        offsets = node_offsets(self._shape)
+        least = _NEGLIGIBLE_MASS[len(self._shape)]
+        count = _list_occupied(self._masses[kind], least, offsets, self._frames[kind], room.frame.places, occupied)
+        interpolate(box, tables, occupied.positions, count, True, room.step.cells, occupied.losses)
+        self.mean_loss[kind] = _take_means(occupied, count, box, self._moments[kind], self.outside[kind])
+        self._counts[kind] = count
 
 
 @kernel(reorder=True)
-def _read_losses(state: _State, kind: int, step: int, cells: Cells, offsets: Floats) -> None:
-    """List the window's occupied nodes, and read the tables at them."""
+def _drift(
+    now: Conditions, kind: int, masses: Floats, occupied: _Occupied, frame: Frame, start: Floats, room: _Room,
+    rate_moments: Floats,
+) -> float:  # fmt: skip
+    """Move the frame's centre, count each step's mean from there, and return what the step costs."""
     use_widest_registers()
-    window, masses, positions, frame = state.window[kind], state.masses[kind], state.positions[kind], state.frame
-    weights, table, occupied, total = len(positions), state.table_of[step, kind], 0, 0.0
-    for i in range(window.size):
-        if abs(window[i]) < _NEGLIGIBLE_MASS:
-            window[i] = 0.0
-        else:
-            masses[occupied] = window[i]
-            for axis in range(weights):
-                offsets[axis, occupied] = state.offsets[axis, i]
-            occupied, total = occupied + 1, total + window[i]
-    state.occupied[kind], masses = occupied, masses[:occupied]
-    for i in range(window.size):
-        window[i] /= total
-    for i in range(occupied):
-        masses[i] /= total
-    _multiply(state.axes[kind], offsets, occupied, positions)
+    paid = room.spare
+    for i in range(masses.size):
+        paid[i] = 0.0
+    euler_step(now, kind, occupied.positions, masses.size, occupied.losses, occupied.general_noise, paid, room.step)
+    for axis in range(start.size):
+        position = occupied.positions[axis]
+        rate = room.step.rates[axis]
+        mean_rate = dot(masses, rate)
+        old_centre = frame.centre[axis]
+        shift = rate_variance = 0.0
+        for i in range(masses.size):
+            shift += masses[i] * (position[i] - old_centre)
+            rate_variance += masses[i] * (rate[i] - mean_rate) ** 2
+        frame.centre[axis] = centre = old_centre + shift
+        frame.travelled[axis] = larger(abs(centre - start[axis]), frame.travelled[axis])
+        rate_moments[0, kind, axis] = mean_rate
+        rate_moments[1, kind, axis] = math.sqrt(larger(rate_variance, 0.0))
+        for i in range(masses.size):
+            position[i] -= centre
+    return dot(masses, paid)
+
+
+def _spread(masses: Floats, points: int, room: _Room, window: Floats) -> None:
+    """Lay the masses in the window, with the laws that `fit_frame` left in the room."""
+    places = room.frame.places
+    noise = room.frame.noise
+    weights = len(places)
+    shared = split_off_shared_variance(masses, noise, weights, room.spare)
+    source, target = (room.spare, window) if weights % 2 else (window, room.spare)  # The last blur fills the window.
+    deposit(masses, places, noise, points, room.stencils, source)
     for axis in range(weights):
-        position, centre, outside = positions[axis], state.centre[kind, axis], state.outside[kind, axis]
-        low, high = frame[0, axis] - frame[1, axis], frame[0, axis] + frame[1, axis] * frame[2, axis]
-        state.moments[kind, SERVER, axis], below, above = centre + dot(masses, position), 0.0, 0.0
-        for i in range(occupied):
+        blur(source, shared, points ** (weights - 1 - axis), points, room.stencils, target)
+        source, target = target, source
+
+
+@kernel(reorder=True)
+def _list_occupied(
+    window: Floats, least_mass: float, offsets: Floats, frame: Frame, room: Floats, occupied: _Occupied
+) -> int:
+    """Drop the lighter nodes, scale the others' masses to a sum of 1, and return their number."""
+    use_widest_registers()
+    count = 0
+    total = 0.0
+    for node in range(window.size):
+        if abs(window[node]) < least_mass:
+            window[node] = 0.0
+        else:
+            occupied.masses[count] = window[node]
+            for axis in range(len(offsets)):
+                room[axis, count] = offsets[axis, node]
+            count += 1
+            total += window[node]
+    for node in range(window.size):
+        window[node] /= total
+    for i in range(count):
+        occupied.masses[i] /= total
+    multiply(frame.axes, room, count, occupied.positions)
+    for axis in range(len(offsets)):
+        position = occupied.positions[axis]
+        centre = frame.centre[axis]
+        for i in range(count):
             position[i] += centre
+    return count
+
+
+@kernel(reorder=True)
+def _take_means(occupied: _Occupied, count: int, box: Floats, moments: Floats, outside: Floats) -> float:
+    """Return E F, and record E ∇L, E w and the mass beyond the box, which is a lattice's `frame`."""
+    use_widest_registers()
+    masses = occupied.masses[:count]
+    for axis in range(len(outside)):
+        position = occupied.positions[axis]
+        low = box[0, axis] - box[1, axis]
+        high = box[0, axis] + box[1, axis] * box[2, axis]
+        below = above = 0.0
+        for i in range(count):
             below += masses[i] * (position[i] < low)
             above += masses[i] * (position[i] > high)
-        outside[0], outside[1] = larger(below, outside[0]), larger(above, outside[1])
-    for begin in range(0, occupied, BLOCK):
-        count = min(BLOCK, occupied - begin)
-        locate(frame, positions, begin, count, True, cells)
-        blend_channels(frame, state.tables[table], cells, count, state.losses[kind], begin)
-    state.mean_loss[kind] = dot(masses, state.losses[kind, LOSS])
-    for axis in range(weights):
-        state.moments[kind, MEAN_GRADIENT, axis] = dot(masses, state.losses[kind, GRADIENT + axis])
-
-
-@kernel(reorder=True)
-def _aim(
-    motion: Motion, costs: Costs, state: _State, kind: int, field: Floats, policy_frame: Floats, policy: Floats,
-    scratch: _Scratch,
-) -> None:  # fmt: skip
-    """Pay for a step, and overwrite each position with the step's mean, counted from the cloud's new centre."""
-    use_widest_registers()
-    occupied, positions, rates = state.occupied[kind], state.positions[kind], scratch.by_weight
-    masses, weights, paid = state.masses[kind, :occupied], len(positions), costs.running * state.mean_loss[kind]
-    for begin in range(0, occupied, BLOCK):
-        count = min(BLOCK, occupied - begin)
-        locate(policy_frame, positions, begin, count, False, scratch.cells)
-        for axis in range(weights):
-            blend(policy_frame, policy[kind, axis], scratch.cells, count, rates[axis, begin:])
-    step_covariance(motion, kind, rates, state.losses[kind, GRADIENT + weights :], occupied, scratch.noise)
-    add_general_noise(motion.dt, state.general_noise[kind], 0, occupied, scratch.noise)
-    for axis in range(weights):
-        position, gradient, rate = positions[axis], state.losses[kind, GRADIENT + axis], rates[axis]
-        (push, anchor), server = push_and_anchor(motion, field, axis), field[SERVER, axis]
-        old_centre, mean_rate = state.centre[kind, axis], dot(masses, rate)
-        rate_variance = offset_squared = shift = 0.0
-        for i in range(occupied):
-            rate_variance += masses[i] * (rate[i] - mean_rate) ** 2
-            offset_squared += masses[i] * (position[i] - server) ** 2
-            position[i] += motion.dt * drift_of(motion, push, anchor, position[i], gradient[i], rate[i])
-            shift += masses[i] * (position[i] - old_centre)
-        state.centre[kind, axis] = centre = old_centre + shift
-        for i in range(occupied):
-            position[i] -= centre
-        state.rates[0, kind, axis], state.rates[1, kind, axis] = mean_rate, math.sqrt(larger(rate_variance, 0.0))
-        effort = rate_variance + (mean_rate - state.reference_rate[kind, axis]) ** 2
-        paid += (costs.effort * effort + costs.spread * offset_squared) / 2
-    state.running_cost[kind] += paid
-    for entry in range(len(scratch.noise)):
-        first, second = axes_of_entry(entry, weights)
-        left, right, carried = positions[first], positions[second], 0.0
-        for i in range(occupied):
-            carried += masses[i] * left[i] * right[i]
-        scratch.covariance[entry] = carried + dot(masses, scratch.noise[entry])
-    _repair_covariance(masses, positions, scratch.noise, scratch.covariance, scratch.mapping[0])
-
-
-@kernel(reorder=True)
-def _repair_covariance(masses: Floats, positions: Floats, noise: Floats, covariance: Floats, unsigned: Floats) -> None:
-    """Where a few clients leave a pile, signed masses can cancel its variance. Their sizes then choose the axes."""
-    weights, is_cancelled = len(positions), False
-    for entry in range(len(noise)):
-        first, second = axes_of_entry(entry, weights)
-        left, right, own, total = positions[first], positions[second], noise[entry], 0.0
-        for i in range(masses.size):
-            total += abs(masses[i]) * (left[i] * right[i] + own[i])
-        unsigned[entry] = total
-        is_cancelled |= entry < weights and covariance[entry] < 0.5 * total
-    for entry in range(len(noise) if is_cancelled else 0):
-        covariance[entry] = unsigned[entry]
-
-
-@kernel(reorder=True)
-def _stray_share(masses: Floats, place: Floats, variance: Floats, reach: float) -> float:
-    """The share of a whitened cloud's variance that lies, with its noise, beyond this reach."""
-    use_widest_registers()
-    share = 0.0
-    for i in range(masses.size):
-        square = place[i] ** 2 + _NOISE_REACH**2 * variance[i]
-        share += masses[i] * (place[i] ** 2 + variance[i]) * (square > reach**2)
-    return abs(share)
-
-
-@kernel()
-def _fitted_reach(
-    masses: Floats, place: Floats, variance: Floats, reach: float, cells: float, importance: float
-) -> float:
-    """`cells` lie between the window's middle and its edge, and the axis has `importance` of its weight's variance."""
-    for _ in range(_MOST_JUMPS):
-        if reach <= _LEAST_REACH or not _stray_share(masses, place, variance, reach / _ROOM_TO_SHRINK) < _STRAY_SHARE:
-            break
-        reach /= _JUMP
-    for _ in range(_MOST_JUMPS):
-        share, has_room = _stray_share(masses, place, variance, reach), reach * _JUMP * _LEAST_CELLS_A_STD < cells
-        if not ((has_room and share > _STRAY_SHARE) or share * importance > _WEIGHTY_STRAY_SHARE):
-            break
-        reach *= _JUMP
-    return reach
-
-
-@kernel(inline=True)
-def _cells_a_std(state: _State, reach: float) -> float:
-    return smaller(state.usual_cells / smaller(reach, state.usual_reach), (state.points // 2 - 1) / reach)
-
-
-@kernel()
-def _split_off_shared_noise(masses: Floats, noise: Floats, weights: int, room: Floats) -> float:
-    """Take from the masses' covariances the most variance that they all have in every direction, and return it."""
-    use_widest_registers()
-    shared = np.inf
-    for axis in range(weights):
-        for i in range(masses.size):
-            room[i] = noise[axis, i] if abs(masses[i]) > _LIGHT_MASS else np.inf
-        for other in range(weights):
-            covariance = noise[entry_of_axes(axis, other, weights) if other != axis else 0]
-            for i in range(masses.size if other != axis else 0):
-                room[i] -= abs(covariance[i])
-        for i in range(masses.size):
-            shared = smaller(room[i], shared)
-    shared = larger(shared, 0.0)
-    for axis in range(weights):
-        variance = noise[axis]
-        for i in range(masses.size):
-            variance[i] = larger(variance[i] - shared, 0.0)
-    return shared
-
-
-@kernel(inline=True)
-def _fit_axes(state: _State, kind: int, scratch: _Scratch) -> bool:
-    """Whiten the cloud and fit each axis's reach. False if an axis had to be set upright, so that this is done again.
-
-    A few strays from a pile can take so many cells that the pile's own fall between two. On a tilted axis, those two
-    would lie far apart in the other weights too.
-    """
-    occupied, axes, reach, covariance = state.occupied[kind], state.axes[kind], state.reach[kind], scratch.covariance
-    masses, places, noise = state.masses[kind, :occupied], scratch.by_weight, scratch.whitened_noise
-    weights, cells, is_fitted = len(axes), state.points // 2 - 1.0, True
-    whiten(covariance, state.least_std, axes, scratch.inverse)
-    covariance_map(scratch.inverse, scratch.mapping)
-    _multiply(scratch.inverse, state.positions[kind], occupied, places)
-    _multiply(scratch.mapping, scratch.noise, occupied, noise)
-    for axis in range(weights):
-        importance = axes[axis, axis] ** 2 / larger(covariance[axis], axes[axis, axis] ** 2)
-        reach[axis] = _fitted_reach(masses, places[axis], noise[axis], reach[axis], cells, importance)
-        for later in range(axis + 1, weights if reach[axis] > cells else 0):
-            entry = entry_of_axes(axis, later, weights)
-            is_fitted, covariance[entry] = is_fitted and not abs(covariance[entry]) > 0, 0.0
-    return is_fitted
-
-
-@kernel()
-def _move(state: _State, kind: int, scratch: _Scratch) -> None:
-    """Choose the new window, and lay the masses in it."""
-    use_widest_registers()
-    occupied, axes, reach, points = state.occupied[kind], state.axes[kind], state.reach[kind], state.points
-    masses, places, noise = state.masses[kind, :occupied], scratch.by_weight, scratch.whitened_noise
-    weights = len(axes)
-    while not _fit_axes(state, kind, scratch):
-        pass
-    for axis in range(weights):
-        place, scale = places[axis], _cells_a_std(state, reach[axis])
-        for i in range(weights):
-            axes[i, axis] /= scale
-        for i in range(occupied):
-            place[i] = place[i] * scale + points // 2
-    for entry in range(len(noise)):
-        first, second = axes_of_entry(entry, weights)
-        covariance, scale = noise[entry], _cells_a_std(state, reach[first]) * _cells_a_std(state, reach[second])
-        for i in range(occupied):
-            covariance[i] *= scale
-    # One blur of the window is much cheaper than a wide stencil for each mass.
-    shared = _split_off_shared_noise(masses, noise, weights, scratch.spare)
-    source, target = (scratch.spare, state.window[kind]) if weights % 2 else (state.window[kind], scratch.spare)
-    deposit(masses, places, noise, points, scratch.stencils, source)
-    for axis in range(weights):
-        blur(source, shared, points ** (weights - 1 - axis), points, scratch.stencils, target)
-        source, target = target, source
+        outside[axis, 0] = larger(below, outside[axis, 0])
+        outside[axis, 1] = larger(above, outside[axis, 1])
+        moments[SERVER, axis] = dot(masses, position)
+        moments[MEAN_GRADIENT, axis] = dot(masses, occupied.losses[GRADIENT + axis])
+    return dot(masses, occupied.losses[LOSS])

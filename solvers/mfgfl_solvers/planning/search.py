@@ -1,248 +1,215 @@
-"""Finding the schedule: a Nash equilibrium or a planner's optimum, from exact or from sampled costs.
+"""The two descents: projected L-BFGS where the cost is exact, and Adam where each gradient comes from fresh draws.
 
-With exact costs, the residual is the squared projected gradient as a share of the squared gradient at the usual
-schedule. To second order that is the share of the possible gain that is still to be had. With sampled costs, that
-share is measured directly, on draws that the search has not seen.
+Both keep the variables in a box. `Judge` keeps the best plan that they find.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from mfgfl_solvers.fixed_point import Residual, Update
-from mfgfl_solvers.motion import SERVER
-from mfgfl_solvers.planning.exploitability import (
-    HELD_OUT_DRAWS,
-    STEP_PARTS,
-    Regret,
-    held_out_seeds,
-    measure_regret,
-)
-from mfgfl_solvers.planning.objectives import ScheduleGame
-from mfgfl_solvers.planning.simulator import Aim
-from mfgfl_solvers.runtime.arrays import Floats
-from mfgfl_solvers.runtime.averages import mean_and_error
-from mfgfl_solvers.runtime.streams import draw
+from mfgfl_solvers.planning.plan import Plan
+from mfgfl_solvers.planning.variables import Variables
+from mfgfl_solvers.runtime.arrays import Flags, Floats
+from mfgfl_solvers.runtime.work import how_many_fit
 
-# Budgets go by the simulator's estimate and never by the clock, so that results are reproducible.
-_ITERATION_SECONDS, _POLISHING_SECONDS, _SAMPLING_SECONDS = 5.0, 3.0, 30.0
-SAMPLED_TOLERANCE = 0.02
-_SAMPLED_FLATNESS, _SAMPLED_RESPONSES = 1e-5, 6
-_SIGNIFICANT_ERRORS = 2.0
-_MOST_PROBES, _PROBE_DRAWS, _PROBE_PARTS = 4, 3, (0.7, 0.2)
+_FIRST_ADAM_STEP = 0.06
+_ADAM_MOMENTUM = 0.85
+_ADAM_MEMORY = 0.98
+# A rare run that nearly diverges must not throw the plan away.
+_MOST_OF_USUAL_GRADIENT = 3.0
+
+CostAndGradient = Callable[[Plan], tuple[float, Plan]]
 
 
-@dataclass(frozen=True)
-class Search:
-    aim: Aim
-    tolerance: float
-    max_iterations: int
-    seed: int
-    new_update: Callable[[], Update]
-    watch: Callable[[list[float]], None]
+CostFunction = Callable[[Floats], tuple[Floats, Floats]]
+"""From points (problem, variable) to values (problem,) and gradients."""
+
+_MOST_MEMORY_NUMBERS = 2e7
+_FIRST_STEP = 0.15
+_SUFFICIENT_DECREASE = 1e-4
+# Below this share of a value, a change is rounding, and the gradients judge a step instead.
+_ROUNDING = 1e-13
+_SHORTEST_STEP = 1e-10
 
 
-@dataclass(frozen=True)
-class SearchResult:
-    schedule: Floats
-    residuals: Floats
-    tolerance: float
-    """The one that was applied: a costly sampled search stops at SAMPLED_TOLERANCE."""
-    regret: Regret
+class Descent:
+    """Projected L-BFGS for many independent problems, which share each evaluation. Arrays are (problem, variable)."""
 
+    def __init__(
+        self,
+        objective: CostFunction,
+        start: Floats,
+        lowest: Floats,
+        highest: Floats,
+        importance: Floats,
+        units: Floats | None = None,
+    ) -> None:
+        """Steps are scaled by `importance`, how much each variable counts in its problem, and by `units`.
 
-def evaluation_budget(game: ScheduleGame) -> int:
-    return int(np.clip(_ITERATION_SECONDS / game.simulator.seconds, 6, 60 if game.simulator.paths else 150))
+        No step moves a variable by more than its unit, which by default is the width of its box.
+        """
+        self._objective = objective
+        self._lowest = lowest
+        self._highest = highest
+        self._units = highest - lowest if units is None else units * (highest > lowest)
+        self._scale = self._units / np.sqrt(importance)
+        self._inverse_scale = np.divide(1, self._scale, out=np.zeros_like(self._scale), where=self._scale > 0)
+        self._importance = importance
+        self.point = start.copy()
+        self.values, self._gradient = self._evaluate(start)
+        remembered = how_many_fit(_MOST_MEMORY_NUMBERS, start.size, 4, min(20, 2 * start.shape[1] + 2))
+        self._pairs: deque[tuple[Floats, Floats]] = deque(maxlen=remembered)
+        """The latest steps, each with the change of the gradient across it."""
+        steepest = np.abs(self._free(self._gradient) * self._gradient / np.sqrt(importance)).max(axis=1)
+        self._curvature = np.where(steepest > 0, steepest / _FIRST_STEP, 1.0)
+        self._length = np.where(np.isfinite(self.values), 1.0, 0.0)
 
+    @property
+    def slopes(self) -> Floats:
+        """Each problem's squared projected gradient."""
+        return np.sum((self._free(self._gradient) * self._gradient) ** 2, axis=1)
 
-def stable_schedule(game: ScheduleGame, aim: Aim, seed: int) -> Floats | None:
-    """The reference rates, halved for as long as they make training blow up."""
-    aim = "social" if aim == "nash" else aim
-    schedule, cost = game.usual_schedule(), game.planned_cost(game.usual_schedule(), aim, seed)
-    for halvings in range(1, 60):
-        gentler = game.usual_schedule(0.5**halvings)
-        gentler_cost = game.planned_cost(gentler, aim, seed)
-        if cost <= gentler_cost + 10 * abs(gentler_cost) < np.inf:
-            return schedule
-        if np.array_equal(gentler, schedule):
-            break
-        schedule, cost = gentler, gentler_cost
-    return schedule if np.isfinite(cost) else None
+    def run(self, evaluations: int, flat: Floats | float) -> int:
+        """Step until every slope is at most `flat`, or cannot be lowered. Returns the evaluations used."""
+        for used in range(evaluations):
+            moving = (self.slopes > flat) & (self._length > _SHORTEST_STEP)
+            if not moving.any():
+                return used
+            self._try(self._direction() * (self._length * moving)[:, None], moving)
+        return evaluations
 
+    def _evaluate(self, point: Floats) -> tuple[Floats, Floats]:
+        values, gradient = self._objective(point)
+        gradient = gradient * self._scale
+        is_usable = np.isfinite(values) & np.isfinite(np.vecdot(gradient, gradient))
+        return np.where(is_usable, values, np.inf), np.where(is_usable[:, None], gradient, 0.0)
 
-def find_schedule(game: ScheduleGame, usual: Floats, guess: Floats, search: Search) -> SearchResult:
-    evaluations, is_sampled = evaluation_budget(game), game.simulator.paths > 0
-    iterates = {
-        (True, False): _exact_equilibria,
-        (True, True): _sampled_equilibria,
-        (False, False): _exact_plans,
-        (False, True): _sampled_plans,
-    }[search.aim == "nash", is_sampled](game, usual, guess, search)
-    residuals: list[float] = []
-    spent, tolerance = 0.0, search.tolerance
-    for iterate in iterates:
-        residuals.append(iterate.residual)
-        search.watch(residuals)
-        spent += iterate.evaluations * game.simulator.seconds
-        if is_sampled and iterate.residual > tolerance:
-            tolerance = _sampled_tolerance(search, spent)
-        # A residual is a square, so going on to its square costs little and doubles the rates' digits.
-        is_improving = len(residuals) == 1 or residuals[-1] < 0.5 * residuals[-2]
-        polishes = not is_sampled and is_improving and spent < _POLISHING_SECONDS and iterate.residual > tolerance**2
-        if (iterate.residual <= tolerance and not polishes) or len(residuals) == search.max_iterations:
-            break
-    regret = iterate.regret or measure_regret(game, iterate.schedule, draw(search.seed, -1), evaluations)
-    return SearchResult(iterate.schedule, np.array(residuals), tolerance, regret)
+    def _free(self, gradient: Floats, reach: Floats | float = 0.0) -> Flags:
+        """Whether a variable is further than `reach` from the bound that its gradient presses it towards."""
+        return np.where(gradient > 0, self.point - self._lowest, self._highest - self.point) > reach
 
+    def _direction(self) -> Floats:
+        """The two-loop recursion of L-BFGS, over the variables that are free of their bounds."""
+        plain = self._gradient / self._curvature[:, None]
+        # Variables about to meet a bound take a plain step, or clipping them would spoil the others' direction.
+        free = self._free(self._gradient, np.minimum(np.abs(plain) * self._scale, 1e-3 * self._units))
+        direction = self._gradient * free
+        terms = []
+        for step, change in reversed(self._pairs):
+            step = step * free
+            change = change * free
+            second_order = np.vecdot(step, change)
+            is_convex = second_order > 1e-10 * np.sqrt(np.vecdot(step, step) * np.vecdot(change, change))
+            inverse = np.divide(1, second_order, out=np.zeros_like(second_order), where=is_convex)
+            weight = inverse * np.vecdot(step, direction)
+            direction -= weight[:, None] * change
+            terms.append((step, change, inverse, weight))
+        direction /= self._curvature[:, None]
+        for step, change, inverse, weight in reversed(terms):
+            direction += (weight - inverse * np.vecdot(change, direction))[:, None] * step
+        direction = -np.where(free, direction, plain)
+        longest = np.abs(direction / np.sqrt(self._importance)).max(axis=1, where=free, initial=1.0, keepdims=True)
+        return direction / longest
 
-def _sampled_tolerance(search: Search, spent: float) -> float:
-    return max(search.tolerance, SAMPLED_TOLERANCE) if spent > _SAMPLING_SECONDS else search.tolerance
-
-
-@dataclass(frozen=True)
-class _Iterate:
-    schedule: Floats
-    residual: float
-    evaluations: float
-    regret: Regret | None = None
-
-
-def _exact_plans(game: ScheduleGame, usual: Floats, guess: Floats, search: Search) -> Iterator[_Iterate]:
-    """Ends if rounding stops the descent."""
-    cost, gradient = game.planned_cost_and_gradient(usual, search.aim, 0)
-    steepness = _steepness(gradient * (game.highest - game.lowest) / np.sqrt(game.importance), cost)
-    descent, evaluations = game.plan(guess, search.aim, 0), min(evaluation_budget(game), 50)
-    while True:
-        used = descent.run(evaluations, flat=steepness * search.tolerance**2)
-        yield _Iterate(descent.point.reshape(usual.shape), descent.slopes[0] / steepness, used)
-        if used < evaluations:
+    def _try(self, move: Floats, moving: Flags) -> None:
+        """Take the move in each problem where it meets Armijo's condition. The others shorten their next one."""
+        trial = np.clip(self.point + move * self._scale, self._lowest, self._highest)
+        values, gradient = self._evaluate(trial)
+        step = (trial - self.point) * self._inverse_scale
+        change = gradient - self._gradient
+        promised = np.vecdot(self._gradient, step)
+        second_order = np.vecdot(step, change)
+        increase = values - self.values
+        increase = np.where(np.abs(increase) <= _ROUNDING * np.abs(self.values), promised + second_order / 2, increase)
+        accepted = moving & (promised < 0) & (increase <= _SUFFICIENT_DECREASE * promised)
+        retreat = np.clip(np.nan_to_num(promised / (2 * (promised - increase)), nan=0.1), 0.1, 0.5)
+        self._length = np.where(accepted, 1.0, np.where(moving, self._length * retreat, self._length))
+        if not accepted.any():
             return
+        moved_change = change * (step != 0)
+        secant = np.where(second_order > 0, np.vecdot(moved_change, moved_change) / second_order, self._curvature / 3)
+        self._curvature = np.where(accepted, secant, self._curvature)
+        self.values = np.where(accepted, values, self.values)
+        taken = accepted[:, None]
+        self.point = np.where(taken, trial, self.point)
+        self._gradient = np.where(taken, gradient, self._gradient)
+        self._pairs.append((step * taken, change * taken))
 
 
-def _exact_equilibria(game: ScheduleGame, usual: Floats, guess: Floats, search: Search) -> Iterator[_Iterate]:
-    return _best_responses(game, usual, guess, search, 0, search.tolerance**2)
+class Leg(NamedTuple):
+    """Where a part of an exact descent ended."""
+
+    plan: Plan
+    slope: float
+    """The squared projected gradient."""
+    evaluations: int
 
 
-def _sampled_plans(game: ScheduleGame, usual: Floats, guess: Floats, search: Search) -> Iterator[_Iterate]:
-    """Optimise on one draw, and take as much of that step as pays on others."""
-    schedule, seed, evaluations, spent = guess, search.seed, evaluation_budget(game), 0.0
-    usual_cost = np.mean([game.planned_cost(usual, search.aim, fresh) for fresh in held_out_seeds(game, seed)])
+def exact_descent(cost: CostAndGradient, variables: Variables, evaluations: int, flat: float = 0.0) -> Iterator[Leg]:
+    """Legs of so many evaluations, until the slope is at most `flat` or rounding stops the descent."""
 
-    def take_what_pays(step: Floats, parts: tuple[float, ...], seed: int) -> tuple[Floats, float]:
-        trials = [np.clip(schedule + part * step, game.lowest, game.highest) for part in (0.0, *parts)]
-        costs = np.array(
-            [[game.planned_cost(trial, search.aim, fresh) for fresh in held_out_seeds(game, seed)] for trial in trials]
-        )
-        best = int(np.argmin(np.nan_to_num(costs.mean(axis=1), nan=np.inf)))
-        return trials[best], _significant_share(costs[0] - costs[best], usual_cost - costs[best].mean())
+    def objective(points: Floats) -> tuple[Floats, Floats]:
+        value, gradient = cost(variables.plan_at(points[0]))
+        return np.array([value]), variables.gradient_at(points[0], gradient)[None]
 
-    while True:
-        seed = draw(seed, -2)
-        descent = game.plan(schedule, search.aim, seed)
-        used = descent.run(evaluations, flat=_SAMPLED_FLATNESS * descent.slopes)
-        step = descent.point.reshape(usual.shape) - schedule
-        schedule, residual = take_what_pays(step, STEP_PARTS, seed)
-        used += HELD_OUT_DRAWS
-        spent += used * game.simulator.seconds
-        # Before stopping, see whether the descent was only stuck.
-        for _ in range(_MOST_PROBES if residual <= _sampled_tolerance(search, spent) else 0):
-            seed = draw(seed, -4)
-            probed, share = take_what_pays(_robust_step(game, schedule, search.aim, seed), _PROBE_PARTS, seed)
-            if share > 0:
-                schedule, residual = probed, residual + share
-            if not share > SAMPLED_TOLERANCE:
-                break
-        yield _Iterate(schedule, residual, used)
+    box = variables.lowest[None], variables.highest[None]
+    descent = Descent(objective, np.zeros_like(box[0]), *box, variables.importance[None], np.ones_like(box[0]))
+    used = evaluations
+    while used == evaluations:
+        used = descent.run(evaluations, flat)
+        yield Leg(variables.plan_at(descent.point[0]), descent.slopes[0], used)
 
 
-def _robust_step(game: ScheduleGame, schedule: Floats, aim: Aim, seed: int) -> Floats:
-    """Downhill by at most the box's width in each rate, and less where draws disagree.
+def noisy_descent(
+    gradient: Callable[[Plan], Plan], variables: Variables, evaluations: int, legs: int, boldness: float = 1.0
+) -> Iterator[Plan]:
+    """Adam, yielding the plan after each of `legs` legs of so many evaluations.
 
-    Where a client's SGD is barely stable, a few paths' gradients explode. They swamp the others, and stall L-BFGS.
+    `gradient` should draw anew each time, since a plan would overfit any fixed draws. `boldness` scales the steps.
     """
-    seeds = (draw(seed, -1 - index) for index in range(_PROBE_DRAWS))
-    gradients = np.array([game.planned_cost_and_gradient(schedule, aim, own)[1] for own in seeds]) / game.importance
-    typical = np.nan_to_num(np.median(gradients, axis=0))
-    scale = np.abs(typical) + np.median(np.abs(typical)) + gradients.std(axis=0)
-    return (game.lowest - game.highest) * np.divide(typical, scale, out=np.zeros_like(scale), where=scale > 0)
+    point = safe = mean = square = np.zeros(variables.lowest.size)
+    usual_size = np.inf
+    taken = 0
+    for done in range(evaluations * legs):
+        slope = variables.gradient_at(point, gradient(variables.plan_at(point)))
+        if np.isfinite(size := float(np.linalg.norm(slope))):
+            slope *= min(1.0, _MOST_OF_USUAL_GRADIENT * usual_size / (size or 1.0))
+            usual_size = 0.8 * usual_size + 0.2 * float(np.linalg.norm(slope)) if taken else size
+            taken += 1
+            mean = mean + (1 - _ADAM_MOMENTUM) * (slope - mean)
+            square = square + (1 - _ADAM_MEMORY) * (slope**2 - square)
+            spread = np.sqrt(square / (1 - _ADAM_MEMORY**taken))
+            # Steps start short, since the first estimates are poor, and end short, so that the noise averages out.
+            step = boldness * _FIRST_ADAM_STEP * np.cos(np.pi / 2 * done / (evaluations * legs)) ** 2
+            move = np.divide(mean, spread, out=np.zeros(point.size), where=spread > 0)
+            safe = point
+            point = np.clip(point - step * move, variables.lowest, variables.highest)
+        else:
+            point = safe  # The runs diverged, so go back one step and be more careful.
+            mean = np.zeros(point.size)
+            boldness /= 2
+        if (done + 1) % evaluations == 0:
+            yield variables.plan_at(point)
 
 
-def _sampled_equilibria(game: ScheduleGame, usual: Floats, guess: Floats, search: Search) -> Iterator[_Iterate]:
-    """Average the equilibria of independent draws, in which their overfitting cancels."""
-    schedule, seed, evaluations = guess, search.seed, evaluation_budget(game)
-    usual_regret = float(np.mean(measure_regret(game, usual, seed, min(evaluations, 10)).gain @ game.type_shares))
-    for draws in range(1, search.max_iterations + 1):
-        seed, used = draw(seed, -2), 0.0
-        responses = _best_responses(game, usual, schedule, search, seed, _SAMPLED_FLATNESS / 10)
-        for _ in range(_SAMPLED_RESPONSES if game.simulator.setting.cost_depends_on_field else 1):
-            iterate = next(responses)
-            used += iterate.evaluations
-            if iterate.residual <= _SAMPLED_FLATNESS:
-                break
-        schedule = np.clip(schedule + (iterate.schedule - schedule) * 2 / (draws + 1), game.lowest, game.highest)
-        regret = measure_regret(game, schedule, draw(seed, -3), min(evaluations, 20))
-        residual = _significant_share(regret.gain @ game.type_shares, usual_regret)
-        yield _Iterate(schedule, residual, used + min(evaluations, 20) + len(regret.cost), regret)
+class Judge:
+    """Keeps the plan that does best on draws that no gradient has seen. `costs` gives a plan's cost on each."""
 
+    def __init__(self, costs: Callable[[Plan], Floats], starts: Sequence[Plan]) -> None:
+        self._costs = lambda plan: np.nan_to_num(costs(plan), nan=np.inf, posinf=np.inf)
+        self.best = starts[0]
+        self.costs = self._costs(self.best)
+        for start in starts[1:]:
+            self.consider(start)
 
-def _best_responses(
-    game: ScheduleGame, usual: Floats, guess: Floats, search: Search, seed: int, flatness: float
-) -> Iterator[_Iterate]:
-    """In each sweep the types answer a trial mean field stage by stage, each stage starting where the last ended."""
-    setting, evaluations = game.simulator.setting, evaluation_budget(game)
-    steepness = _selfish_steepness(game, usual, seed)
-    parts, update = game.stages_of(guess).copy(), search.new_update()
-    # Fields are kept as offsets from their stage's start, which change little when an earlier stage does.
-    trial: Floats | None = None
-    while True:
-        start, server, used, slope, answered, outcomes = None, setting.start_mean, 0.0, 0.0, [], []
-        for stage, part in enumerate(parts):
-            base = np.array([np.zeros_like(server), server])
-            field = None
-            if setting.cost_depends_on_field:
-                field = game.run_stage(stage, start, part, "nash", seed).field if trial is None else trial[stage] + base
-                answered.append(field - base)
-            descent = game.response(stage, start, part, field, seed)
-            used += (2 + descent.run(evaluations, flat=flatness * steepness)) / len(parts)
-            part[:] = game.part_of(descent.point)
-            run = game.run_stage(stage, start, part, "nash", seed)
-            slopes = descent.slopes if field is None else game.response(stage, start, part, None, seed).slopes
-            slope += (
-                game.importance[:, 0] @ slopes / game.importance.sum() if np.isfinite(run.cost).all() else np.inf
-            ) / len(parts)
-            outcomes.append(run.field - base)
-            start, server = run.end, run.field[-1, SERVER]
-        yield _Iterate(parts.reshape(guess.shape).copy(), slope / steepness, used)
-        if setting.cost_depends_on_field:
-            if trial is None:
-                unit = np.abs(np.concatenate([answered, outcomes])).max(axis=(0, 1)) + 1e-100
-            point, outcome = np.array(answered) / unit, np.array(outcomes) / unit
-            trial = (
-                update(point.ravel(), Residual(np.nan_to_num(outcome - point, posinf=0, neginf=0).ravel())).reshape(
-                    point.shape
-                )
-                * unit
-            )
-
-
-def _selfish_steepness(game: ScheduleGame, usual: Floats, seed: int) -> float:
-    start, steepness = None, []
-    for stage, part in enumerate(game.stages_of(usual)):
-        run = game.run_stage(stage, start, part, "nash", seed)
-        weights = game.importance / game.importance.sum() * part[:, 0].size
-        gradient = game.selfish_gradient(run, part) * (game.highest - game.lowest) * np.sqrt(weights)
-        steepness.append(_steepness(gradient, float(game.simulator.setting.shares @ run.cost)))
-        start = run.end
-    return float(np.mean(steepness))
-
-
-def _steepness(scaled_gradient: Floats, cost: float) -> float:
-    """Its square, but no less than a millionth of the cost's, so that an optimal start does not divide by rounding."""
-    return float(max(np.sum(scaled_gradient**2), np.square(1e-6 * cost), 1e-280))
-
-
-def _significant_share(gains: Floats, total: float) -> float:
-    gain, error = map(float, mean_and_error(gains))
-    surplus = gain - _SIGNIFICANT_ERRORS * error
-    return surplus / max(total, gain) if surplus > 0 else 0.0 if np.isfinite(gain) else np.inf
+    def consider(self, plan: Plan) -> Floats:
+        """Keep the plan if it is the best so far. Returns what that gained on each draw."""
+        before = self.costs
+        costs = self._costs(plan)
+        if not costs.mean() < before.mean():
+            return np.zeros(costs.size)
+        self.best = plan
+        self.costs = costs
+        return before - costs

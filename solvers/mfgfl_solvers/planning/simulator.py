@@ -1,7 +1,11 @@
 """What the exact and the sampled simulators have in common.
 
+A client pays J = E [∫ q F(w) + ε/2 |w − w̄|² + ρ/2 |Λ − λ_ref|² dt + q_T F(w_T)], with the running loss F. The server
+pays the same for L* at its own weights, without the spread. A simulator leaves out the effort ρ, which does not depend
+on the state.
+
 A stage is the time between two averagings: a round, or under `continuous` the whole horizon. Its rates are
-(interval, client, weight). The effort is no part of a simulator's costs, since it does not depend on the state.
+(interval, client, weight).
 """
 
 from dataclasses import dataclass
@@ -11,9 +15,8 @@ import numpy as np
 
 from mfgfl_solvers.motion import Costs, Motion
 from mfgfl_solvers.noise import GeneralNoise
+from mfgfl_solvers.planning.plan import StageGradient
 from mfgfl_solvers.runtime.arrays import Floats, Integers
-
-TAPE_BYTES = 400e6
 
 Aim = Literal["nash", "social", "server"]
 
@@ -28,7 +31,7 @@ class ScheduleProblem:
     start_std: Floats
     interval_steps: int
     general_noise: GeneralNoise | None
-    """By the model's clients."""
+    """It has a row for each of the model's clients."""
 
     @property
     def stages(self) -> int:
@@ -42,6 +45,10 @@ class ScheduleProblem:
     def cost_depends_on_field(self) -> bool:
         return any((self.motion.coupling, self.motion.consensus, self.costs.spread))
 
+    def running_loss(self, pooled: Any, own: Any) -> Any:
+        """F = (1 − personal) L* + personal L_k. It serves values, gradients and quadratic forms alike."""
+        return (1 - self.personal) * pooled + self.personal * own
+
     def loss_weights(self, stage: int) -> Floats:
         """What the loss counts for at each of a stage's times, its end included."""
         weights = np.full(self.motion.round_steps + 1, self.costs.running * self.motion.dt)
@@ -49,21 +56,27 @@ class ScheduleProblem:
         return weights
 
 
-@dataclass(frozen=True)
-class StageRun:
-    """One stage, run forward."""
-
-    stage: int
-    aim: Aim
+class StageInputs(NamedTuple):
+    index: int  # type: ignore[assignment]
+    start: Any
+    """An earlier run's `end`, or None at first."""
     rates: Floats
+    aim: Aim
+    seed: int
+    field: Floats | None = None
+    """The mean field that the clients answer, if it is not their own."""
+
+
+class StageRun(NamedTuple):
+    stage: StageInputs
     cost: Floats
     """Each client's, or for `server` the server's alone."""
     field: Floats
     """(time, channel, weight): m and w̄, as they came about."""
     end: Any
     """The state after the averaging, from which the next stage starts."""
-    tape: Any
-    """What the backward pass needs."""
+    clients: Any
+    """The clients at each time, in the simulator's own form."""
 
 
 class ClientStatistics(NamedTuple):
@@ -83,21 +96,17 @@ class Simulator(Protocol):
     """The sample paths of a draw, or 0 if the results are exact and the seed does nothing."""
     seconds: float
     """An estimate for one pass over all stages, forward and back."""
-    tapes_that_fit: int
 
-    def forward(
-        self, stage: int, start: Any, rates: Floats, aim: Aim, seed: int, field: Floats | None = None
-    ) -> StageRun:
-        """From an earlier run's `end`, or None at first. Clients answer `field` if given, or else their own."""
+    def forward(self, stage: StageInputs) -> StageRun: ...
 
     def state_at(self, server: Floats) -> Any:
         """The start of a stage in which all clients are at this model."""
 
-    def backward(self, run: StageRun, end_adjoint: Any) -> tuple[Floats, Any]:
-        """The gradient of the run's aim in its rates, and in its start.
+    def pull_back(self, stage: StageInputs, of_end: Any) -> StageGradient:
+        """The stage's `cost` as in a run, and the gradient of its aim in its rates and in its start.
 
-        For `nash` it is each client's own cost, in a fixed field. For a planner it includes later stages, through
-        `end_adjoint`, which is what the next stage's call returned, or None.
+        For `nash` that is each client's own cost, in a fixed field. For a planner it includes later stages, through
+        `of_end`, which is the next stage's `of_start`, or None.
         """
 
     def statistics(self, run: StageRun, times: Integers) -> ClientStatistics: ...

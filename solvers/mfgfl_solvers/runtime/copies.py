@@ -44,7 +44,10 @@ def add_normals(streams: Integers, copies: Copies | None, step: int, deviations:
 @kernel()
 def _add_normals(streams: Integers, copy_index: Integers, step: int, deviations: Floats, out: Floats) -> None:
     for point in range(streams.size):
-        stream, sign = streams[point], 1.0
+        stream = streams[point]
+        sign = 1.0
         if copy_index.size:
-            stream, sign = draw(stream, -1 - copy_index[point] // 2), 1.0 - 2.0 * (copy_index[point] % 2)
+            pair, is_mirror = divmod(copy_index[point], 2)
+            stream = draw(stream, -1 - pair)
+            sign = -1.0 if is_mirror else 1.0
         add_noise(stream, step, sign, deviations[point], out[point])

@@ -8,19 +8,21 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import binding
-from numba.core import event
+from numba.core import codegen, event
 from numba.core.types.misc import unliteral
-from numba.extending import typeof_impl
+from numba.extending import NativeValue, typeof_impl, unbox
 
+from mfgfl_solvers.runtime.compilers import CalleeCompiler, EntryCompiler
 from mfgfl_solvers.runtime.errors import CompilerDisabled
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-REGISTER_BITS = 512 if binding.get_host_cpu_features().get("avx512f") else 256
+_CPU_FEATURES = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+REGISTER_BITS = 512 if "+avx512f" in _CPU_FEATURES.split(",") else 256
 
 # Full `fastmath` would assume that NaN never occurs, and so remove the checks for it.
 _KEEP_ORDER = frozenset({"nsz", "contract"})
@@ -32,16 +34,15 @@ def kernel(*, reorder: bool = False, inline: bool = False, paste: bool = False) 
     """Compile a function of arrays and scalars, which cannot allocate, and cache it on disk.
 
     `reorder` lets sums be regrouped, which they need to vectorise. `inline` is for the small helpers of hot loops.
-    `paste` copies the source into its callers', for thin layers above large kernels: Numba optimises all of a
-    function's callees again, so each such layer would cost seconds.
+    `paste` copies the source into its callers', where it is typed with them.
     """
 
     def compile_lazily(function: Function) -> Function:
         if numba.config.DISABLE_JIT:
             return cast(Function, _refuse_to_run)
-        # Numba's cache sees no change in another file, nor the registers' width. Its file name comes from the
-        # function's name, so the name carries a fingerprint of both.
-        function.__qualname__ += f"_{_fingerprint(Path(inspect.getfile(function)))}_{REGISTER_BITS}"
+        # Numba's cache sees no change in another file. Its file name comes from the function's name, so the name
+        # carries a fingerprint.
+        function.__qualname__ += f"_{_fingerprint(Path(inspect.getfile(function)))}"
         compile_with = functools.partial(
             numba.njit,
             fastmath=set(_ANY_ORDER if reorder else _KEEP_ORDER),
@@ -54,15 +55,25 @@ def kernel(*, reorder: bool = False, inline: bool = False, paste: bool = False) 
             # Numba's version and a test checks its effect.
             _nrt=False,
         )
-        compiled = _blind_to_constants(compile_with()(function))
+        compiled = _blind_to_constants(compile_with(pipeline_class=EntryCompiler)(function))
         with contextlib.suppress(RuntimeError):  # No writable folder: compile in each process.
             compiled.enable_caching()
             _tolerate_full_disk(compiled._cache)
-        return cast(
-            Function, _Helper(compiled, compile_with(no_cpython_wrapper=True)(function)) if inline else compiled
-        )
+        if paste:
+            return cast(Function, compiled)
+        for_kernels = compile_with(pipeline_class=CalleeCompiler, no_cpython_wrapper=True)(function)
+        return cast(Function, _Kernel(compiled, for_kernels))
 
     return compile_lazily
+
+
+def allow_as_arguments(*modules: ModuleType) -> None:
+    """A kernel may then take these modules of kernels as arguments, and is compiled once for each.
+
+    Its own file must import them, at any remove, so that the cache sees their changes.
+    """
+    for module in modules:
+        vars(module)["_numba_type_"] = numba.types.Module(module)
 
 
 def _refuse_to_run(*arguments: Any) -> None:
@@ -87,17 +98,22 @@ def _blind_to_constants(compiled: Any) -> Any:
     return compiled
 
 
-class _Helper:
-    """Kernels get a copy with no entry from Python, which would take as long to compile as the helper itself."""
+class _Kernel:
+    """Python and other kernels each get a copy of their own, which is compiled when it is first called."""
 
     def __init__(self, for_python: Any, for_kernels: Any) -> None:
-        self._for_python, self.for_kernels = for_python, _blind_to_constants(for_kernels)
+        self._for_python = for_python
+        self.for_kernels = _blind_to_constants(for_kernels)
 
     def __call__(self, *arguments: Any) -> Any:
         return self._for_python(*arguments)
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._for_python, name)
 
-typeof_impl.register(_Helper)(lambda helper, context: numba.typeof(helper.for_kernels))
+
+typeof_impl.register(_Kernel)(lambda both, context: numba.typeof(both.for_kernels))
+unbox(numba.types.Module)(lambda kind, module, context: NativeValue(module))
 
 
 @contextlib.contextmanager
@@ -123,7 +139,10 @@ def watching_compilation(report: Callable[[bool], None]) -> Iterator[None]:
 def _fingerprint(source: Path) -> str:
     """Of a file, and of all that it imports, at any remove, from this package or from its own folder."""
     text = source.read_bytes()
-    modules = (sys.modules.get(name.decode()) for name in re.findall(rb"^from ([\w.]+) import", text, re.MULTILINE))
+    imports = re.findall(r"^from ([\w.]+) import ([\w, ]*)", text.decode(), re.MULTILINE)
+    packages = [package for package, _ in imports]
+    members = [f"{package}.{name}" for package, names in imports for name in names.split(", ")]
+    modules = map(sys.modules.get, packages + members)
     files = [Path(file) for module in modules if (file := getattr(module, "__file__", None))]
     own = [file for file in files if file.is_relative_to(_PACKAGE) or file.parent == source.parent]
     return hashlib.sha256(text + "".join(map(_fingerprint, own)).encode()).hexdigest()[:8]

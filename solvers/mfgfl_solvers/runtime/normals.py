@@ -1,4 +1,4 @@
-"""Normal random numbers by Box and Muller's transform, in arithmetic that vectorises.
+"""Normal random numbers by Box and Muller's transform, √(−2 ln u) (sin θ, cos θ), in arithmetic that vectorises.
 
 Numba leaves `log`, `sin` and `cos` as scalar calls, so they are series here. They are in single precision, whose
 error of 1e-7 no sample could show, and which doubles the lanes.
@@ -11,11 +11,12 @@ import numpy as np
 
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.jit import kernel
-from mfgfl_solvers.runtime.simd.registers import use_widest_registers
+from mfgfl_solvers.runtime.simd.loops import use_widest_registers
 from mfgfl_solvers.runtime.streams import draw
 
 _BITS_OF_ROOT_HALF = np.float32(math.sqrt(0.5)).view(np.int32)
-_ONE, _TWO, _HALF, _LN_2 = np.float32(1), np.float32(2), np.float32(0.5), np.float32(math.log(2))
+_HALF, _ONE, _TWO = map(np.float32, (0.5, 1, 2))
+_LN_2 = np.float32(math.log(2))
 # Coefficients of the even powers, from the second on.
 _ARTANH = tuple(np.float32(1 / order) for order in (3, 5, 7))
 _SINE = tuple(np.float32(1 / math.factorial(order)) for order in (3, 5, 7, 9))
@@ -49,10 +50,12 @@ def fill_normals(stream: int, normals: Floats) -> None:
         radius = np.sqrt(-_TWO * _log((np.float32(bits & (2**40 - 1)) + _HALF) * np.float32(2.0**-40)))
         # An angle within ±π/4, where the series are short.
         angle = (np.float32(np.int32((bits >> 40) & (2**23 - 1)) - 2**22) + _HALF) * np.float32(math.pi * 2.0**-24)
-        sine, cosine = angle * _alternating(_SINE, angle * angle), _alternating(_COSINE, angle * angle)
+        sine = angle * _alternating(_SINE, angle * angle)
+        cosine = _alternating(_COSINE, angle * angle)
         # Doubling the angle covers half the circle, and the sign bit picks which half.
         radius = -radius if bits < 0 else radius
-        first[i], second[i] = radius * _TWO * sine * cosine, radius * (cosine * cosine - sine * sine)
+        first[i] = radius * _TWO * sine * cosine
+        second[i] = radius * (cosine * cosine - sine * sine)
 
 
 @kernel()
@@ -65,4 +68,5 @@ def fill_mirrored_normals(stream: int, count: int, normals: Floats, spare: Float
     pairs = (count + 1) // 2
     fill_normals(stream, spare[: pairs + pairs % 2])
     for i in range(pairs):
-        normals[2 * i], normals[2 * i + 1] = spare[i], -spare[i]
+        normals[2 * i] = spare[i]
+        normals[2 * i + 1] = -spare[i]

@@ -24,8 +24,6 @@ _STAGE, _TASKS_DONE, _STOP, _FIRST_TASK = range(4)
 _STAGE_COUNT = 1
 # About a tenth of a millisecond, after which a waiting thread gives its core away.
 _MOST_LOOKS = 200_000
-NO_BOARD = np.zeros((0, 16), np.int64)
-"""The counters of a thread that works alone, for a kernel that serves both cases."""
 
 
 class StageBoard:

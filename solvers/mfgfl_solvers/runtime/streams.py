@@ -8,8 +8,8 @@ import numpy as np
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 
-# Purposes.
-COHORT, STRAGGLING, BATCH, ADAPTATION_BATCH, HESSIAN_BATCH, NOISE = range(6)
+# What a draw is for.
+COHORT, STRAGGLING, BATCH, ADAPTATION_BATCH, HESSIAN_BATCH, NOISE, PRIVACY = range(7)
 
 
 @kernel(inline=True)
@@ -21,17 +21,11 @@ def draw(stream: int, position: int) -> int:
     return np.int64(bits ^ (bits >> np.uint64(31)))  # type: ignore[return-value]
 
 
-@kernel(inline=True)
-def seat_stream(seed: int, round_index: int, seat: int) -> int:
-    """For one place in a round's cohort. A client that was sampled twice has two seats."""
-    return draw(draw(seed, round_index), seat)
-
-
 def draw_each(streams: Any, positions: Any) -> Integers:
     """`draw` over two arrays that broadcast."""
-    out = np.empty(np.broadcast_shapes(np.shape(streams), np.shape(positions)), np.int64)
-    out[...], places = streams, np.empty_like(out)
-    places[...] = positions
+    shape = np.broadcast_shapes(np.shape(streams), np.shape(positions))
+    out = np.full(shape, streams, np.int64)
+    places = np.full(shape, positions, np.int64)
     _draw_each(out.reshape(-1), places.reshape(-1))
     return out
 
@@ -48,9 +42,28 @@ def uniform(stream: int, position: int) -> float:
     return (draw(stream, position) & (2**53 - 1)) * 2.0**-53
 
 
+def uniform_each(streams: Any, positions: Any) -> Floats:
+    """`uniform` over two arrays that broadcast."""
+    return (draw_each(streams, positions) & (2**53 - 1)) * 2.0**-53
+
+
 @kernel(inline=True)
 def below(stream: int, position: int, limit: int) -> int:
     return int(uniform(stream, position) * limit)
+
+
+@kernel(inline=True)
+def first_above(totals: Floats, level: float) -> int:
+    """Of running totals. A uniform level then draws each index in proportion to its term."""
+    low, high = 0, totals.size - 1
+    # The terms are often equal, and then this guess is right.
+    guess = min(int(level / totals[-1] * totals.size), high)
+    if totals[guess] > level and (guess == 0 or totals[guess - 1] <= level):
+        return guess
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if totals[middle] > level else (middle + 1, high)
+    return low
 
 
 @kernel()

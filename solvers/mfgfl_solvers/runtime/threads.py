@@ -1,4 +1,8 @@
-"""The one place that starts threads. Work is cut the same way on any number of them, so results never differ."""
+"""The one place that starts threads. Work is cut the same way on any number of them, so results never differ.
+
+A `Team` calls a function on `each` of its threads. On that it builds three ways to share tasks: in even ranges (`run`),
+one by one (`map`), and stage by stage within a kernel (`run_stages`).
+"""
 
 import functools
 import os
@@ -53,7 +57,8 @@ class Team:
     """Threads that share out `tasks`. Kernels release the interpreter's lock, and the caller works too."""
 
     def __init__(self, tasks: int, is_worthwhile: bool = True) -> None:
-        self.tasks, self.size = tasks, max(min(tasks, thread_count()), 1) if is_worthwhile and tasks > 1 else 1
+        self.tasks = tasks
+        self.size = max(min(tasks, thread_count()), 1) if is_worthwhile and tasks > 1 else 1
         self._pool = _pool(os.getpid())
 
     def run(self, work: Callable[[int, int], object]) -> None:
@@ -62,7 +67,8 @@ class Team:
 
     def map(self, work: Callable[[int], Value]) -> list[Value]:
         """Each task's value, in order. A free thread takes the next task."""
-        waiting, values = iter(range(self.tasks)), dict[int, Value]()
+        waiting = iter(range(self.tasks))
+        values: dict[int, Value] = {}
 
         def take_turns(member: int) -> None:
             try:

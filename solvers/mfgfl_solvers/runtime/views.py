@@ -10,12 +10,15 @@ from mfgfl_solvers.runtime.jit import kernel
 
 def _view(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """`values` are the array, the start, the shape, and the strides but the last."""
-    kind, axes = signature.args[0], signature.return_type.ndim
-    shape, strides = values[2 : 2 + axes], values[2 + axes :]
+    kind = signature.args[0]
+    axes = signature.return_type.ndim
+    shape = values[2 : 2 + axes]
+    strides = values[2 + axes :]
     source = context.make_array(kind)(context, builder, values[0])
     view = context.make_array(signature.return_type)(context, builder)
     item = context.get_constant(types.intp, kind.dtype.bitwidth // 8)
-    data, strides = builder.gep(source.data, [values[1]]), [*(builder.mul(stride, item) for stride in strides), item]
+    data = builder.gep(source.data, [values[1]])
+    strides = [*(builder.mul(stride, item) for stride in strides), item]
     context.populate_array(view, data=data, shape=shape, strides=strides, itemsize=item, meminfo=None)
     return view._getvalue()
 

@@ -42,3 +42,9 @@ def rates_file(plan, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     mfgfl.export(plan, "rates.json")
     return tmp_path / "rates.json"
+
+
+@pytest.fixture
+def as_in_a_server_app(monkeypatch):
+    for name in ("_task_id", "_run_id", "_node_id"):
+        monkeypatch.setattr(f"flwr.supercore.task_identity.TaskIdentity.{name}", 1)

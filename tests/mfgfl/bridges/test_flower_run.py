@@ -77,7 +77,12 @@ def test_the_manual_shows_the_apps_very_files():
     assert shown == {path: path.read_text("utf-8") for path in [*APP.glob("*.py"), APP / "pyproject.toml"]}
 
 
-def test_a_superlink_and_two_supernodes_end_where_train_does(tmp_path):
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"privacy": {"clip": 0.1, "noise_multiplier": 0.0, "delta": 1e-5}, "training.sampling": "poisson"}],
+    ids=["plain", "clipped"],
+)
+def test_a_superlink_and_two_supernodes_end_where_train_does(tmp_path, changes):
     torch = pytest.importorskip("torch", reason="PyTorch is not installed")
     pytest.importorskip("flwr", reason="Flower is not installed")
     (tmp_path / "farms.csv").write_text(FARMS)
@@ -94,7 +99,7 @@ def test_a_superlink_and_two_supernodes_end_where_train_does(tmp_path):
         dynamics={"aggregation": "rounds"},
         control={"shape": "scalar", "server": True},
         solver={"objective": "server"},
-    )
+    ).updated(changes)
     plan = mfgfl.solve(game)
     plan.save(tmp_path / "plan.h5")
     shutil.copytree(APP, tmp_path / "flower")
@@ -116,8 +121,12 @@ def test_a_superlink_and_two_supernodes_end_where_train_does(tmp_path):
 
     assert (tmp_path / "model.pt").exists(), output
     state = torch.load(tmp_path / "model.pt")
-    expected = mfgfl.train(game, plan).server[-1]
+    run = mfgfl.train(game, plan)
+    expected = run.server[-1]
     np.testing.assert_allclose(np.append(state["bias"], state["weight"]), expected, atol=1e-5, rtol=0)
     assert np.abs(expected).min() > 0.01
     assert hosts == {"127.0.0.1"}
-    assert "Warning:" not in output
+    due = ["The features are standardised", "This plan clips, but adds no noise"] if changes else []
+    assert output.count("Warning:") == len(due)
+    assert all(f"Warning: {text}" in output for text in due)
+    assert not changes or run.clipped_share.max() > 0

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import mfgfl
+from plan_gradients import slopes
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 nn, functional = torch.nn, torch.nn.functional
@@ -162,3 +163,22 @@ def test_a_convolutional_network_learns_digits():
     )
     run = mfgfl.train(mfgfl.Game(data=data, training={"rounds": 30, "step": 0.2}))
     assert run.history("accuracy")[-1] > 0.9
+
+
+def small_network():
+    torch.manual_seed(0)
+    return TorchModel(nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1)), loss=half_squares)
+
+
+def test_a_plans_gradient_meets_differences_with_cohorts_on_scaffold():
+    by_gradient, by_differences = slopes(game_of(small_network(), algorithm="scaffold", cohort=2))
+    np.testing.assert_allclose(by_gradient, by_differences, rtol=1e-6)
+    assert np.all(by_differences != 0)
+
+
+def test_tune_improves_a_module_whose_step_is_far_too_small(monkeypatch):
+    monkeypatch.setattr("mfgfl.verbs.tune.tune._SECONDS", (1.0, 1.0))
+    game = game_of(small_network(), rounds=2, local_steps=2, step=1e-4).updated({"data.validation": {"fraction": 0.4}})
+    tuned = mfgfl.tune(game, ["fedavg"])
+    assert tuned.recommended != "as given"
+    assert mfgfl.train(game, tuned).risk[-1] < 0.5 * mfgfl.train(game).risk[-1]

@@ -10,7 +10,7 @@ from mfgfl.data import size_limits
 from mfgfl.data.loading import load_federation
 from mfgfl.data.tables import regular_rows
 from mfgfl.data.tables.files import read_file
-from mfgfl.data.tables.request import Request
+from mfgfl.data.tables.table import Request
 from mfgfl.errors import InputError
 from mfgfl.game.data_settings import Data
 from mfgfl.warnings import Code

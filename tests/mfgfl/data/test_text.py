@@ -9,7 +9,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from mfgfl.errors import InputError
-from mfgfl.text import decode, read_text
+from mfgfl.text import read_text
 
 WESTERN = ["Zürich", "São Paulo", "Genève", "Køge", "Straße", "€", "L’Aquila", "µg/m³", "a"]
 OTHERS = ["東京", "Москва", "Łódź", "القاهرة", "😀", "α", "Ã©"]
@@ -19,10 +19,11 @@ OTHERS = ["東京", "Москва", "Łódź", "القاهرة", "😀", "α", "
 @pytest.mark.parametrize(
     "layout", ['name = "{}"\n', "site,y\n" + "Bern,1\n" * 40_000 + "{},2\n"], ids=["short", "long"]
 )
-def test_one_foreign_word_comes_out_right(encoding, layout):
+def test_one_foreign_word_comes_out_right(encoding, layout, tmp_path):
     for word in WESTERN if encoding == "cp1252" else WESTERN + OTHERS:
         text = layout.format(word)
-        assert decode(text.encode(encoding), "t", "") == text
+        (tmp_path / "t").write_bytes(text.encode(encoding))
+        assert read_text(tmp_path / "t") == text
 
 
 @pytest.mark.parametrize("junk", [random.Random(0).randbytes(2000), gzip.compress(b"a,b\n" * 50, mtime=0), bytes(64)])

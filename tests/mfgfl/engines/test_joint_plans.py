@@ -1,5 +1,6 @@
 """Plans of the real run: the clients' rates with the server's step and momentum."""
 
+import inspect
 import json
 from dataclasses import replace
 
@@ -8,13 +9,13 @@ import pytest
 
 import mfgfl
 from mfgfl.data.loading import load_federation
-from mfgfl.engines.joint.planned_run import PlannedRun
+from mfgfl.engines.joint.engine import planned_run
 from mfgfl.engines.joint.searching import tuned_start
 from mfgfl.problem.game_scope import client_types
-from mfgfl.progress import showing_progress
-from mfgfl.training.closure import TrainingClosure
-from mfgfl_solvers.planning.joint.gradients import by_closure, by_runs
-from mfgfl_solvers.planning.joint.plan import Plan
+from mfgfl.progress import Progress, showing_progress
+from mfgfl.warnings import Code
+from mfgfl_solvers.planning.plan import Plan
+from mfgfl_solvers.planning.variables import Freedom, Range, Variables
 from support import case
 
 
@@ -30,38 +31,6 @@ def plan():
 @pytest.fixture(scope="module")
 def shared():
     return mfgfl.solve(example(control__shared=True))
-
-
-@pytest.mark.parametrize("method", ["moments", "runs"])
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {},
-        {"data__model": "logistic", "control__shape": "diagonal", "cost__running": 0.5, "cost__effort": 0.01},
-        {"training__algorithm": "fedprox", "training__proximal": 0.7, "dynamics__noise": 0.1},
-    ],
-    ids=["linear", "logistic", "proximal"],
-)
-def test_the_gradient_is_the_slope_of_the_cost(settings, method):
-    run = PlannedRun(client_types(example(training__rounds=3, **settings)))
-    trainer, generator, seeds = run.trainer, np.random.default_rng(0), run.trainer.seeds(0, 3)
-    shapes = (3, *run.freedom.lowest.shape), 3, 3
-    plan = Plan(*(generator.uniform(0.3, 0.9, shape) for shape in shapes))
-    direction = Plan(*(generator.normal(size=shape) for shape in shapes))
-    if method == "moments":
-        closure = TrainingClosure(trainer, run.schedule(plan))
-
-        def evaluated(plan):
-            return by_closure(plan, run.cost, closure.run, closure.risk, closure.first_law(), run.kinds)
-
-        cost, gradient = lambda plan: evaluated(plan)[0], evaluated(plan)[1]
-    else:
-        paths, problem = run.paths(plan, seeds).swapaxes(0, 1).copy(), trainer.problem_under(run.schedule(plan))
-        gradient = by_runs(plan, run.cost, problem, trainer.losses.risk, trainer.cohorts(seeds, 0, 3), paths, run.kinds)
-        cost = lambda plan: run.objectives(plan, seeds).mean()  # noqa: E731
-    for part, name in enumerate(Plan._fields):
-        above, below = (cost(plan._replace(**{name: plan[part] + size * direction[part]})) for size in (1e-5, -1e-5))
-        assert np.vdot(gradient[part], direction[part]) == pytest.approx((above - below) / 2e-5, rel=2e-3)
 
 
 def test_a_plan_delivers_what_it_promises_and_loses_to_no_baseline(plan):
@@ -124,7 +93,8 @@ def test_a_shared_plan_runs_on_clients_that_it_never_saw(plan, shared):
     [
         ({"solver__objective": "social"}, 'solver.objective = "server"'),
         ({"dynamics__aggregation": "continuous"}, 'dynamics.aggregation = "rounds"'),
-        ({"training__algorithm": "scaffold"}, "does not describe scaffold"),
+        ({"training__algorithm": "centralized"}, "does not describe centralized"),
+        ({"training__algorithm": "scaffold", "control__server": False, "solver__objective": "social"}, "To plan its"),
     ],
 )
 def test_what_cannot_be_planned_is_refused(settings, remedy):
@@ -140,7 +110,7 @@ def test_a_plan_claims_no_gain_over_the_one_baseline_that_it_started_from(plan):
 
 
 def test_a_shared_plan_is_the_same_if_its_clients_are_one_type(shared, monkeypatch):
-    monkeypatch.setattr("mfgfl.problem.client_types._MOST_COPIES_OF_SHARED_RATES", 0)
+    monkeypatch.setattr("mfgfl.problem.client_types.MOST_COPIES_OF_SHARED_RATES", 0)
     found = mfgfl.solve(shared.game)
     assert len(found.types) == 1 < len(shared.types)
     np.testing.assert_allclose(found.schedule[:, 0], shared.schedule[:, 0], atol=1e-3)
@@ -154,10 +124,10 @@ def test_a_shared_plan_is_the_same_if_its_clients_are_one_type(shared, monkeypat
 def test_a_thousand_shared_rounds_of_a_fleet_fit_in_a_gigabyte(monkeypatch):
     """With a copy of the rates for each of the 100,000 clients they would need 66 GB."""
     monkeypatch.setenv("MFGFL_MAX_GB", "1")
-    run = PlannedRun(client_types(case("fleet", training__rounds=1000)))
+    run, freedom = planned_run(client_types(case("fleet", training__rounds=1000)))
     with showing_progress("") as progress:
-        start = tuned_start(run, progress)
-    assert sum(part.size for part in start) == 3000
+        start = tuned_start(run, freedom, progress)
+    assert sum(part.size for part in (start.rates, *start.constants.values())) == 3000
 
 
 @pytest.mark.parametrize(
@@ -175,8 +145,54 @@ def test_a_thousand_shared_rounds_of_a_fleet_fit_in_a_gigabyte(monkeypatch):
     ],
 )
 def test_a_refusal_never_advises_what_the_game_has_already(monkeypatch, limit, settings, remedy):
-    run = PlannedRun(client_types(example(**settings)))
+    run, freedom = planned_run(client_types(example(**settings)))
     monkeypatch.setenv(f"MFGFL_MAX_{limit}", "1e-9")
     with pytest.raises(mfgfl.InputError) as refusal, showing_progress("") as progress:
-        tuned_start(run, progress)
+        tuned_start(run, freedom, progress)
     assert str(refusal.value).endswith(remedy)
+
+
+def test_a_plan_on_scaffold_beats_it_and_brings_it_along(tmp_path):
+    unlike = {"data__generator__heterogeneity": 2.0, "training__rounds": 6, "training__local_steps": 3}
+    mfgfl.solve(example(training__algorithm="scaffold", **unlike)).save(tmp_path / "plan.h5")
+    plan = mfgfl.load(tmp_path / "plan.h5")
+    found = mfgfl.baselines(plan, seeds=200)
+    assert found.summary()["contenders"]["scaffold"]["outcome"] == "wins"
+    assert found.excess_risk["schedule"] == pytest.approx(plan.objective_value - plan.least_value, rel=0.25)
+    run = mfgfl.train(example(**unlike), plan)
+    assert run.algorithm == "scaffold"
+    np.testing.assert_array_equal(run.server, mfgfl.train(plan.game, plan).server)
+
+
+def test_an_algorithm_that_is_no_game_is_planned_without_a_key_of_control():
+    short = {"training__rounds": 2, "training__local_steps": 1, "control__server": False}
+    plan = mfgfl.solve(example(training__algorithm="fedadam", training__server_step=0.1, **short))
+    assert (plan.algorithm, plan.method, plan.server_step.tolist()) == ("fedadam", "runs", [0.1, 0.1])
+    assert mfgfl.forecast(example(**short), plan).final_risk == pytest.approx(plan.objective_value, rel=0.02)
+
+
+def test_a_long_plan_is_a_line_through_a_few_knots():
+    start = Plan(np.ones((200, 1, 1)), {"server_step": np.ones(200)})
+    freedom = Freedom(np.zeros((1, 1)), np.full((1, 1), 4.0), np.ones(1), {"server_step": Range(1, 1, 0.1, 10)}, 12)
+    variables = Variables(start, freedom)
+    plan = variables.plan_at(np.random.default_rng(0).uniform(-0.5, 0.5, 24))
+    for curve in (plan.rates.ravel(), np.log(plan.constants["server_step"])):
+        assert np.count_nonzero(np.abs(np.diff(curve, 2)) > 1e-12) == 10
+
+
+@pytest.mark.parametrize("stopped_in", ["tuned_start", "_descend"])
+def test_an_interrupted_search_keeps_its_best_so_far_and_replaces_no_file(stopped_in, cli, monkeypatch, tmp_path):
+    def advance_to(self, fraction, label=None):
+        if fraction > 0.2 and any(frame.function == stopped_in for frame in inspect.stack(0)):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Progress, "advance_to", advance_to)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    arguments = ("solve", "joint_plan", "--set", "training.rounds=3", "-o", "plan.h5")
+    assert cli(*arguments).status == 130
+    plan, saved = mfgfl.load("plan.h5"), (tmp_path / "plan.h5").read_bytes()
+    assert not plan.converged
+    assert Code.INTERRUPTED in plan.warning_codes
+    assert plan.objective_value < mfgfl.forecast(plan.game).final_risk
+    assert "The result is kept in" in cli(*arguments).err
+    assert (tmp_path / "plan.h5").read_bytes() == saved

@@ -25,6 +25,7 @@ def results():
     in_rounds = game.updated({"dynamics": {"aggregation": "rounds", "noise": 0.1}, "training.rounds": 2})
     return {
         "grid": grid,
+        "coupled": mfgfl.solve(game.updated({"dynamics.noise": [[0.4, 0.0], [0.1, 0.4]]})),
         "social": mfgfl.solve(game.updated({"solver.objective": "social"})),
         "schedule": mfgfl.solve(in_rounds.updated({"solver.engine": "schedule", "grid": {}})),
         "comparison": mfgfl.compare(grid, particles=500, replicas=200),
@@ -39,7 +40,7 @@ def saved(results, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")
-@pytest.mark.parametrize("kind", ["grid", "social", "schedule", "comparison", "rounds"])
+@pytest.mark.parametrize("kind", ["grid", "coupled", "social", "schedule", "comparison", "rounds"])
 def test_load_returns_what_was_saved_and_it_can_be_drawn(results, kind, tmp_path):
     results[kind].save(tmp_path / "result.h5")
     loaded = mfgfl.load(tmp_path / "result.h5")
@@ -54,7 +55,7 @@ def test_load_returns_what_was_saved_and_it_can_be_drawn(results, kind, tmp_path
 
 def test_xarray_sees_the_named_dimensions(saved, results):
     with xarray.open_datatree(saved) as tree:
-        assert set(tree.children) == {"equilibrium", "particles", "fedavg", "comparison"}
+        assert set(tree.children) == {"equilibrium", "by_weight", "particles", "fedavg", "comparison"}
         assert (tree.attrs["format_version"], tree.attrs["mfgfl_version"]) == (1, mfgfl.__version__)
         equilibrium = tree["equilibrium"]
         expected = {

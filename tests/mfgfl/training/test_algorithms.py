@@ -11,7 +11,7 @@ from mfgfl import train
 from mfgfl.training.schedules import Schedule
 from mfgfl.training.trainer import Trainer
 from mfgfl_solvers.models.batches import place_batch
-from mfgfl_solvers.runtime.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, seat_stream
+from mfgfl_solvers.runtime.streams import ADAPTATION_BATCH, BATCH, HESSIAN_BATCH, draw
 
 L2 = 0.1
 
@@ -24,7 +24,7 @@ class Device:
         self.batching = trainer.setup.problem.model.batching
         rows = trainer.population.federation.train
         self.x, self.y = rows.features[rows.of(client)], rows.targets[rows.of(client)]
-        self.size, self.stream = self.y.size, seat_stream(self.settings.seed, round_index, seat)
+        self.size, self.stream = self.y.size, draw(draw(self.settings.seed, round_index), seat)
 
     def batch(self, step, purpose=BATCH):
         buffer = np.zeros(100, np.int64)

@@ -52,8 +52,7 @@ def test_without_replacement_each_seat_goes_by_size_among_those_left_and_the_ord
 
 
 def test_among_many_copies_each_sits_as_often_as_the_game_assumes():
-    seats = np.empty((200, 400), np.int64)
-    BySizeWithoutReplacement(np.tile(SIZES, 200)).fill(np.arange(200), seats)
+    seats = BySizeWithoutReplacement(np.tile(SIZES, 200)).choose(np.arange(200), 400)
     expected = BySizeWithoutReplacement(SIZES).expected_seats(2)
     np.testing.assert_allclose(np.bincount(seats.ravel() % 5) / 200**2, expected, atol=0.008)
 

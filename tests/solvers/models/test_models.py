@@ -5,16 +5,15 @@ import pytest
 from scipy.special import logsumexp
 
 from mfgfl_solvers.models.batches import ClientTable, RowSets, equal_sets
-from mfgfl_solvers.models.built_in import Architecture, derivatives, new_scratch
-from mfgfl_solvers.models.predictor import BuiltInPredictor, mean_losses
+from mfgfl_solvers.models.predictor import Architecture, BuiltInPredictor, derivatives, mean_losses, new_scratch
 from mfgfl_solvers.models.products import multiply
 from mfgfl_solvers.models.row_losses import LINEAR, LOGISTIC, SOFTMAX
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.elementary import bounded_exp, small_log1p
-from mfgfl_solvers.runtime.simd.lanes import lane_count, load, store
+from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, load_before, pack_size, store_before
 
 FEATURES = 19
-# Widths on both sides of a register's, so that every mask is used.
+# Widths on both sides of a pack's, so that whole and partial packs are used.
 MODELS = {
     "linear": (LINEAR, None),
     "logistic": (LOGISTIC, None),
@@ -108,13 +107,13 @@ def test_a_sets_gradient_does_not_depend_on_its_neighbours(name):
 
 @kernel()
 def exponentials(values):
-    for column in range(0, values.shape[1], lane_count(values)):
-        store(values, 0, column, bounded_exp(load(values, 0, column, 0.0)))
+    for index in range(0, values.size, pack_size(values)):
+        store_before(values, index, values.size, bounded_exp(load_before(values, index, values.size, 0.0)))
 
 
 @pytest.mark.parametrize("precision", [np.float32, np.float64])
 def test_exponential_is_right_to_rounding_and_keeps_nan(precision):
-    values = np.append(np.linspace(-60, 60, 10_001), [np.nan, -np.inf, np.inf]).astype(precision)[None]
+    values = np.append(np.linspace(-60, 60, 10_001), [np.nan, -np.inf, np.inf]).astype(precision)
     expected = np.exp(np.clip(values.astype(float), -60, 60))
     exponentials(values)
     np.testing.assert_allclose(values, expected, rtol=2 * np.finfo(precision).eps)
@@ -122,24 +121,42 @@ def test_exponential_is_right_to_rounding_and_keeps_nan(precision):
 
 @kernel()
 def logarithms(values):
-    for column in range(0, values.shape[1], lane_count(values)):
-        store(values, 0, column, small_log1p(load(values, 0, column, 0.0)))
+    for index in range(0, values.size, pack_size(values)):
+        store_before(values, index, values.size, small_log1p(load_before(values, index, values.size, 0.0)))
 
 
 @pytest.mark.parametrize("precision", [np.float32, np.float64])
 def test_logarithm_is_right_to_rounding_however_small(precision):
-    values = np.concatenate([np.linspace(0, 1, 10_001), np.logspace(-26, 0, 100), [np.nan]]).astype(precision)[None]
+    values = np.concatenate([np.linspace(0, 1, 10_001), np.logspace(-26, 0, 100), [np.nan]]).astype(precision)
     expected = np.log1p(values.astype(float))
     logarithms(values)
     np.testing.assert_allclose(values, expected, rtol=2 * np.finfo(precision).eps)
 
 
-def test_products_of_many_shapes_touch_only_their_output():
+@kernel()
+def copy_one_pack(source, target, end):
+    store_before(target, 1, end, load_before(source, 1, end, 0.0))
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+def test_a_partial_pack_ends_where_it_is_told_to(precision):
+    source = np.arange(1, 40, dtype=precision)
+    size = PACK_SIZE * 8 // source.itemsize
+    for end in range(-2, size + 4):
+        target = np.zeros_like(source)
+        copy_one_pack(source, target, end)
+        np.testing.assert_array_equal(target, np.where((source > 1) & (source <= min(end, size + 1)), source, 0))
+
+
+@pytest.mark.parametrize("add", [False, True])
+@pytest.mark.parametrize(("precision", "rounding"), [(np.float32, 2e-5), (np.float64, 1e-13)])
+def test_products_of_many_shapes_touch_only_their_output(precision, rounding, add):
     random = np.random.default_rng(0)
     for rows, inner, columns in random.integers(2, 35, (100, 3)):
-        left, right = random.normal(size=(inner + 2, rows + 2))[1:-1, 1:-1].T, random.normal(size=(inner, 40))
-        frame = random.normal(size=(40, 40))
-        expected = frame.copy()
-        expected[:rows, :columns] += left @ right[:, :columns]
-        multiply(left, right[:, :columns], frame[:rows, :columns], True)
-        np.testing.assert_allclose(frame, expected, rtol=0, atol=1e-13)
+        left = random.normal(size=(inner + 2, rows + 2)).astype(precision)[1:-1, 1:-1].T
+        right = random.normal(size=(inner, 40)).astype(precision)
+        frame = random.normal(size=(40, 40)).astype(precision)
+        expected = frame.astype(float)
+        expected[:rows, :columns] = add * expected[:rows, :columns] + left.astype(float) @ right[:, :columns]
+        multiply(left, right[:, :columns], frame[:rows, :columns], add)
+        np.testing.assert_allclose(frame, expected, rtol=0, atol=rounding)

@@ -4,7 +4,7 @@ from scipy import stats
 from scipy.interpolate import RegularGridInterpolator
 
 from mfgfl_solvers.particles.distance import of_cells, of_samples, sampling_floor, wasserstein
-from mfgfl_solvers.pde.interpolation import BLOCK, blend_channels, interpolate, interpolate_by_kind, locate, new_cells
+from mfgfl_solvers.pde.interpolation import BLOCK, interpolate_by_kind, interpolated, new_cells, unbiased
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.runtime.normals import fill_normals
 from mfgfl_solvers.runtime.streams import draw
@@ -33,8 +33,7 @@ def test_interpolation_is_multilinear_and_constant_outside(shape):
     generator, weights = np.random.default_rng(0), len(shape)
     lattice = Lattice(-np.ones(weights), 1 + np.arange(weights, dtype=float), shape)
     tables, points = generator.normal(size=(2, lattice.size)), generator.normal(0, 1.5, (weights, 1300))
-    out = np.empty((2, 1300))
-    interpolate(lattice.frame, tables, points, new_cells(weights), out)
+    out = interpolated(tables, lattice, points)
     reference = RegularGridInterpolator(lattice.axes, tables[1].reshape(shape))
     np.testing.assert_allclose(out[1], reference(np.clip(points.T, lattice.low, lattice.high)), atol=1e-12)
 
@@ -50,16 +49,22 @@ def test_each_point_is_interpolated_in_its_own_kinds_tables():
 
 
 @pytest.mark.parametrize(("shape", "channels"), [((9,), 3), ((6, 8), 6), ((5, 7, 6), 10)])
-def test_channels_side_by_side_are_interpolated_and_continued_alike(shape, channels):
+def test_every_channel_is_interpolated_and_continued_linearly(shape, channels):
     generator, weights = np.random.default_rng(0), len(shape)
-    lattice, cells = Lattice(-np.ones(weights), 1 + np.arange(weights, dtype=float), shape), new_cells(weights)
-    tables, points = generator.normal(size=(2, lattice.size, 8)), generator.normal(0, 1.5, (weights, 203))
-    out = np.empty((channels, 208))
-    locate(lattice.frame, points, 0, 203, True, cells)
-    blend_channels(lattice.frame, tables, cells, 203, out, 0)
-    values = np.hstack(tables)[:, :channels].reshape(*shape, -1)
-    reference = RegularGridInterpolator(lattice.axes, values, bounds_error=False, fill_value=None)
-    np.testing.assert_allclose(out[:, :203], reference(points.T).T, atol=1e-10)
+    lattice = Lattice(-np.ones(weights), 1 + np.arange(weights, dtype=float), shape)
+    tables, points = generator.normal(size=(channels, lattice.size)), generator.normal(0, 1.5, (weights, 203))
+    reference = RegularGridInterpolator(lattice.axes, tables.T.reshape(*shape, -1), bounds_error=False, fill_value=None)
+    out = interpolated(tables, lattice, points, extrapolate=True)
+    np.testing.assert_allclose(out, reference(points.T).T, atol=1e-10)
+
+
+def test_an_unbiased_table_of_a_bowl_has_its_mean_over_an_inner_cell():
+    lattice = Lattice(np.zeros(3), np.array([4.0, 10.0, 9.0]), (5, 6, 4))
+    bowl = np.array([1.0, -2.0, 0.5]) @ lattice.positions**2
+    # A multilinear function's mean over a cell is its value at the middle, and that of x² is x² + h²/12.
+    middle = np.array([[2.5], [5.0], [4.5]])
+    expected = np.array([1.0, -2.0, 0.5]) @ (middle[:, 0] ** 2 + lattice.spacing**2 / 12)
+    assert interpolated(unbiased(bowl, lattice), lattice, middle).item() == pytest.approx(expected)
 
 
 def test_merging_neighbours_keeps_a_large_samples_distance():

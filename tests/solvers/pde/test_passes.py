@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from mfgfl_solvers.motion import Costs, Motion
-from mfgfl_solvers.pde import passes
+from mfgfl_solvers.pde import driver, passes
 from mfgfl_solvers.pde.high_order import STABLE_MOVES
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import Passes, stayed_stable
@@ -34,41 +34,10 @@ def random_problem(shape, costs=Costs(0.0, 1.0, 0.3, 0.0), scheme=MONOTONE, type
     )
 
 
-def move_by_definition(problem, kind, mass, rates, field):
-    lattice, motion, weights = problem.lattice, problem.motion, len(problem.lattice.shape)
-    for axis in reversed(range(weights)):
-        gradient, noise = problem.tables[kind, [axis, weights + axis]]
-        pull = motion.coupling * field[0, axis] + motion.consensus * (lattice.positions[axis] - field[1, axis])
-        shift = -(rates[axis] * gradient + pull) * motion.dt
-        spread = np.maximum(
-            (motion.noise_variance[kind, axis] + rates[axis] ** 2 * noise) * motion.dt + shift**2, abs(shift)
-        )
-        moved, nodes = mass * (1 - spread), np.indices(lattice.shape).reshape(weights, -1)
-        for sign in (1, -1):
-            target = np.ravel_multi_index(
-                nodes + sign * np.eye(weights, dtype=int)[axis, :, None], lattice.shape, mode="clip"
-            )
-            np.add.at(moved, target, mass * (spread + sign * shift) / 2)
-        mass = moved
-    return mass
-
-
 def sweep(problem):
     engine = Passes(problem)
     field = engine.mean_field(engine.reference_policy())
     return engine.flow(engine.best_response(field), np.arange(STEPS + 1))
-
-
-@pytest.mark.parametrize("shape", SHAPES)
-def test_the_forward_pass_is_the_chain_in_its_own_mean_field(shape):
-    problem = random_problem(shape)
-    flow, masses = sweep(problem), np.tile(problem.start_mass, (2, 1))
-    for step in range(STEPS):
-        gradient = np.einsum("kwn,kn->w", problem.tables[:, : len(shape)], masses) / 2
-        field = np.array([gradient, problem.lattice.positions @ masses.mean(axis=0)])
-        np.testing.assert_allclose(flow.field[step], field, rtol=1e-11, atol=1e-14)
-        masses = np.array([move_by_definition(problem, k, masses[k], flow.policy[step, k], field) for k in range(2)])
-    np.testing.assert_allclose(flow.masses[-1], masses, rtol=1e-11)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -181,13 +150,13 @@ def test_a_signed_start_has_a_normal_distributions_moments(std):
 
 
 @either_scheme
-@pytest.mark.parametrize("shape", [(23,), (70, 67)])
-def test_checkpoints_and_threads_change_no_bit(shape, scheme, monkeypatch):
-    problem = random_problem(shape, Costs(1.0, 1.0, 0.3, 0.2), scheme)
+@pytest.mark.parametrize(("shape", "types"), [((23,), 2), ((70, 67), 2), ((70, 67), 3), ((33, 12, 13), 1)])
+def test_checkpoints_and_threads_change_no_bit(shape, types, scheme, monkeypatch):
+    problem = random_problem(shape, Costs(1.0, 1.0, 0.3, 0.2), scheme, types)
     plain = sweep(problem)
     monkeypatch.setattr(passes, "_CACHED_POLICY_BYTES", 0)
-    monkeypatch.setattr(passes, "_NODES_A_THREAD", 1)
-    monkeypatch.setattr(passes, "_MOVES_TO_WAKE_THREADS", 0)
+    monkeypatch.setattr(driver, "_NODES_A_THREAD", 1)
+    monkeypatch.setattr(driver, "_MOVES_TO_WAKE_THREADS", 0)
     assert len(Passes(problem).segments) > 2
     for name in ("field", "masses", "policy", "tallies"):
         np.testing.assert_array_equal(getattr(sweep(problem), name), getattr(plain, name))

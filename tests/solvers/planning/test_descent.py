@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from mfgfl_solvers.planning.descent import Descent
+from mfgfl_solvers.planning.search import Descent
 
 
 def descend(objective, start, lowest, highest, evaluations):

@@ -48,17 +48,31 @@ def test_a_changed_constant_of_a_third_file_is_noticed(two_files):
         assert run_caller(two_files) == [limit, "0"]
 
 
-def test_a_generic_cache_is_not_used_with_registers_of_another_width(two_files):
-    processor = (
-        "from llvmlite import binding\nfeatures = binding.get_host_cpu_features()\n"
-        "import os\nfeatures['avx512f'] = os.environ['WIDE'] == '1'\nbinding.get_host_cpu_features = lambda: features\n"
+@pytest.mark.parametrize(
+    ("settings", "doubles"),
+    [
+        ({}, "16"),
+        ({"NUMBA_CPU_NAME": "generic"}, "8"),
+        ({"NUMBA_CPU_FEATURES": "+avx2,-avx512f"}, "8"),
+        ({"NUMBA_CPU_FEATURES": "+avx2,+avx512f"}, "16"),
+    ],
+)
+def test_a_pack_is_two_of_the_registers_that_numba_compiles_for(settings, doubles):
+    script = (
+        "from llvmlite import binding\n"
+        "features = binding.get_host_cpu_features()\n"
+        "features['avx512f'] = True\n"
+        "binding.get_host_cpu_features = lambda: features\n"
+        "from mfgfl_solvers.runtime.simd.packs import PACK_SIZE\n"
+        "print(PACK_SIZE)"
     )
-    (two_files / "callee.py").write_text(
-        "from mfgfl_solvers.runtime.simd.packs import PACK_SIZE\n" + CALLEE.format("PACK_SIZE")
-    )
-    (two_files / "caller.py").write_text(processor + CALLER)
-    runs = [run_caller(two_files, NUMBA_CPU_NAME="generic", WIDE=wide) for wide in "101"]
-    assert runs == [["16", "0"], ["8", "0"], ["16", "1"]]  # Two registers of doubles.
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("NUMBA_CPU")} | settings
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip() == doubles
+
+
+def test_a_cache_is_not_used_with_other_features_of_the_processor(two_files):
+    runs = [run_caller(two_files, NUMBA_CPU_FEATURES=features) for features in ("", "-avx512f", "")]
+    assert runs == [["1", "0"], ["1", "0"], ["1", "1"]]
 
 
 def test_kernels_count_no_references():
@@ -82,7 +96,7 @@ def test_constants_do_not_have_a_callee_compiled_again():
         return double(1) + double(2) + double(value)
 
     assert total(4) == 14
-    assert len(double.signatures) == 1
+    assert len(double.for_kernels.signatures) == 1
 
 
 def test_a_kernel_runs_when_the_disk_fills_under_its_cache(monkeypatch):
@@ -96,3 +110,21 @@ def test_a_kernel_runs_when_the_disk_fills_under_its_cache(monkeypatch):
         return 3 * value
 
     assert triple(2) == 6
+
+
+def test_a_module_of_kernels_is_an_argument_whose_changes_the_cache_sees(tmp_path):
+    (tmp_path / "schemes").mkdir()
+    (tmp_path / "schemes" / "__init__.py").touch()
+    (tmp_path / "schemes" / "one.py").write_text(CALLEE.format(1))
+    (tmp_path / "schemes" / "two.py").write_text(CALLEE.format(2))
+    (tmp_path / "schemes" / "driver.py").write_text(
+        IMPORT + "from mfgfl_solvers.runtime.jit import allow_as_arguments\nfrom schemes import one, two\n"
+        "allow_as_arguments(one, two)\n@kernel()\ndef run(scheme): return scheme.inner()\n"
+    )
+    (tmp_path / "caller.py").write_text(
+        "from schemes.driver import one, run, two\ndef outer():\n"
+        "    total = 10 * run(one) + run(two)\n    outer.stats = run.stats\n    return total\n"
+    )
+    assert [run_caller(tmp_path) for _ in range(2)] == [["12", "0"], ["12", "2"]]
+    (tmp_path / "schemes" / "two.py").write_text(CALLEE.format(3))
+    assert run_caller(tmp_path) == ["13", "0"]

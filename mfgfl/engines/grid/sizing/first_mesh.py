@@ -1,14 +1,14 @@
 """Where the refinement starts: the game's own grid where it gives one, and otherwise what a pilot suggests."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from mfgfl.engines.grid.mesh import Mesh, first_knots_for
+from mfgfl.engines.clock import LEAST_SIMULATED_STEPS
+from mfgfl.engines.grid.mesh import Mesh, WindowSize, first_knots_for
 from mfgfl.engines.grid.sizing.budget import iteration_seconds, tabulation_seconds
-from mfgfl.engines.grid.sizing.pilot import Pilot, given_box, run_pilots
-from mfgfl.engines.grid.solving import Study
-from mfgfl.engines.grid.statistics import ITERATION_SHARE, allowed_error
+from mfgfl.engines.grid.sizing.pilot import Pilot, given_box, hull, run_pilots
+from mfgfl.engines.grid.solving import Study, Trial
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.pde.crowding import fitted_knots, usual_floor
 from mfgfl_solvers.pde.high_order import STABLE_MOVES
@@ -23,66 +23,75 @@ _CELLS = {
 }
 # The high-order scheme is chosen if it would resolve the clouds with at most so many cells.
 _MOST_HIGH_ORDER_CELLS = {1: 1600, 2: 256, 3: 144}
-_ITERATION_SECONDS, _TABULATION_SECONDS = 2.0, 20.0
+_FEWEST_CELLS_WITH_WINDOWS = 20
+_MOST_FIRST_WINDOW_STEPS = 1400
+# The smallest of the windows that measure the error must still resolve a rate's kink within a cloud.
+_EXTRA_WINDOW_CELLS = 1.35
+_ITERATION_SECONDS = 2.0
+_TABULATION_SECONDS = 20.0
 
 
-@dataclass(frozen=True)
-class FirstMesh:
-    mesh: Mesh
-    pilot: Pilot | None
-    fallback: Mesh | None = None
-    """A monotone mesh, in case the clouds prove too sharp for the high-order scheme."""
+def first_pilot(study: Study, guess: MeanField | None = None) -> Pilot | None:
+    """None if the game gives the whole lattice."""
+    grid = study.types.game.grid
+    return None if grid.is_given and grid.points and grid.bounds else run_pilots(study, guess)
 
 
-def first_mesh(study: Study, guess: MeanField | None) -> FirstMesh:
+def first_meshes(study: Study, pilot: Pilot | None) -> list[Mesh]:
+    """The mesh to start from, and perhaps a monotone one, in case the clouds prove too sharp for that."""
     game = study.types.game
-    if game.grid.is_given:
-        return one_mesh(study, guess)
-    pilot = run_pilots(study, guess)
+    if game.grid.is_given or pilot is None:
+        return [one_mesh(study, pilot)]
     is_in_rounds = game.dynamics.aggregation == "rounds"
-    tight_box = pilot.box if is_in_rounds else pilot.tight_box
-    scale = pilot.trial.scale
-    relative_error = 1 / scale.share_of(allowed_error(game.grid.accuracy, scale))
-
-    def mesh_of(scheme: Scheme, box: Floats, cells: Floats) -> Mesh:
-        mesh = _mesh(study, _affordable_lattice(pilot, scheme, box, cells), scheme)
-        if game.grid.accuracy:
-            mesh = replace(mesh, tolerance=min(mesh.tolerance, max(ITERATION_SHARE * relative_error, 1e-13)))
-        crowd = pilot.trial.solution.flow.crowd
-        if not (crowd and mesh.knots.size):
-            return mesh
-        knots = fitted_knots(crowd.crowding, crowd.densities, 2 * mesh.knots.size)
-        # Ripples above the floor make a running cost's fixed point hard, so it is as high as the error allows.
-        return replace(mesh, knots=knots, floor=min(0.25 * relative_error, 1e-3))
-
-    def monotone() -> Mesh:
-        return mesh_of(MONOTONE, pilot.box, 0.8 * _monotone_cells(pilot, pilot.box))
-
+    box = pilot.box if is_in_rounds else pilot.tight_box
     # A pilot underrates a narrow cloud's width, and a grid too coarse costs less than one too fine.
-    cells = np.clip(_deviations(pilot, tight_box) * (not is_in_rounds), *_CELLS[HIGH_ORDER][len(tight_box)])
-    if game.grid.scheme == MONOTONE.name:
-        return FirstMesh(monotone(), pilot)
-    if game.grid.scheme or _suits_high_order(pilot, tight_box):
-        return FirstMesh(mesh_of(HIGH_ORDER, tight_box, cells), pilot)
-    if len(tight_box) == 1 and not is_in_rounds:
-        return FirstMesh(mesh_of(HIGH_ORDER, tight_box, cells), pilot, monotone())
-    return FirstMesh(monotone(), pilot)
+    cells = np.clip(_deviations(pilot.trial, box) * (not is_in_rounds), *_CELLS[HIGH_ORDER][len(box)])
+    if game.grid.scheme == HIGH_ORDER.name or (not game.grid.scheme and _suits_high_order(pilot.trial, box)):
+        return [_chosen_mesh(study, pilot.trial, HIGH_ORDER, box, cells)]
+    if not game.grid.scheme and _suits_high_order_with_windows(pilot.trial, box):
+        return [_mesh_with_windows(study, pilot.trial, box)]
+    monotone = _chosen_mesh(study, pilot.trial, MONOTONE, pilot.box, 0.8 * _monotone_cells(pilot.trial, pilot.box))
+    if game.grid.scheme or len(box) > 1 or is_in_rounds:
+        return [monotone]
+    return [_chosen_mesh(study, pilot.trial, HIGH_ORDER, box, cells), monotone]
 
 
-def one_mesh(study: Study, guess: MeanField | None, also_holding: Study | None = None) -> FirstMesh:
-    """For work that refines nothing. An automatic box also holds the clients of the other study."""
-    types, grid = study.types, study.types.game.grid
-    scheme = scheme_named(grid.scheme)
-    shape = tuple(np.full(len(types.parameters), grid.points).tolist()) if grid.points and grid.is_given else None
-    if shape and grid.bounds:
-        return FirstMesh(_mesh(study, Lattice.on(given_box(types), shape), scheme), None)
-    pilot = run_pilots(study, guess)
-    box = pilot.box
-    if also_holding and not grid.bounds:
-        corners = np.hstack([box, run_pilots(also_holding, None).box])
-        box = np.stack([corners.min(axis=1), corners.max(axis=1)], axis=1)
-    shape = shape or _affordable_lattice(pilot, MONOTONE, box, _monotone_cells(pilot, box)).shape
-    return FirstMesh(_mesh(study, Lattice.on(box, shape), scheme), pilot)
+def one_mesh(study: Study, pilot: Pilot | None, *others: Pilot | None) -> Mesh:
+    """For work that refines nothing. An automatic box holds the clients of every pilot."""
+    types = study.types
+    grid = study.types.game.grid
+    box = hull(*(own.box for own in (pilot, *others) if own)) if pilot else given_box(types)
+    if pilot and not (grid.points and grid.is_given):
+        lattice = _affordable_lattice(pilot.trial, MONOTONE, box, _monotone_cells(pilot.trial, box))
+    else:
+        lattice = Lattice.on(box, tuple(np.full(len(box), grid.points).tolist()))
+    return replace(_mesh(study, lattice, scheme_named(grid.scheme)), steps=grid.steps if grid.is_given else None)
+
+
+def _chosen_mesh(study: Study, pilot: Trial, scheme: Scheme, box: Floats, cells: Floats) -> Mesh:
+    mesh = _mesh(study, _affordable_lattice(pilot, scheme, box, cells), scheme)
+    if pilot.game.grid.accuracy:
+        mesh = replace(mesh, tolerance=min(mesh.tolerance, pilot.needed_tolerance()))
+    crowd = pilot.flow.crowd
+    if not (crowd and mesh.knots.size):
+        return mesh
+    knots = fitted_knots(crowd.crowding, crowd.densities, 2 * mesh.knots.size)
+    # Ripples above the floor make a running cost's fixed point hard, so it is as high as the error allows.
+    return replace(mesh, knots=knots, floor=min(0.25 / pilot.scale.share_of(pilot.allowed_error), 1e-3))
+
+
+def _mesh_with_windows(study: Study, pilot: Trial, box: Floats) -> Mesh:
+    """Each iteration takes seconds, so neither the box nor the tolerance is more generous than it must be."""
+    game = pilot.game
+    if not game.grid.bounds:  # The pilot's margin is a whole cell, and its quantiles are off by half of one at most.
+        box = box + np.outer(pilot.mesh.lattice.spacing / 2, [1, -1])
+    mesh = _chosen_mesh(study, pilot, HIGH_ORDER, box, _cells_with_windows(pilot, box))
+    steps = LEAST_SIMULATED_STEPS
+    if game.grid.accuracy:
+        steps = round(np.clip(_window_steps(pilot), steps, _MOST_FIRST_WINDOW_STEPS))
+    if game.grid.accuracy and "tolerance" not in game.solver.model_fields_set:
+        mesh = replace(mesh, tolerance=pilot.needed_tolerance())
+    return replace(mesh, windows=WindowSize(extra_cells=_EXTRA_WINDOW_CELLS, steps=steps))
 
 
 def _mesh(study: Study, lattice: Lattice, scheme: Scheme) -> Mesh:
@@ -92,62 +101,90 @@ def _mesh(study: Study, lattice: Lattice, scheme: Scheme) -> Mesh:
     return Mesh(lattice, scheme, study.solver.tolerance, anchor, knots, usual_floor(lattice)).on(lattice)
 
 
-def _pilot_cells(pilot: Pilot, box: Floats) -> Floats:
-    return np.ptp(box, axis=1) / pilot.trial.mesh.lattice.spacing
-
-
-def _deviations(pilot: Pilot, box: Floats) -> Floats:
+def _deviations(pilot: Trial, box: Floats) -> Floats:
     """By weight: how many of the narrowest cloud's standard deviations span the box, without the pilot's diffusion."""
-    resolution = pilot.trial.resolution
-    true_std = resolution.narrowest * np.sqrt(np.maximum(1 - resolution.grid_share, 0.0))
-    return _pilot_cells(pilot, box) / np.maximum(true_std.min(axis=0), 1e-6)
+    true_std = pilot.resolution.narrowest * np.sqrt(np.maximum(1 - pilot.resolution.grid_share, 0.0))
+    return _cells(pilot, box, true_std)
 
 
-def _cells_without_diffusion(pilot: Pilot, box: Floats, added_share: Floats) -> Floats:
-    """By weight. Where the monotone scheme adds a share (type, weight) of the diffusion, that goes as the spacing."""
-    return _pilot_cells(pilot, box) / np.maximum(1 - added_share.max(axis=0), 1e-6)
+def _cells(pilot: Trial, box: Floats, lengths: Floats) -> Floats:
+    """By weight: how many of the least of these lengths (type, weight), in the pilot's cells, span the box."""
+    return np.ptp(box, axis=1) / pilot.mesh.lattice.spacing / np.maximum(lengths.min(axis=0), 1e-6)
 
 
-def _monotone_cells(pilot: Pilot, box: Floats) -> Floats:
+def _monotone_cells(pilot: Trial, box: Floats) -> Floats:
+    """The share of the diffusion that the scheme adds goes as the spacing."""
     fewest, most = _CELLS[MONOTONE][len(box)]
-    if pilot.trial.study.types.game.dynamics.aggregation == "rounds":
+    if pilot.game.dynamics.aggregation == "rounds":
         return np.full(len(box), fewest)
-    without_diffusion = _cells_without_diffusion(pilot, box, pilot.trial.resolution.grid_share)
+    without_diffusion = _cells(pilot, box, 1 - pilot.resolution.grid_share)
     return np.clip(np.maximum(6 * _deviations(pilot, box), 1.5 * without_diffusion), fewest, most)
 
 
-def _suits_high_order(pilot: Pilot, box: Floats) -> bool:
-    """It needs a few cells to a standard deviation, and a drift across a cell of at most four times the noise."""
+def _suits_high_order(pilot: Trial, box: Floats) -> bool:
+    """Whether a grid with a few cells to each cloud's standard deviation, and enough for the drift, is affordable."""
     weights = len(box)
     for_clouds = (3 if weights == 1 else 2) * _deviations(pilot, box)
-    for_noise = _cells_without_diffusion(pilot, box, pilot.trial.resolution.noise_share) / 4
-    cells = np.maximum(np.maximum(for_clouds, for_noise), _CELLS[HIGH_ORDER][weights][0])
+    cells = np.maximum(np.maximum(for_clouds, _cells_for_drift(pilot, box)), _CELLS[HIGH_ORDER][weights][0])
     if cells.max() > _MOST_HIGH_ORDER_CELLS[weights]:
         return False
-    patience = 15 if pilot.trial.study.types.game.grid.accuracy else 1
-    return _iteration_seconds(pilot, _lattice(box, cells), HIGH_ORDER) <= patience * _ITERATION_SECONDS
+    is_patient = pilot.game.grid.accuracy and not _do_windows_suffice(pilot, box)
+    return _iteration_seconds(pilot, _lattice(box, cells), HIGH_ORDER) <= (15 if is_patient else 1) * _ITERATION_SECONDS
+
+
+def _suits_high_order_with_windows(pilot: Trial, box: Floats) -> bool:
+    """With three weights a grid can often hold the smooth value, though not the clouds. Windows then follow those.
+
+    A cost of the density is read on the grid itself, and so needs its clouds.
+    """
+    cells = _cells_with_windows(pilot, box)
+    if len(box) < 3 or pilot.flow.crowd or cells.max() > _MOST_HIGH_ORDER_CELLS[3]:
+        return False
+    return _iteration_seconds(pilot, _lattice(box, cells), HIGH_ORDER) <= _ITERATION_SECONDS
+
+
+def _do_windows_suffice(pilot: Trial, box: Floats) -> bool:
+    """Their error is of first order in their time step, so a high accuracy takes them longer than a fine grid."""
+    return _window_steps(pilot) <= _MOST_FIRST_WINDOW_STEPS and _suits_high_order_with_windows(pilot, box)
+
+
+def _window_steps(pilot: Trial) -> float:
+    """Euler's error is about a quarter of the scale over the number of steps. So many make it a third of the aim."""
+    return 0.75 * pilot.scale.share_of(pilot.allowed_error)
+
+
+def _cells_for_drift(pilot: Trial, box: Floats) -> Floats:
+    """The high-order scheme needs the drift across a cell to be at most four times the noise."""
+    return _cells(pilot, box, 1 - pilot.resolution.noise_share) / 4
+
+
+def _cells_with_windows(pilot: Trial, box: Floats) -> Floats:
+    """So few that the ladder may have to climb, which is cheap, since each solve then starts from the last.
+
+    The rung below has enough for the drift, and a cell is at most two of a cloud's standard deviations.
+    """
+    cells = np.maximum(1.7 * _cells_for_drift(pilot, box), _deviations(pilot, box) / 2)
+    return np.maximum(cells, _FEWEST_CELLS_WITH_WINDOWS)
 
 
 def _lattice(box: Floats, cells: Floats) -> Lattice:
     return Lattice.on(box, tuple((cells.round() + 1).astype(int).tolist()))
 
 
-def _affordable_lattice(pilot: Pilot, scheme: Scheme, box: Floats, cells: Floats) -> Lattice:
+def _affordable_lattice(pilot: Trial, scheme: Scheme, box: Floats, cells: Floats) -> Lattice:
     fewest = _CELLS[scheme][len(box)][0] / 3
     while True:
         lattice = _lattice(box, cells)
-        is_affordable = (
-            _iteration_seconds(pilot, lattice, scheme) <= _ITERATION_SECONDS
-            and tabulation_seconds(pilot.trial.study.losses, lattice.size) <= _TABULATION_SECONDS
-        )
-        if is_affordable or cells.max() <= max(fewest, 22):
+        is_quick = _iteration_seconds(pilot, lattice, scheme) <= _ITERATION_SECONDS
+        is_quick &= tabulation_seconds(pilot.study.losses, lattice.size) <= _TABULATION_SECONDS
+        if is_quick or cells.max() <= max(fewest, 22):
             return lattice
         cells = np.minimum(cells, 0.9 * cells.max())
 
 
-def _iteration_seconds(pilot: Pilot, lattice: Lattice, scheme: Scheme) -> float:
+def _iteration_seconds(pilot: Trial, lattice: Lattice, scheme: Scheme) -> float:
     """Steps for drift go as 1/h, and steps for noise as 1/h²."""
-    grid = pilot.trial.grid
+    grid = pilot.grid
     for_noise = grid.types.game.duration * grid.largest_variance / lattice.spacing**2
     for_drift = pilot.stable_steps * grid.lattice.spacing / lattice.spacing
     steps = max(for_noise.max(), for_drift.max())

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 
@@ -10,15 +10,13 @@ from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.mesh import Mesh, first_knots_for
 from mfgfl.engines.grid.sizing.reach import reachable_distance
 from mfgfl.engines.grid.solving import ROUGH_TOLERANCE, Study, Trial
-from mfgfl.engines.grid.statistics import marginal_masses
-from mfgfl.errors import InputError
+from mfgfl.errors import InputError, NotFinite
 from mfgfl.problem.client_types import ClientTypes
-from mfgfl.problem.type_losses import NotFinite
 from mfgfl_solvers.mfg.response import MeanField
-from mfgfl_solvers.pde import tally
 from mfgfl_solvers.pde.crowding import usual_floor
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.schemes import MONOTONE
+from mfgfl_solvers.pde.statistics import occupied_boxes
 from mfgfl_solvers.runtime.arrays import Floats
 
 # Along each axis, by the number of weights.
@@ -36,43 +34,35 @@ class Pilot:
     """(weight, low or high): it holds all but the tails of every type at every time."""
     tight_box: Floats
     """The same, with each cloud shrunk by about what the pilot's own diffusion added to it."""
-    was_repelled: bool = False
+    was_repelled: bool
     """Whether the first iteration of any pilot raised the residual."""
-
-    @property
-    def mean_field(self) -> MeanField:
-        return self.trial.solution.mean_field
-
-    @cached_property
-    def stable_steps(self) -> float:
-        return self.trial.grid.stable_steps(self.mean_field)
 
 
 def run_pilots(study: Study, guess: MeanField | None) -> Pilot:
     """In `grid.bounds`. Or else push out each wall that the clients reach, and draw in those far from them."""
     types = study.types
     study = replace(study, saved_times=26).with_solver(max_iterations=min(study.solver.max_iterations, 40))
-    mesh = widest_mesh(study)
+    grid = widest_grid(study)
+    least_width = 1e-9 * (grid.lattice.high - grid.lattice.low)  # Or the box would close on clients who never move.
     has_grown = was_repelled = False
     for _ in range(_MOST_PILOTS):
-        trial = study.solve(mesh, guess, is_saved=True)
-        guess = trial.solution.mean_field
+        trial = study.solve(_pilot_mesh(types, grid.lattice), guess, is_saved=True, grid=grid)
+        guess = trial.mean_field
         was_repelled |= trial.was_repelled
-        box = np.stack([mesh.lattice.low, mesh.lattice.high], axis=1)
+        box = np.stack([grid.lattice.low, grid.lattice.high], axis=1)
         if types.game.grid.bounds:
             return Pilot(trial, box, box, was_repelled)
         width = np.ptp(box, axis=1, keepdims=True)
         is_touched = trial.resolution.edge_mass > _tail_mass(trial)
         if is_touched.any():
-            mesh = _mesh_on(types, box + 0.4 * width * _OUTWARD * is_touched)
+            grid = _grid_on(study, box + 0.4 * width * _OUTWARD * is_touched)
             has_grown = True
             continue
-        pilot = replace(_fitted(trial, box), was_repelled=was_repelled)
+        pilot = Pilot(trial, *_fitted_boxes(trial, box), was_repelled)
         if has_grown or np.all(np.ptp(pilot.box, axis=1, keepdims=True) > 0.6 * width):
             return pilot
-        mesh = _mesh_on(types, pilot.box)
-        has_width = np.all(np.ptp(pilot.box, axis=1) >= 1e-6 * np.abs(pilot.box).max(axis=1))
-        if not (has_width and _is_cheap(study.grid(mesh), trial.grid)):
+        has_width = np.all(np.ptp(pilot.box, axis=1) >= np.maximum(least_width, 1e-6 * np.abs(pilot.box).max(axis=1)))
+        if not (has_width and _is_cheap(grid := _grid_on(study, pilot.box), trial.grid)):
             return replace(pilot, box=box)
     if is_touched.any():
         raise InputError(
@@ -90,18 +80,19 @@ def given_box(types: ClientTypes) -> Floats:
     return box
 
 
-def widest_mesh(study: Study) -> Mesh:
+def widest_grid(study: Study) -> Discretisation:
     """`grid.bounds`. Or else as far as a client could get, drawn in while the losses are steep out there."""
     types = study.types
     if types.game.grid.bounds:
-        return _mesh_on(types, given_box(types))
+        return _grid_on(study, given_box(types))
 
-    def mesh_within(distance: Floats) -> Mesh:
-        return _mesh_on(types, types.population.start_mean[:, None] + np.outer(distance, _OUTWARD))
+    @cache
+    def grid_within(*distance: float) -> Discretisation:
+        return _grid_on(study, types.population.start_mean[:, None] + np.outer(distance, _OUTWARD))
 
     def steps_within(distance: Floats) -> float:
         try:
-            return study.grid(mesh_within(distance)).stable_steps()
+            return grid_within(*distance).stable_steps()
         except NotFinite:
             return math.inf
 
@@ -118,54 +109,47 @@ def widest_mesh(study: Study) -> Mesh:
             break
         reach = nearer
         steps = fewer_steps
-    return mesh_within(reach)
+    return grid_within(*reach)
 
 
-def _mesh_on(types: ClientTypes, box: Floats) -> Mesh:
-    lattice = Lattice.on(box, (_POINTS[len(box)],) * len(box))
+def _pilot_mesh(types: ClientTypes, lattice: Lattice) -> Mesh:
     knots = first_knots_for(types.game, lattice)
-    return Mesh(
-        lattice, MONOTONE, tolerance=ROUGH_TOLERANCE, knots=knots, floor=3e-3 if knots.size else usual_floor(lattice)
-    )
+    return Mesh(lattice, MONOTONE, ROUGH_TOLERANCE, knots=knots, floor=3e-3 if knots.size else usual_floor(lattice))
+
+
+def _grid_on(study: Study, box: Floats) -> Discretisation:
+    return study.grid(_pilot_mesh(study.types, Lattice.on(box, (_POINTS[len(box)],) * len(box))))
 
 
 def _tail_mass(trial: Trial) -> float:
     """What a box may leave out."""
-    accuracy = trial.study.types.game.grid.accuracy or math.inf
+    accuracy = trial.study.cost_share * (trial.game.grid.accuracy or math.inf)
     width = np.max(trial.mesh.lattice.high - trial.mesh.lattice.low)
     return float(np.clip(0.1 * accuracy / width, 1e-12, _TAIL_MASS))
 
 
-def _fitted(trial: Trial, outer: Floats) -> Pilot:
-    lattice, flow, tail = trial.mesh.lattice, trial.solution.flow, _tail_mass(trial)
-    rows = trial.clock.grid_rows(trial.clock.kept, trial.solution.passes.problem)
-    added, true = (flow.tallies[..., part].cumsum(axis=0)[rows] for part in (tally.GRID_VARIANCE, tally.TRUE_VARIANCE))
-    whole = added + true + (trial.study.types.population.start_std / lattice.spacing) ** 2
-    shrinking = np.sqrt(1 - added / np.maximum(whole, 1e-30))
-    occupied = trial.resolution.reach.copy()
-    truly_occupied = np.empty_like(occupied)
-    for weight, (axis, masses) in enumerate(zip(lattice.axes, marginal_masses(flow.masses, lattice), strict=True)):
-        below = np.cumsum(masses, axis=-1)
-        is_inner = (below > tail) & (below - masses < 1 - tail)
-        ends = np.array([axis[is_inner.argmax(axis=-1)], axis[::-1][is_inner[..., ::-1].argmax(axis=-1)]])
-        occupied[weight] = min(occupied[weight, 0], ends.min()), max(occupied[weight, 1], ends.max())
-        mean = masses @ axis
-        true_ends = mean + shrinking[..., weight] * (ends - mean)
-        truly_occupied[weight] = true_ends.min(), true_ends.max()
-
-    # A pilot's cells may be wider than the start.
+def _fitted_boxes(trial: Trial, outer: Floats) -> tuple[Floats, Floats]:
+    lattice = trial.mesh.lattice
+    tail = _tail_mass(trial)
     population = trial.study.types.population
+    rows = trial.rows(trial.clock.kept)
+    occupied, truly_occupied = occupied_boxes(lattice, trial.flow, rows, population.start_std, tail)
+    # A pilot's cells may be wider than the start.
     start_reach = population.start_std * math.sqrt(-2 * math.log(30 * tail))
     start = population.start_mean[:, None] + np.outer(start_reach, _OUTWARD)
 
     def with_margin(inner: Floats, least: Floats) -> Floats:
-        inner = np.stack([np.minimum(inner, start)[:, 0], np.maximum(inner, start)[:, 1]], axis=1)
         margin = 0.04 * np.ptp(inner, axis=1) + least
         return np.clip(inner + np.outer(margin, _OUTWARD), outer[:, :1], outer[:, 1:])
 
     # The tight box is the high-order scheme's, which has a lower order within three cells of a wall.
     tight_margin = np.maximum(lattice.spacing, 0.045 * np.ptp(truly_occupied, axis=1))
-    return Pilot(trial, with_margin(occupied, 1.5 * lattice.spacing), with_margin(truly_occupied, tight_margin))
+    box = with_margin(hull(occupied, trial.resolution.reach, start), 1.5 * lattice.spacing)
+    return box, with_margin(hull(truly_occupied, start), tight_margin)
+
+
+def hull(*boxes: Floats) -> Floats:
+    return np.sort(np.hstack(boxes))[:, [0, -1]]
 
 
 def _is_cheap(tighter: Discretisation, wider: Discretisation) -> bool:

@@ -2,23 +2,27 @@
 
 import numpy as np
 
-from mfgfl.problem.client_types import ClientTypes, TypeLosses
-from mfgfl.problem.type_losses import NotFinite
+from mfgfl.errors import NotFinite
+from mfgfl.problem.client_types import ClientTypes
+from mfgfl.problem.type_losses import TypeLosses
 from mfgfl_solvers.runtime.arrays import Floats
 
-_GROWTH, _MOST_GROWTHS = 0.25, 60
+_GROWTH = 0.25
+_MOST_GROWTHS = 60
 
 
 def reachable_distance(types: ClientTypes, losses: TypeLosses) -> Floats:
     """By weight, roughly: what the start's drift and noise cover, and then onwards for as long as a slope leads out."""
-    game, centre, std = types.game, types.population.start_mean, types.population.start_std
+    game = types.game
+    centre = types.population.start_mean
     tables = [loss.tabulate(centre[:, None]) for loss in losses.losses]
     fastest = np.maximum(np.abs(types.lowest_rate), np.abs(types.highest_rate)).max(axis=0)
     speed = (fastest + game.dynamics.coupling) * np.max([np.abs(table.gradient[:, 0]) for table in tables], axis=0)
     variance = types.noise.max(axis=0) ** 2 + fastest**2 * np.max([table.variance[:, 0] for table in tables], axis=0)
-    reach = 6 * std + 5 * np.sqrt(variance * game.duration) + speed * game.duration
+    reach = 6 * types.population.start_std + 5 * np.sqrt(variance * game.duration) + speed * game.duration
     reach = np.maximum(np.where(reach > 0, reach, reach.max() or 1.0), 1e-6 * np.abs(centre))
-    offsets, time_left = np.array([-reach, reach]), np.full((2, reach.size), game.duration)
+    offsets = np.array([-reach, reach])
+    time_left = np.full(offsets.shape, game.duration)
     for _ in range(_MOST_GROWTHS):
         with np.errstate(all="ignore"):
             time_left -= _GROWTH * np.abs(offsets) / _outward_speed(types, losses, offsets)

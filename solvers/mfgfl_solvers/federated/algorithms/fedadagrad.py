@@ -1,7 +1,6 @@
 """FedAdagrad (Reddi et al. 2021, Algorithm 2): FedAdam with a second moment that never forgets."""
 
 from mfgfl_solvers.federated.algorithms.fedadam import ServerAdam
-from mfgfl_solvers.federated.algorithms.fedavg import Sgd
 from mfgfl_solvers.federated.rules import Algorithm
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -11,5 +10,5 @@ class ServerAdagrad(ServerAdam):
         return v + square
 
 
-def build(server_step: float, server_momentum: float, server_epsilon: float) -> Algorithm:
-    return Algorithm(Sgd(), ServerAdagrad(server_step, server_momentum, beta2=1.0, tau=server_epsilon))
+def build(server_momentum: float, server_epsilon: float) -> Algorithm:
+    return Algorithm(server=ServerAdagrad(server_momentum, 1.0, server_epsilon))

@@ -4,26 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfgfl_solvers.federated.algorithms.fedavg import Sgd
-from mfgfl_solvers.federated.rules import Algorithm, MomentumForm, RoundWork, ServerRule
+from mfgfl_solvers.federated.rules import Algorithm, ServerRule, ServerStep
 from mfgfl_solvers.runtime.arrays import Floats
 
 
 @dataclass(frozen=True)
 class ServerMomentum(ServerRule):
-    by_round: MomentumForm
+    server_momentum: float = 0.0
 
-    def init(self, server: Floats) -> Floats:
-        return np.zeros(server.shape)
+    def init(self, weights: Floats) -> Floats:
+        return np.zeros(weights.shape)
 
-    def update(self, state: Floats, work: RoundWork) -> tuple[Floats, Floats]:
-        step, beta = self.by_round.at(work.cohort.round_index)
-        m = beta * state + work.mean_move()
-        return work.server + step * m, m
-
-    def momentum_form(self) -> MomentumForm:
-        return self.by_round
+    def direction(self, step: ServerStep, state: Floats) -> tuple[Floats, Floats]:
+        m = self.server_momentum * state + step.update
+        return m, m
 
 
-def build(server_step: float, server_momentum: float) -> Algorithm:
-    return Algorithm(Sgd(), ServerMomentum(MomentumForm(np.array([server_step]), np.array([server_momentum]))))
+def build(server_momentum: float) -> Algorithm:
+    return Algorithm(server=ServerMomentum(server_momentum))

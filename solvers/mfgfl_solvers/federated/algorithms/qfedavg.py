@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfgfl_solvers.federated.algorithms.fedavg import Averaging, Sgd
-from mfgfl_solvers.federated.rules import Algorithm, RoundWork, ServerRule
+from mfgfl_solvers.federated.rules import Aggregator, Algorithm, RoundWork
 from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.autodiff import untraced
 
 
 class NegativeLoss(ArithmeticError):
@@ -14,24 +14,27 @@ class NegativeLoss(ArithmeticError):
 
 
 @dataclass(frozen=True)
-class FairAveraging(ServerRule):
-    step: float
+class FairMean(Aggregator):
     q: float
     lipschitz: float
 
-    def update(self, state: None, work: RoundWork) -> tuple[Floats, None]:
+    def aggregate(self, work: RoundWork) -> Floats:
         losses = np.where(work.shares > 0, work.losses(), 0.0)
         for seat in zip(*np.nonzero(losses < 0), strict=True):
-            raise NegativeLoss(work.cohort.members[seat], losses[seat], work.cohort.round_index)
+            raise NegativeLoss(work.cohort.members[seat], untraced(losses)[seat], work.cohort.round_index)
+        counts = losses != 0
         # The paper's Δ and h are both divided by L and by the largest loss to the power q, which could overflow.
-        weights = np.where(losses != 0, work.shares * (losses / losses.max(axis=1, keepdims=True)) ** self.q, 0.0)
-        moves = work.ends - work.server[:, None]
-        bends = 1 + self.q * self.lipschitz * np.einsum("rsw,rsw->rs", moves, moves, dtype=float) / losses
-        h = np.sum(weights * bends, axis=1, where=weights != 0, keepdims=True)
-        # An infinite h would freeze the model in silence.
-        scale = np.where(h == 0, 0.0, np.where(np.isfinite(h), self.step / h, np.nan))
-        return work.server + scale * work.mean_move(weights), state
+        largest = untraced(losses).max(axis=1, keepdims=True)
+        largest = np.where(largest == 0, 1.0, largest)
+        losses = np.where(counts, losses, largest)
+        weights = counts * work.shares * (losses / largest) ** self.q
+        squares = np.sum(work.updates.astype(float) ** 2, axis=2)
+        h = np.sum(weights * (1 + self.q * self.lipschitz * squares / losses), axis=1, keepdims=True)
+        total = np.sum(weights, axis=1, keepdims=True)
+        mean = super().aggregate(work._replace(shares=weights / np.where(total == 0, 1.0, total)))
+        # An infinite h would freeze the model in silence, so 0 · h turns it into NaN.
+        return total * mean / np.where(h == 0, 1.0, h) + 0 * h
 
 
-def build(server_step: float, q: float, lipschitz: float) -> Algorithm:
-    return Algorithm(Sgd(), FairAveraging(server_step, q, lipschitz) if q else Averaging(server_step))
+def build(q: float, lipschitz: float) -> Algorithm:
+    return Algorithm(aggregator=FairMean(q, lipschitz) if q else Aggregator())

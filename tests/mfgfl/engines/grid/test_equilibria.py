@@ -1,5 +1,6 @@
 """Games with several equilibria. In herding, m = start + 2 tanh(m), and the eigenvalue is 2 / cosh²(m)."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -118,6 +119,37 @@ def test_a_followed_sweep_keeps_its_branch_until_the_fold_and_breaks_its_line_th
     assert mfgfl.sweep(herding(), {"start.mean": starts}, follow=True, output=tmp_path / "sweep.h5").reused == 6
     backwards = mfgfl.sweep(herding(), {"start.mean": starts[::-1]}, follow=True, output=tmp_path / "sweep.h5")
     assert backwards["final_server"][2].item() == pytest.approx(root("upper", 0.3), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("stop", "at", "kept", "solved_again"),
+    [(KeyboardInterrupt, 0.3, 2, [-0.6, -0.3, 0.3, 0.6]), (RuntimeError, -0.3, 3, [-0.6, -0.3])],
+)
+def test_a_followed_sweep_resumes_on_its_branch(tmp_path, monkeypatch, stop, at, kept, solved_again):
+    """Solved alone, the game that starts at 0.3 would end on the upper branch."""
+    starts = [-0.6, -0.3, 0.3, 0.6]
+    solved = []
+
+    def solve_or_stop(game, guess):
+        if game.start.mean == at:
+            raise stop
+        return mfgfl.solve(game, guess=guess)
+
+    def solve_and_note(game, guess):
+        solved.append(game.start.mean)
+        return mfgfl.solve(game, guess=guess)
+
+    def sweep_by(solve):
+        monkeypatch.setattr("mfgfl.verbs.sweep.worker.solve", solve)
+        return mfgfl.sweep(herding(), {"start.mean": starts}, follow=True, output=tmp_path / "sweep.h5")
+
+    with contextlib.suppress(KeyboardInterrupt):
+        sweep_by(solve_or_stop)
+    sweep = sweep_by(solve_and_note)
+    assert (sweep.reused, solved) == (kept, solved_again)
+    expected = [root("lower" if start < 0.533 else "upper", start) for start in starts]
+    np.testing.assert_allclose(sweep["final_server"].ravel(), expected, atol=1e-3)
+    assert [path.name for path in tmp_path.iterdir()] == ["sweep.h5"]
 
 
 def test_a_plain_sweep_breaks_its_line_where_it_hops():

@@ -8,8 +8,9 @@ from scipy.integrate import quad
 
 import mfgfl
 from experiments.accuracy.exact_answers import FixedRate, Herding, Regulator
+from experiments.accuracy.random_games import figures, random_game
 from mfgfl.warnings import Code
-from support import case
+from support import case, on_the_full_grid
 
 CROWD = Regulator(horizon=1.0, noise=0.1, mean=1.0, std=0.5, entropy=1.0)
 NARROW_START = FixedRate(horizon=1.0, noise=1.0, mean=1.0, std=0.02, entropy=1.0)
@@ -129,6 +130,34 @@ def test_a_cost_near_zero_is_refined_no_further_than_any_other():
     assert (near_zero.w1.size, near_zero.warnings) == (usual.w1.size, ())
 
 
-def test_gradient_noise_does_not_leave_the_box_ten_times_too_wide():
-    result = mfgfl.solve(case("wide_box", grid__accuracy=0.03))
+def test_long_steps_at_a_jump_end_the_refining_at_once_with_an_estimate_that_holds():
+    with pytest.raises(mfgfl.NotConverged) as shortfall:
+        mfgfl.solve(case("wide_box"))
+    result = shortfall.value.result
+    assert "more and smaller local steps" in result.warnings[result.warning_codes.index(Code.ACCURACY_NOT_MET)]
+    assert result.w1.size < 100
     assert np.abs(result.w1).max() < 8
+    monotone = mfgfl.solve(case("wide_box", grid={"points": 401, "bounds": [[-6.5, 6.5]]}))
+    for name in ("cost", "final_mean", "final_std"):
+        assert np.all(np.abs(getattr(result, name) - getattr(monotone, name)) <= getattr(result, f"{name}_error"))
+
+
+def test_the_same_game_in_shorter_steps_meets_its_accuracy():
+    result = mfgfl.solve(case("wide_box", training__local_steps=100, training__step=0.01, grid__accuracy=0.01))
+    assert result.warnings == ()
+
+
+@pytest.mark.parametrize("seed", [1074, 1280], ids=["walls whose probe vanishes by luck", "an amplified floor"])
+def test_a_source_that_its_probe_understates_is_still_covered(seed):
+    problem = random_game(seed)
+    result = mfgfl.solve(problem.game)
+    errors = np.abs(figures(result.cost, result.final_mean, result.final_std) - problem.exact)
+    assert np.all(errors <= estimates_of(result))
+
+
+def test_the_walls_of_the_coarsest_lattice_do_not_force_a_wider_box():
+    problem = random_game(7)
+    result = mfgfl.solve(on_the_full_grid(problem.game))
+    errors = np.abs(figures(result.cost, result.final_mean, result.final_std) - problem.exact)
+    assert np.all(errors <= figures(result.cost_error, result.final_mean_error, result.final_std_error))
+    assert result.w1.size < 55

@@ -6,7 +6,7 @@ from scipy.special import logsumexp
 
 import mfgfl
 from closed_forms import linear_quadratic, ornstein_uhlenbeck
-from support import CASES, case, quadratic, solved
+from support import CASES, case, on_the_full_grid, quadratic, solved
 
 EXPECTED = json.loads((CASES / "expected.json").read_text())
 
@@ -18,6 +18,13 @@ def test_the_cases_match_a_fine_implicit_solve(name, own_grid):
     for key, expected in EXPECTED[name].items():
         np.testing.assert_allclose(getattr(result, key), expected, rtol=0, atol=1e-2 if name == "two_weights" else 2e-3)
     assert result.iterations <= 60
+    assert result.warnings == ()
+
+
+def test_the_full_grid_matches_the_fine_implicit_solve_of_two_weights():
+    result = mfgfl.solve(on_the_full_grid(case("two_weights", grid={})))
+    for key, expected in EXPECTED["two_weights"].items():
+        np.testing.assert_allclose(getattr(result, key), expected, rtol=0, atol=1e-2)
     assert result.warnings == ()
 
 
@@ -36,7 +43,7 @@ def test_a_fixed_rate_gives_ornstein_uhlenbeck_moments(weights, points, toleranc
         control={"min": rates[own], "max": rates[own]},
         grid={"bounds": [[-2, 2]], "points": points, "saved_times": 3},
     )
-    result = mfgfl.solve(game)
+    result = mfgfl.solve(on_the_full_grid(game))
     for weight in range(weights):
         variance_rate = noises[weight] ** 2 + (0.2 * rates[weight]) ** 2
         for index, time in ((1, 0.5), (2, 1.0)):

@@ -6,7 +6,7 @@ import pytest
 import mfgfl
 from mfgfl.engines.grid.sizing.pilot import run_pilots
 from mfgfl_solvers.pde.passes import Passes
-from support import case, quadratic, solved
+from support import case, on_the_full_grid, quadratic, solved
 
 
 def masses_of(result):
@@ -32,9 +32,10 @@ def test_mass_is_kept_and_never_negative(name):
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.6])
-@pytest.mark.parametrize("weights", [1, 2])
-def test_a_wall_keeps_the_mass_and_is_reported(weights, noise):
-    result = mfgfl.solve(into_a_wall(weights, noise))
+@pytest.mark.parametrize(("weights", "is_coupled"), [(1, False), (2, False), (2, True)])
+def test_a_wall_keeps_the_mass_and_is_reported(weights, is_coupled, noise):
+    game = into_a_wall(weights, noise)
+    result = mfgfl.solve(on_the_full_grid(game) if is_coupled else game)
     masses = masses_of(result)
     assert masses.min() >= 0
     np.testing.assert_allclose(masses.sum(axis=2), 1, rtol=0, atol=1e-12)

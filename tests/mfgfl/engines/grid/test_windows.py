@@ -8,7 +8,7 @@ from scipy.integrate import quad
 import mfgfl
 from mfgfl.engines.grid import windowing
 from mfgfl.warnings import Code
-from support import case
+from support import case, on_the_full_grid
 
 
 def one_site(features, targets, **keys):
@@ -80,6 +80,26 @@ def test_equation_35_has_the_whole_covariance_even_where_the_grid_is_fine():
     )
 
 
+def exact_fit(steps):
+    """The noise shrinks with the distance from the minimum, so clients pile up there with a heavy tail."""
+    features = np.random.default_rng(0).normal(size=(12, 2))
+    targets = features @ [1.0, -1.0]
+    training = {"rounds": 1, "local_steps": steps, "step": 0.2, "batch": 1}
+    game = one_site(features, targets, training=training, dynamics={"aggregation": "rounds"}, grid={"points": 17})
+    return game, np.sqrt(np.diag(sgd_covariance(features, targets, steps, 0.2, 0.2)))
+
+
+def test_a_pile_keeps_its_cells_and_the_estimate_covers_the_tail_that_is_cut():
+    game, std = exact_fit(90)
+    result = mfgfl.solve(game, estimate_error=True)
+    assert result.marginal_spacing[-1].max() < 0.01
+    assert np.all(np.abs(result.final_std - std) <= result.final_std_error)
+
+
+def test_a_density_that_lies_within_one_cell_is_warned_of():
+    assert Code.COARSE_WINDOW in mfgfl.solve(exact_fit(60)[0]).warning_codes
+
+
 def quiet_well(start):
     return mfgfl.Game(
         horizon=5.0,
@@ -107,13 +127,25 @@ def test_peaks_that_shrink_to_points_are_not_smeared():
 def test_windows_that_cannot_afford_the_peaks_say_how_far_off_they_are(monkeypatch):
     monkeypatch.setattr(windowing, "_SECONDS_FOR_A_FINER_RUN", 0)
     game = quiet_well([-0.2, 0.5]).updated({"horizon": 2.0, "grid.points": 33})
-    assert Code.COARSE_WINDOW in mfgfl.solve(game).warning_codes
+    assert Code.COARSE_WINDOW in mfgfl.solve(on_the_full_grid(game)).warning_codes
 
 
 @pytest.mark.slow
 def test_a_cloud_without_noise_has_pontryagins_spread():
     result = mfgfl.solve(case("smooth", dynamics__noise=0, grid={}), estimate_error=True)
     assert abs(result.final_std[0, 0] - 0.01387) < min(1.5e-4, 1.5 * result.final_std_error[0, 0])
+
+
+@pytest.mark.slow
+def test_three_weights_with_correlated_noise_are_within_their_estimate():
+    """Correlations change no weight's own law and no cost, so the game that is solved weight by weight is the truth."""
+    result = mfgfl.solve(case("three_weights_tilted"))
+    truth = mfgfl.solve(case("three_weights_smooth", grid={"accuracy": 1e-4}))
+    assert (result.scheme, result.warnings) == ("high_order", ())
+    for name in ("cost", "final_mean", "final_std"):
+        estimate = getattr(result, f"{name}_error")
+        assert np.all(np.abs(getattr(result, name) - getattr(truth, name)) <= estimate)
+        assert estimate.max() <= 1e-2
 
 
 @pytest.mark.parametrize("start", [[0.5], [0.8], [0.4, 0.4], pytest.param([0.8, 0.8], marks=pytest.mark.slow)])
@@ -131,6 +163,6 @@ def test_a_window_grows_to_keep_a_small_distant_basin(start):
     step = stats.norm.pdf(nodes[:, None], nodes - 0.1 * nodes * (nodes**2 - 1), 0.05**1.5)
     for _ in range(100):
         masses = step @ masses / (step @ masses).sum()
-    result = mfgfl.solve(game)
+    result = mfgfl.solve(on_the_full_grid(game))
     np.testing.assert_allclose(result.final_mean, nodes @ masses, atol=1e-3)
     np.testing.assert_allclose(result.final_std, (nodes**2 @ masses - (nodes @ masses) ** 2) ** 0.5, rtol=0.02)

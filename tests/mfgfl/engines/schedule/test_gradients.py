@@ -7,7 +7,7 @@ import pytest
 
 import mfgfl
 from mfgfl.engines.schedule import setup
-from mfgfl.engines.schedule.history import describe_clients
+from mfgfl.engines.schedule.engine import describe_clients
 from mfgfl.problem.game_scope import client_types
 from mfgfl_solvers.moments import clients
 from support import quadratic
@@ -76,9 +76,8 @@ def test_a_planners_gradient(kind, aim, aggregation, monkeypatch):
     monkeypatch.setattr(setup, "_MOST_PATHS", 6)
     for shape in ("diagonal", "scalar"):
         game, schedule, direction = schedule_game(kind, aggregation, aim, **{"control.shape": shape})
-        game.simulator.tapes_that_fit = 1
         expected = central_difference(lambda trial, game=game: game.planned_cost(trial, aim, 5), schedule, direction)
-        assert np.sum(game.planned_cost_and_gradient(schedule, aim, 5)[1] * direction) == pytest.approx(
+        assert np.sum(game.planned_cost_and_gradient(schedule, aim, 5)[1].rates * direction) == pytest.approx(
             expected, rel=1e-6
         )
 
@@ -96,7 +95,7 @@ def test_a_clients_own_gradient(kind, aggregation, monkeypatch):
 
     expected = central_difference(lambda trial: game.selfish_cost(passage(trial), trial), part, direction)
     np.testing.assert_allclose(
-        np.sum(game.selfish_gradient(passage(part), part) * direction, axis=(0, 2)), expected, rtol=1e-6
+        np.sum(game.selfish_cost_and_gradient(0, None, part, 5, field)[1] * direction, axis=(0, 2)), expected, rtol=1e-6
     )
 
 
@@ -119,7 +118,7 @@ def test_clients_in_blocks_give_what_they_give_all_together(aim, monkeypatch):
         monkeypatch.setattr(clients, "_BLOCK_BYTES", block_bytes)
         monkeypatch.setattr(clients, "_BLOCK_SECONDS", block_bytes)
         game, schedule, direction = schedule_game("linear", ROUNDS, aim, **settings)
-        cost, gradient = game.planned_cost_and_gradient(schedule, aim, 0)
+        cost, (gradient, _) = game.planned_cost_and_gradient(schedule, aim, 0)
         slope = central_difference(partial(game.planned_cost, aim=aim, seed=0), schedule, direction)
         assert np.sum(gradient * direction) == pytest.approx(slope, rel=1e-6)
         outcomes.append({"cost": cost, "gradient": gradient, **describe_clients(game, schedule, np.arange(13), 0)})

@@ -3,7 +3,7 @@ import pytest
 
 import mfgfl
 from closed_forms import linear_quadratic, sgd_rounds
-from mfgfl_solvers.planning import exploitability
+from mfgfl_solvers.planning import objectives
 from support import case, quadratic
 
 SCHEDULE = {"solver__engine": "schedule", "grid": {}}
@@ -192,6 +192,6 @@ def test_a_best_response_that_loses_shows_as_a_negative_exploitability(monkeypat
         solver={"engine": "schedule"},
     )
     assert mfgfl.evaluate(game, 0.0).exploitability == pytest.approx(3 / 8)
-    monkeypatch.setattr(exploitability, "_best_response", lambda game, stage, start, part, *rest: 0 * part)
+    monkeypatch.setattr(objectives, "_best_response", lambda game, stage, start, part, *rest: 0 * part)
     assert mfgfl.solve(game).exploitability == pytest.approx(-3 / 8)
     assert mfgfl.evaluate(game, 1.0).exploitability == pytest.approx(-3 / 8)

@@ -56,10 +56,11 @@ def test_an_overfit_comes_first_in_the_verdict_with_the_best_on_held_out_rows(wi
     assert "would do" not in wide_report.verdict
 
 
-def test_an_overfit_gets_a_warning_and_no_advice_of_higher_rates(wide_plan, wide_report):
+def test_an_overfit_gets_a_warning_that_points_to_validation_rows(wide_plan, wide_report):
     assert wide_report.summary()["contenders"]["constant"]["settings"]["rate"] == pytest.approx(2.0)
     assert Code.OVERFITS in wide_plan.warning_codes
     assert wide_report.warning_codes == (Code.OVERFITS,)
+    assert all("data.validation" in warning for warning in wide_report.warnings)
     assert "overfits" in wide_report.plot().get_suptitle()
 
 
@@ -69,15 +70,15 @@ def test_an_overfit_shows_even_if_every_contender_shares_it(wide_report):
     assert alike.best_on_test in alike.references
 
 
-def test_a_baseline_that_overfits_is_not_said_to_do(wide_report):
-    """The schedule gets the least training risk, and the untrained model's held-out loss."""
+def test_the_verdict_goes_by_the_test_rows_and_advises_nothing(wide_report):
+    """The schedule gets the least training risk, and the best baseline's test loss."""
     score, risk = wide_report.score.copy(), wide_report.risk.copy()
-    score[0] = wide_report.reference_score[1]
     risk[0] = wide_report.least_risk
-    found = replace(wide_report, score=score, risk=risk)
-    assert (found.outcome, found.overfits) == ("wins", False)
-    assert f"The best on those rows is {wide_report.best_on_test}" in found.verdict
-    assert "would do" not in found.verdict
+    score[:] = score[wide_report.contenders.index(wide_report.best_baseline)]
+    found = replace(wide_report, score=score, risk=risk, references=None, reference_score=None)
+    assert (found.outcome, found.test_outcome) == ("wins", "ties")
+    assert found.report().startswith("On the test rows the schedule ties with the best baseline")
+    assert ". " not in found.verdict
 
 
 def test_a_plan_of_few_weights_does_not_overfit(plan):

@@ -7,9 +7,9 @@ from scipy.stats import ttest_rel
 
 import mfgfl
 from mfgfl.data.loading import load_federation
-from mfgfl.training.contenders import baseline_families
+from mfgfl.training.families import Families
 from mfgfl.training.trainer import Trainer
-from mfgfl.training.tuning import Range, tune
+from mfgfl.training.tuning import Range, best_settings
 from support import SHARED, needs_public_data
 
 ROUNDS = {"aggregation": "rounds"}
@@ -24,12 +24,12 @@ def test_tuning_finds_a_minimum_beside_divergence():
     def risk(settings):
         return np.nan if settings["a"] > 1 else np.log(settings["a"] / 0.6) ** 2 + np.log(settings["b"] / 0.02) ** 2
 
-    found = tune(dict.fromkeys("ab", Range(1e-3, 10, 1e-3, 10)), risk, 90)
+    found = best_settings(dict.fromkeys("ab", Range(1e-3, 10, 1e-3, 10)), risk, 90)
     assert found.settings == pytest.approx({"a": 0.6, "b": 0.02}, rel=0.05)
 
 
 def test_a_range_widens_when_the_best_value_lies_beyond_its_edge():
-    found = tune({"a": Range(0.1, 1, 1e-4, 1e3)}, lambda settings: np.log(settings["a"] / 40) ** 2, 45)
+    found = best_settings({"a": Range(0.1, 1, 1e-4, 1e3)}, lambda settings: np.log(settings["a"] / 40) ** 2, 45)
     assert found.settings["a"] == pytest.approx(40, rel=0.05)
 
 
@@ -56,7 +56,7 @@ def test_a_dropped_client_leaves_the_average(bowl):
     fault = {"client": "b", "time": 0.3, "loss": {"kind": "quadratic", "center": [-5.0]}}
     game = bowl("ab", dynamics=ROUNDS, fault=[fault])
     trainer = Trainer(game)
-    family = baseline_families(trainer, np.zeros((1, 1)), np.full((1, 1), 2.0))["drop faulty"]
+    family = Families(trainer, np.zeros((1, 1)), np.full((1, 1), 2.0)).baselines()["drop faulty"]
     run = trainer.run(0, family.build(trainer, {"first": 2.0, "last": 0.5}))
     assert 1 - run.server[1:, 0] == pytest.approx(np.cumprod(np.array([0.8, 0.9, 0.95]) ** 2))
 

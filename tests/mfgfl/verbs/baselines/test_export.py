@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import mfgfl
-from mfgfl.verbs.export.spreadsheets import as_text_cell
+from mfgfl.verbs.export.export import as_text_cell
 
 RISKY = ("=1+1", "+x", "-x", "@x", "\tx", "007", "1e5", "1-2", "TRUE", "'x", "Mar 1", "NA")
 ORDINARY = ("cleveland", "Marseille 2", "東京", "Москва", 'a,"b"', "May")

@@ -226,14 +226,7 @@ def test_rounds_on_the_heart_data(settings, to_particles, to_fedavg):
     ("file", "keys", "cause"),
     [
         ("radon.csv", {"client": "county", "target": "log.radon", "features": ["basement"]}, ""),
-        pytest.param(
-            "chem97.csv",
-            {"client": "school", "target": "score", "features": ["gcsescore"], "types": 8},
-            "model",
-            marks=pytest.mark.xfail(
-                reason="One type's window is 2.4 deviations from its particles.", raises=AssertionError
-            ),
-        ),
+        ("chem97.csv", {"client": "school", "target": "score", "features": ["gcsescore"], "types": 8}, "model"),
     ],
 )
 def test_many_clients_need_no_grid_settings(file, keys, cause):

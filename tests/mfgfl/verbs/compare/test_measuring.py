@@ -14,7 +14,7 @@ from mfgfl.verbs.compare.simulations import Simulation
 
 class StandardNormal:
     times, least_unit, server = np.ones(1), np.full(5, 1e-3), np.zeros((1, 5))
-    result = SimpleNamespace(types=("a",), parameters=tuple("vwxyz"), time=times, share=np.ones(1))
+    result = SimpleNamespace(types=("a",), parameters=tuple("vwxyz"), time=times, share=np.ones(1), engine="schedule")
 
     def marginal(self, time, kind, weight):
         return self.along(time, kind, np.eye(5)[weight])

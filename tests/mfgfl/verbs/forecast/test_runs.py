@@ -6,7 +6,7 @@ import pytest
 import mfgfl
 from mfgfl.training.scoring import Scorer
 from mfgfl.training.trainer import Trainer
-from mfgfl.verbs.forecast.by_runs import make_runs
+from mfgfl.verbs.forecast.laws import make_runs
 from mfgfl.warnings import Code
 
 

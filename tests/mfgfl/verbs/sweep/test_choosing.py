@@ -9,6 +9,7 @@ import mfgfl
 from mfgfl.training.round_cost import round_cost
 from mfgfl.training.trainer import Trainer
 from mfgfl.verbs.sweep import sweep as sweeping
+from mfgfl.verbs.sweep.packing import packed
 from mfgfl.verbs.sweep.worker import run_one
 from mfgfl.warnings import Code
 
@@ -17,7 +18,8 @@ from mfgfl.warnings import Code
 def _in_this_process(monkeypatch):
     """Each new worker would load the kernels again."""
 
-    def run(packed_job, positions, report):
+    def run(job, positions, report):
+        packed_job = packed(job)
         return ((position, run_one(packed_job, position, 64)) for position in positions)
 
     monkeypatch.setattr(sweeping, "_runner", lambda *_: run)

@@ -92,8 +92,7 @@ def test_added_values_are_computed_alone_and_a_changed_table_afresh(tmp_path, ro
 
 
 def test_whatever_changes_a_result_changes_its_identity(descent, rows):
-    from mfgfl.verbs.sweep.job import Job
-    from mfgfl.verbs.sweep.planning import plan_runs
+    from mfgfl.verbs.sweep.job import Job, plan_runs
 
     def identity(game, verb="solve", **options):
         return plan_runs(Job(game, {"cost.effort": [1]}, verb, options)).identities[0,]

@@ -4,10 +4,9 @@ import numba
 import pytest
 
 import mfgfl
-from mfgfl.verbs.sweep import retuning
-from mfgfl.verbs.sweep.job import Job
+from mfgfl.verbs.sweep import forecasts
+from mfgfl.verbs.sweep.job import Job, plan_runs
 from mfgfl.verbs.sweep.packing import packed
-from mfgfl.verbs.sweep.planning import plan_runs
 from mfgfl.verbs.sweep.worker import run_one
 
 
@@ -34,8 +33,8 @@ def test_a_worker_needs_no_file_and_reads_the_table_by_each_runs_settings(verb, 
 
 def test_a_forecasts_seconds_include_its_retuning(descent, monkeypatch):
     trials = []
-    risk = retuning._cautious_risk
-    monkeypatch.setattr(retuning, "_cautious_risk", lambda trainer: trials.append(trainer) or risk(trainer))
-    monkeypatch.setattr(retuning, "time", SimpleNamespace(perf_counter=lambda: 100.0 * len(trials)))
+    risk = forecasts._cautious_risk
+    monkeypatch.setattr(forecasts, "_cautious_risk", lambda trainer: trials.append(trainer) or risk(trainer))
+    monkeypatch.setattr(forecasts, "time", SimpleNamespace(perf_counter=lambda: 100.0 * len(trials)))
     job = Job(descent, {"training.seed": [0]}, "forecast", {"hold": None, "budget": None, "retune": True})
     assert run_one(packed(job), (0,), 1).summary["seconds"] == 100 * len(trials) > 0

@@ -1,0 +1,89 @@
+"""An algorithm that a user brings in Python, in place of a built-in one."""
+
+import inspect
+import itertools
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from mfgfl.errors import InputError
+from mfgfl.game.section import Name
+from mfgfl.game.user_function import UserFunction
+from mfgfl_solvers.federated.rule_calls import RuleError
+from mfgfl_solvers.federated.rules import Aggregator, Algorithm, ClientRule, Rule, ServerRule, constants_of
+
+_PARTS = {"client": ClientRule, "aggregator": Aggregator, "server": ServerRule}
+_METHODS = {"client": ("direction", "send"), "aggregator": ("combine",), "server": ("direction",)}
+
+
+class UserAlgorithm(UserFunction):
+    """A file stores it as { kind = "python", name = "…" }, without its rules."""
+
+    function: Any = None
+    """The `Algorithm`. Give it directly as the key's value."""
+    name: Name
+
+
+def as_user_algorithm(value: Any) -> UserAlgorithm:
+    """Raises ValueError, whose text completes "training.algorithm: …"."""
+    if isinstance(value, UserAlgorithm | Mapping):
+        return UserAlgorithm.model_validate(value)
+    for key, base in _PARTS.items():
+        if isinstance(value, base):
+            raise ValueError(f"{type(value).__name__} is one part of an algorithm. Pass Algorithm({key}=…)")
+    if not isinstance(value, Algorithm):
+        raise ValueError(f"should be an algorithm's name, or an mfgfl.algorithms.Algorithm, not {value!r}")
+    parts = {key: getattr(value, key) for key in _PARTS}
+    for key, part in parts.items():
+        _require_rule(key, part)
+        _require_ranges(part)
+    _require_distinct_constants(list(parts.values()))
+    own_names = [type(part).__name__ for key, part in parts.items() if type(part) is not _PARTS[key]]
+    return UserAlgorithm(function=value, name=value.name or "+".join(own_names) or "Algorithm")
+
+
+@contextmanager
+def explaining_rules(key: str) -> Iterator[None]:
+    """A rule that fails as it runs is bad input. `key` names the setting or argument that brought it."""
+    try:
+        yield
+    except RuleError as error:
+        raise InputError(f"{key}: {str(error).removesuffix('.')}.") from error.__cause__
+
+
+def _require_rule(key: str, part: Any) -> None:
+    base = _PARTS[key]
+    if isinstance(part, type) and issubclass(part, base):
+        raise ValueError(f"its {key} is the class {part.__name__}. Pass an instance, as in {part.__name__}()")
+    if not isinstance(part, base):
+        raise ValueError(f"its {key} should be an instance of a subclass of {base.__name__}, not {part!r}")
+    methods = {name for name, _ in inspect.getmembers(type(part), inspect.isfunction) if not name.startswith("_")}
+    overridden = {name for name in methods if getattr(type(part), name) is not getattr(base, name, None)}
+    # With a method's name mistyped, the rule would be FedAvg's in silence.
+    if overridden and not overridden & {*_METHODS[key], "aggregate"}:
+        raise ValueError(
+            f"{type(part).__name__} defines {', '.join(sorted(overridden))}, but would act as FedAvg does. "
+            f"A {base.__name__} acts through {' or '.join(_METHODS[key])}"
+        )
+
+
+def _require_ranges(part: Rule) -> None:
+    for name, bounds in part.ranges.items():
+        where = f"{type(part).__name__}.ranges[{name!r}]"
+        if name in ("rate", "first", "last", "server_step", "column_power"):
+            raise ValueError(f"{where}: tuning has a setting of that name already. Rename the attribute")
+        if not isinstance(getattr(part, name, None), int | float):
+            raise ValueError(f"{where} should name an attribute that is a number")
+        is_pair = isinstance(bounds, tuple | list) and len(bounds) == 2
+        if not (is_pair and all(isinstance(end, int | float) for end in bounds) and 0 < bounds[0] < bounds[1] < 1e50):
+            raise ValueError(f"{where} should be (lowest, highest), with 0 < lowest < highest, not {bounds!r}")
+
+
+def _require_distinct_constants(parts: list[Rule]) -> None:
+    """Two parts may not share a tuned constant's name, since a plan sets it by name in every part."""
+    for part, other in itertools.permutations(parts, 2):
+        for name in sorted(part.ranges.keys() & constants_of(other).keys()):
+            raise ValueError(
+                f"{type(part).__name__} and {type(other).__name__} both have a constant called {name}, so tuning "
+                "would give them one value. Rename one"
+            )

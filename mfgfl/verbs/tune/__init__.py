@@ -1,0 +1,1 @@
+"""`tune`: the settings that give the best model on new rows."""
