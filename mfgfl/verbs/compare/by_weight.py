@@ -81,3 +81,6 @@ class _JointPolicy(FeedbackPolicy):
 
     def at(self, time: float) -> Floats:
         return packed(self._rates_at(time, self.lattice))
+
+    def for_interpolation(self, time: float) -> Floats:
+        return self.at(time)

@@ -224,6 +224,24 @@ def test_particles_of_a_game_that_couples_the_weights_are_tilted_or_refused():
         mfgfl.compare(six_solved(), game=six(dynamics__noise=np.ones((6, 1))))
 
 
+def test_particles_of_three_coupled_weights_have_the_ornstein_uhlenbeck_moments():
+    rates, noise = np.array([0.5, 1.0, 1.5]), np.array([[0.4, 0.0, 0.0], [0.3, 0.4, 0.0], [0.0, 0.0, 0.3]])
+    game = mfgfl.Game(
+        horizon=1.0,
+        client=[quadratic("a", 0.0, 1.0)],
+        start={"mean": [1.0, 1.0, 1.0], "std": 0.3},
+        dynamics={"noise": np.linalg.norm(noise, axis=1), "coupling": 0.0},
+        control={"min": rates, "max": rates},
+        solver={"engine": "grid"},
+    )
+    tilted = game.updated({"dynamics.noise": noise})
+    check = mfgfl.compare(mfgfl.solve(game), game=tilted, particles=20_000, replicas=0).particles
+    decay = np.exp(-rates)
+    variance = 0.3**2 * decay**2 + np.sum(noise**2, axis=1) * (1 - decay**2) / (2 * rates)
+    np.testing.assert_allclose(check.mean[-1, 0], decay, atol=0.01)
+    np.testing.assert_allclose(check.std[-1, 0], np.sqrt(variance), rtol=0.03)
+
+
 @pytest.mark.slow
 def test_a_hundred_weights_match_their_particles():
     result = mfgfl.solve(mfgfl.load_game("power_law"))
