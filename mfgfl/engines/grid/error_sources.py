@@ -21,9 +21,8 @@ from mfgfl.engines.grid.windowing import WindowRunner
 from mfgfl_solvers.mfg.estimates import Estimates, pooled, remaining_error
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.pde.crowding import fitted_knots
-from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE
+from mfgfl_solvers.pde.schemes import HIGH_ORDER
 
-_TIME_ORDER = {MONOTONE: 1.0, HIGH_ORDER: 2.0}
 _WINDOW_ORDER = 2.0
 # As shares of the box. A user's functions may not be defined beyond `grid.bounds`, so those walls are drawn in.
 _PUSHED_OUT = 0.1
@@ -83,12 +82,12 @@ class ErrorMeter:
 
     def cell_order(self, trial: Trial) -> float:
         """The highest that is believed. Where a rate meets an end of its box, errors can be small by luck."""
-        if trial.has_jumping_rate and _has_long_steps(trial, self._own.estimates):
+        if trial.has_jumping_rate and _is_changed_by_sgd_steps(trial, self._own.estimates):
             return 1.0  # One step then takes clients on the two sides of a jump far apart.
         is_narrow = np.any(trial.study.types.population.start_std < trial.mesh.lattice.spacing)
         # A cost of the density feels a start under a cell wide, and windows read the policy by linear interpolation.
         is_rough = trial.has_jumping_rate or (trial.mesh.knots.size and is_narrow) or self._windows
-        return 2.0 if is_rough or trial.mesh.scheme is MONOTONE else 3.0
+        return 2.0 if is_rough else trial.mesh.scheme.cell_order
 
     def known_errors(self, trial: Trial) -> Errors:
         """Those that take no further solve. None are known if another source may be what the ladder shows."""
@@ -104,7 +103,7 @@ class ErrorMeter:
         elif len(self._ladder) < 3:
             self._ladder.insert(0, self._varied(self._ladder[0], trial.mesh.finer(-2)))
         coarsest = self._ladder[0]
-        order = _TIME_ORDER[trial.mesh.scheme]
+        order = trial.mesh.scheme.time_order
         shorter = self._varied(coarsest, replace(coarsest.mesh, steps=None, least_steps=1.4 * coarsest.steps))
         share_gone = 1 - (coarsest.steps / shorter.steps) ** order
         coarsest_step_error = (coarsest.estimates - shorter.estimates) * (1 / share_gone)
@@ -192,7 +191,7 @@ def finer_in(source: Source, mesh: Mesh, trial: Trial, excess: float) -> Mesh | 
         case Source.CELLS:
             return mesh.finer(1)
         case Source.STEPS:
-            return replace(mesh, least_steps=trial.steps * factor(_TIME_ORDER[mesh.scheme]))
+            return replace(mesh, least_steps=trial.steps * factor(mesh.scheme.time_order))
         case Source.KNOTS if crowd := trial.flow.crowd:
             count = math.ceil(mesh.knots.size * min(1.2 * factor(4), 2))
             knots = fitted_knots(crowd.crowding, crowd.densities, count)
@@ -209,7 +208,7 @@ def finer_in(source: Source, mesh: Mesh, trial: Trial, excess: float) -> Mesh | 
             assert_never(source)
 
 
-def _has_long_steps(trial: Trial, followed: Estimates) -> bool:
+def _is_changed_by_sgd_steps(trial: Trial, followed: Estimates) -> bool:
     """Whether SGD's steps change a final spread by a tenth, on a grid that resolves the clouds in continuous time."""
     is_changed = not np.allclose(followed.final_std, trial.estimates.final_std, rtol=0.1, atol=0)
     return is_changed and trial.game.dynamics.aggregation == "rounds" and not coarseness(trial)

@@ -9,7 +9,6 @@ import numpy as np
 from mfgfl.game.game import Game
 from mfgfl.game.interactions import needs_density
 from mfgfl_solvers.pde.crowding import first_knots
-from mfgfl_solvers.pde.high_order import LEAST_POINTS
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme
 from mfgfl_solvers.runtime.arrays import Floats
@@ -66,7 +65,7 @@ class Mesh:
 
     def finer(self, rungs: int) -> "Mesh":
         """The same box, so many rungs up the ladder, or down."""
-        least = LEAST_POINTS if self.scheme is HIGH_ORDER else 3
+        least = self.scheme.least_points
         shape = tuple(max(round((points - 1) * self.ratio**rungs) + 1, least) for points in self.lattice.shape)
         mesh = self.on(replace(self.lattice, shape=shape))
         return mesh if rungs > 0 else replace(mesh, least_steps=0.0)

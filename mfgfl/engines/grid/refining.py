@@ -16,10 +16,12 @@ from mfgfl.engines.grid.solving import Study, Trial
 from mfgfl_solvers.mfg.estimates import total
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.mfg.stability import Stability, stability_of
-from mfgfl_solvers.pde.schemes import HIGH_ORDER
+from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE
 from mfgfl_solvers.runtime.arrays import Flags
 
 _MOST_WIDENINGS = 12
+# As shares of the box. The high-order scheme's is tight, and seldom far short.
+_WIDENING = {HIGH_ORDER: 0.25, MONOTONE: 0.75}
 _MOST_HIGH_ORDER_POINTS = 700
 _USUAL_REGRET = 2e-6
 # Past this an eigenvalue decides something, so it is found on the result's own lattice.
@@ -95,8 +97,7 @@ class Refinement:
         return self._restarted(mesh.widened(np.where(walls, share, 0.0), keeps_points=not self._is_chosen))
 
     def _for_walls_reached(self) -> Mesh | None:
-        """The high-order scheme's box is tight, and seldom far short."""
-        share = 0.25 if self._mesh.scheme is HIGH_ORDER else 0.75
+        share = _WIDENING[self._mesh.scheme]
         return self._widened(self._mesh, self._trial.resolution.edge_mass > checks.EDGE_MASS, share)
 
     def _for_walls_passed(self) -> Mesh | None:
@@ -116,7 +117,9 @@ class Refinement:
         """Under `rounds` the windows resolve the clouds, and the grid has only the smooth value to hold."""
         trial = self._trial
         is_continuous = trial.game.dynamics.aggregation == "continuous"
-        may_resolve = self._is_chosen and is_continuous and trial.mesh.scheme is HIGH_ORDER and not trial.mesh.windows
+        may_resolve = (
+            self._is_chosen and is_continuous and trial.mesh.scheme.has_signed_masses and not trial.mesh.windows
+        )
         if not (may_resolve and trial.converged and checks.coarseness(trial)):
             return None
         finer = trial.mesh.finer(1)
@@ -162,9 +165,9 @@ class Refinement:
         game = self._trial.game
         is_usual = self._is_chosen and not (game.grid.accuracy or seen.windows) and game.solver.objective == "nash"
         is_exploitable = self._study.types.shares @ seen.regret > _USUAL_REGRET * trial.scale.cost.max()
-        if not (is_usual and is_exploitable and trial.mesh.scheme is HIGH_ORDER):
-            return None
-        return self._refined(Source.CELLS, 1.0)
+        if is_usual and is_exploitable and trial.mesh.scheme.smooths_jumps:
+            return self._refined(Source.CELLS, 1.0)
+        return None
 
     def _for_dominant(self, errors: Errors) -> Mesh | None:
         """A source that cannot be refined is passed over, while the others are large enough beside it to matter."""

@@ -4,7 +4,6 @@ from bisect import bisect_right
 
 from mfgfl_solvers.pde.interpolation import unbiased
 from mfgfl_solvers.pde.passes import Passes, Policy
-from mfgfl_solvers.pde.schemes import HIGH_ORDER
 from mfgfl_solvers.runtime.arrays import Floats
 
 
@@ -35,5 +34,5 @@ class FeedbackPolicy:
         linear interpolation would be their main error. Without it they are right on average, but may pass their bounds
         a little beside a node where they meet one.
         """
-        is_biased = len(self.lattice.shape) == 3 and self._problem.scheme is HIGH_ORDER and self._problem.has_choice
+        is_biased = len(self.lattice.shape) == 3 and self._problem.scheme.cell_order > 2 and self._problem.has_choice
         return unbiased(self.at(time), self.lattice) if is_biased else self.at(time)

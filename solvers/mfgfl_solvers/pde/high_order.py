@@ -35,7 +35,6 @@ SIXTH = (1 / 4, -1 / 10, 1 / 60)
 # A time step is stable while the larger of |drift| / a + variance / b for these two (a, b), summed over the axes, is
 # at most 1. The first holds the ripples that the drift turns fastest, and the second those that the noise damps most.
 STABLE_MOVES = ((1.6, 3.0), (2.5, 0.9))
-LEAST_POINTS = 9
 # In cells. A wider ramp costs the clients more, and with none the means converge erratically.
 RAMP = 0.5
 # An effort too small to matter unless the client is indifferent, whom it then keeps at the reference.

@@ -10,8 +10,7 @@ from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER, Costs, Motion
 from mfgfl_solvers.pde.crowding import DensityCosts
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.noise_table import NoiseTable
-from mfgfl_solvers.pde.schemes import MONOTONE, Scheme
-from mfgfl_solvers.pde.step_limits import HighOrderLimit, MonotoneLimit
+from mfgfl_solvers.pde.schemes import MONOTONE, HighOrderLimit, MonotoneLimit, Scheme
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 

@@ -6,11 +6,10 @@ from mfgfl.problem.client_types import ClientTypes
 from mfgfl.problem.type_losses import TypeLosses
 from mfgfl_solvers.mfg.equilibrium import working_bytes
 from mfgfl_solvers.pde.lattice import Lattice
-from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme
+from mfgfl_solvers.pde.schemes import Scheme
 from mfgfl_solvers.pde.windows import window_points
 from mfgfl_solvers.runtime.work import Seconds
 
-_WORK_A_STEP = {MONOTONE: 1, HIGH_ORDER: 10}
 _KEPT_POLICY_BYTES = 600e6
 _TYPICAL_ITERATIONS = 8
 _SAVED_BYTES_WANTED = 128e6
@@ -29,7 +28,7 @@ def affordable_time_count(types: ClientTypes, bytes_a_time: float) -> int:
 def iteration_seconds(types: ClientTypes, lattice: Lattice, steps: float, scheme: Scheme) -> float:
     rounds = types.game.round_count if types.game.dynamics.aggregation == "rounds" else 0
     step_seconds = len(lattice.shape) * Seconds.GRID_MOVE.seconds(lattice.size)
-    return len(types.names) * steps * _WORK_A_STEP[scheme] * step_seconds + rounds * Seconds.GRID_AVERAGING
+    return len(types.names) * steps * scheme.work_a_step * step_seconds + rounds * Seconds.GRID_AVERAGING
 
 
 def window_seconds(types: ClientTypes, size: WindowSize) -> float:

@@ -11,7 +11,6 @@ from mfgfl.engines.grid.sizing.pilot import Pilot, given_box, hull, run_pilots
 from mfgfl.engines.grid.solving import Study, Trial
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.pde.crowding import fitted_knots, usual_floor
-from mfgfl_solvers.pde.high_order import STABLE_MOVES
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.schemes import HIGH_ORDER, MONOTONE, Scheme, scheme_named
 from mfgfl_solvers.runtime.arrays import Floats
@@ -42,18 +41,19 @@ def first_meshes(study: Study, pilot: Pilot | None) -> list[Mesh]:
     game = study.types.game
     if game.grid.is_given or pilot is None:
         return [one_mesh(study, pilot)]
+    if game.grid.scheme == MONOTONE.name:
+        return [_monotone_mesh(pilot)]
     is_in_rounds = game.dynamics.aggregation == "rounds"
     box = pilot.box if is_in_rounds else pilot.tight_box
     # A pilot underrates a narrow cloud's width, and a grid too coarse costs less than one too fine.
     cells = np.clip(_deviations(pilot.trial, box) * (not is_in_rounds), *_CELLS[HIGH_ORDER][len(box)])
-    if game.grid.scheme == HIGH_ORDER.name or (not game.grid.scheme and _suits_high_order(pilot.trial, box)):
-        return [_chosen_mesh(study, pilot.trial, HIGH_ORDER, box, cells)]
-    if not game.grid.scheme and _suits_high_order_with_windows(pilot.trial, box):
-        return [_mesh_with_windows(study, pilot.trial, box)]
-    monotone = _chosen_mesh(study, pilot.trial, MONOTONE, pilot.box, 0.8 * _monotone_cells(pilot.trial, pilot.box))
-    if game.grid.scheme or len(box) > 1 or is_in_rounds:
-        return [monotone]
-    return [_chosen_mesh(study, pilot.trial, HIGH_ORDER, box, cells), monotone]
+    if game.grid.scheme or _suits_high_order(pilot.trial, box):
+        return [_chosen_mesh(pilot.trial, HIGH_ORDER, box, cells)]
+    if _suits_high_order_with_windows(pilot.trial, box):
+        return [_mesh_with_windows(pilot.trial, box)]
+    if len(box) > 1 or is_in_rounds:
+        return [_monotone_mesh(pilot)]
+    return [_chosen_mesh(pilot.trial, HIGH_ORDER, box, cells), _monotone_mesh(pilot)]
 
 
 def one_mesh(study: Study, pilot: Pilot | None, *others: Pilot | None) -> Mesh:
@@ -68,8 +68,12 @@ def one_mesh(study: Study, pilot: Pilot | None, *others: Pilot | None) -> Mesh:
     return replace(_mesh(study, lattice, scheme_named(grid.scheme)), steps=grid.steps if grid.is_given else None)
 
 
-def _chosen_mesh(study: Study, pilot: Trial, scheme: Scheme, box: Floats, cells: Floats) -> Mesh:
-    mesh = _mesh(study, _affordable_lattice(pilot, scheme, box, cells), scheme)
+def _monotone_mesh(pilot: Pilot) -> Mesh:
+    return _chosen_mesh(pilot.trial, MONOTONE, pilot.box, 0.8 * _monotone_cells(pilot.trial, pilot.box))
+
+
+def _chosen_mesh(pilot: Trial, scheme: Scheme, box: Floats, cells: Floats) -> Mesh:
+    mesh = _mesh(pilot.study, _affordable_lattice(pilot, scheme, box, cells), scheme)
     if pilot.game.grid.accuracy:
         mesh = replace(mesh, tolerance=min(mesh.tolerance, pilot.needed_tolerance()))
     crowd = pilot.flow.crowd
@@ -80,12 +84,12 @@ def _chosen_mesh(study: Study, pilot: Trial, scheme: Scheme, box: Floats, cells:
     return replace(mesh, knots=knots, floor=min(0.25 / pilot.scale.share_of(pilot.allowed_error), 1e-3))
 
 
-def _mesh_with_windows(study: Study, pilot: Trial, box: Floats) -> Mesh:
+def _mesh_with_windows(pilot: Trial, box: Floats) -> Mesh:
     """Each iteration takes seconds, so neither the box nor the tolerance is more generous than it must be."""
     game = pilot.game
     if not game.grid.bounds:  # The pilot's margin is a whole cell, and its quantiles are off by half of one at most.
         box = box + np.outer(pilot.mesh.lattice.spacing / 2, [1, -1])
-    mesh = _chosen_mesh(study, pilot, HIGH_ORDER, box, _cells_with_windows(pilot, box))
+    mesh = _chosen_mesh(pilot, HIGH_ORDER, box, _cells_with_windows(pilot, box))
     steps = LEAST_SIMULATED_STEPS
     if game.grid.accuracy:
         steps = round(np.clip(_window_steps(pilot), steps, _MOST_FIRST_WINDOW_STEPS))
@@ -187,7 +191,5 @@ def _iteration_seconds(pilot: Trial, lattice: Lattice, scheme: Scheme) -> float:
     grid = pilot.grid
     for_noise = grid.types.game.duration * grid.largest_variance / lattice.spacing**2
     for_drift = pilot.stable_steps * grid.lattice.spacing / lattice.spacing
-    steps = max(for_noise.max(), for_drift.max())
-    if scheme is HIGH_ORDER:
-        steps = max(np.sum(for_drift / shift + for_noise / noise) for shift, noise in STABLE_MOVES)
+    steps = scheme.step_limit.rough_steps(for_drift, for_noise)
     return iteration_seconds(grid.types, lattice, grid.whole_steps(steps), scheme)
