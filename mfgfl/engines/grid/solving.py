@@ -17,7 +17,7 @@ from mfgfl.game.settings import Solver
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.problem.type_losses import TypeLosses, type_losses
 from mfgfl.progress import Progress
-from mfgfl_solvers.mfg.equilibrium import GridSolution, Iteration, Status, find_equilibrium, follow_policy
+from mfgfl_solvers.mfg.equilibrium import GridSolution, Iteration, find_equilibrium, follow_policy
 from mfgfl_solvers.mfg.estimates import Estimates
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
@@ -156,7 +156,7 @@ class Study:
             else:
                 self.progress.label = "Solving"
                 solution = find_equilibrium(passes, guess, iteration, saved_steps)
-            if solution.status is not Status.NEEDS_MORE_STEPS:
+            if not solution.needs_more_steps:
                 return Trial(**vars(solution), study=self, mesh=mesh, grid=grid, steps=steps, clock=clock)
             arisen = MeanField(passes.problem.row_times, solution.flow.field)
             needed = grid.whole_steps(max(grid.stable_steps(arisen), 1.2 * steps), is_saved)

@@ -34,6 +34,7 @@ from functools import cache, partial
 import numpy as np
 
 from mfgfl_solvers.motion import MEAN_GRADIENT, PUSH_PRICE, SERVER, SPREAD_PRICE
+from mfgfl_solvers.pde.coefficients import TIE_BREAKER
 from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.pde.high_order import FIRST, RAMP, SECOND, SIXTH
 from mfgfl_solvers.pde.problem import GridProblem
@@ -41,9 +42,6 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 Change = Callable[[int, Floats], Floats]
 """From the stage within a time step, and the state (type, node), to one axis's part of its change."""
-
-# An effort too small to matter unless the client is indifferent, whom it then keeps at the reference rate.
-_TIE_BREAKER = 1e-290
 
 
 class Axis:
@@ -70,7 +68,7 @@ class Axis:
         self.lowest = problem.lowest_rate[:, weight, None]
         self.highest = problem.highest_rate[:, weight, None]
         self.reference = problem.reference_rate[weight]
-        self.effort = costs.effort + _TIE_BREAKER
+        self.effort = costs.effort + TIE_BREAKER
         self.state_cost = costs.spread / 2 * offset**2
         if weight == weights - 1:  # The loss is paid once, with the last axis.
             self.state_cost = self.state_cost + costs.running * tables[:, -1]
@@ -182,7 +180,7 @@ class HighOrder:
         middle = (axis.lowest + axis.highest) / 2
         pull_across_ramp = abs(axis.gradient * second_difference) * RAMP * axis.spacing
         least_curvature = pull_across_ramp / (axis.highest - axis.lowest + 1e-100) + np.minimum(curvature, 0)
-        divisor = np.maximum(np.maximum(curvature, least_curvature), _TIE_BREAKER)
+        divisor = np.maximum(np.maximum(curvature, least_curvature), TIE_BREAKER)
         return np.clip(middle + (pull - curvature * middle) / divisor, axis.lowest, axis.highest)
 
     def value_change(self, axis: Axis, value: Floats) -> tuple[Floats, Floats]:
@@ -232,7 +230,9 @@ def backward(problem: GridProblem, field: Floats, crowding: Crowding | None = No
     for last in range(problem.motion.steps, 0, -stages):
         value = values[-1]
         if problem.motion.averages_before(last):  # Wherever a client is, it goes on from the server's model.
-            value = (value @ _point_mass(problem, field, last))[:, None] + _price(problem, field, last, PUSH_PRICE)
+            value = (value @ problem.point_mass(field[last, SERVER]))[:, None] + _price(
+                problem, field, last, PUSH_PRICE
+            )
         values.append(scheme.advance(value, changes, stages * problem.stage_lengths[last - 1]))
     return np.array(values[::-1]), policy
 
@@ -264,15 +264,10 @@ def forward(problem: GridProblem, policy: Floats) -> tuple[Floats, Floats]:
         mass = masses[-1]
         if problem.motion.averages_before(first):
             measure(first, mass)
-            mass = np.tile(_point_mass(problem, field, first), (len(mass), 1))
+            mass = np.tile(problem.point_mass(field[first, SERVER]), (len(mass), 1))
         masses.append(scheme.advance(mass, changes, stages * problem.stage_lengths[first]))
     measure(-1, masses[-1])
     return np.array(masses), field
-
-
-def _point_mass(problem: GridProblem, field: Floats, stage: int) -> Floats:
-    server = field[stage, SERVER]
-    return problem.lattice.normal_mass(server, np.zeros_like(server), problem.scheme.has_signed_masses)
 
 
 def _price(problem: GridProblem, field: Floats, stage: int, channel: int) -> Floats:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
@@ -21,13 +20,6 @@ from mfgfl_solvers.runtime.arrays import Floats, Integers
 # An iteration seldom cuts the residual by more.
 _LAST_FALL = 100
 _JUMPING_MASS = 2e-3
-
-
-class Status(Enum):
-    CONVERGED = auto()
-    NOT_CONVERGED = auto()
-    NEEDS_MORE_STEPS = auto()
-    """The time step is too long for the mean field that arose, which is known only as far as it was stable."""
 
 
 @dataclass(frozen=True)
@@ -49,15 +41,16 @@ class GridSolution:
     residuals: Floats
     evaluations: int
     """How many pairs of passes it took."""
-    status: Status
+    converged: bool
 
     @property
     def problem(self) -> GridProblem:
         return self.passes.problem
 
     @property
-    def converged(self) -> bool:
-        return self.status is Status.CONVERGED
+    def needs_more_steps(self) -> bool:
+        """Whether the time step is too long for the mean field that arose, which is then known only in part."""
+        return not stayed_stable(self.flow.field)
 
     @cached_property
     def estimates(self) -> Estimates:
@@ -103,8 +96,8 @@ def find_equilibrium(
     found = find_fixed_point(residual_at, start, update, iteration.tolerance, iteration.max_iterations, iteration.watch)
     flow = response.flow or passes.flow(response.policy, saved_steps)
     passes.forget_policy()
-    status = _status(flow, found.converged)
-    return GridSolution(passes, response.mean_field(found.point), flow, found.residuals, response.evaluations, status)
+    mean_field = response.mean_field(found.point)
+    return GridSolution(passes, mean_field, flow, found.residuals, response.evaluations, found.converged)
 
 
 def follow_policy(passes: Passes, policy: Policy, saved_steps: Integers) -> GridSolution:
@@ -112,7 +105,7 @@ def follow_policy(passes: Passes, policy: Policy, saved_steps: Integers) -> Grid
     flow = passes.flow(policy, saved_steps)
     passes.forget_policy()
     mean_field = MeanField(passes.problem.row_times, flow.field, flow.crowd and flow.crowd.crowding)
-    return GridSolution(passes, mean_field, flow, np.zeros(1), 1, _status(flow, converged=True))
+    return GridSolution(passes, mean_field, flow, residuals=np.zeros(1), evaluations=1, converged=True)
 
 
 def working_bytes(lattice: Lattice, types: int, losses: int, stages: int) -> float:
@@ -122,9 +115,3 @@ def working_bytes(lattice: Lattice, types: int, losses: int, stages: int) -> flo
     by_node = losses * (2 * weights + 1) + types * (2 * math.ceil(stages / length) + length * weights + 5) + 30
     by_stage = types * (weights * TALLIES * 3 + 1) + 2 * weights * 2 * KRYLOV_VECTORS
     return 8 * (by_node * float(lattice.size) + by_stage * float(stages))
-
-
-def _status(flow: ForwardPass, converged: bool) -> Status:
-    if not stayed_stable(flow.field):
-        return Status.NEEDS_MORE_STEPS
-    return Status.CONVERGED if converged else Status.NOT_CONVERGED

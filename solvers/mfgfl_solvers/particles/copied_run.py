@@ -1,7 +1,4 @@
-"""Real SGD on many copies of each client, as a cloud that can be measured, and what each copy pays along its path.
-
-Unlike `particles.py` it reads the clients' own rows and no table, so it takes any number of weights.
-"""
+"""Real SGD on many copies of each client, as a cloud that can be measured, and what each pays along its path."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -16,6 +16,8 @@ from mfgfl_solvers.runtime.simd.packs import Pack, Row, filled, load, row_from
 
 # Less mass than this stays where it is. That conserves it, and keeps tails clear of slow denormal numbers.
 _IMMOBILE_MASS = 1e-150
+TIE_BREAKER = 1e-290
+"""An effort too small to matter unless the client is indifferent, whom it then keeps at the reference rate."""
 
 CONSTANTS = np.dtype(
     [(name, np.int64) for name in ("stride", "reach", "has_gradient_noise")]

@@ -5,8 +5,8 @@ cubic interpolation. For a wide C that is the normal density at the node. Along 
 one of its largest variance first, and from each node there by its conditional law.
 
 Some of a narrow law's shares are negative: that is the price of adding no diffusion. Sums over such masses are accurate
-even for a peak narrower than a cell, and `mending.py` turns them into a density. Lengths are in cells, and a window has
-`points` nodes along each axis.
+even for a peak narrower than a cell, and `positivity.py` turns them into a density. Lengths are in cells, and a window
+has `points` nodes along each axis.
 """
 
 import math

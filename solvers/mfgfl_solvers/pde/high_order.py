@@ -10,6 +10,7 @@ wall the differences span three nodes, as the monotone scheme's do. Lengths are 
 """
 
 from mfgfl_solvers.pde.coefficients import (
+    TIE_BREAKER,
     Node,
     PackedAxis,
     RateTerms,
@@ -37,8 +38,6 @@ SIXTH = (1 / 4, -1 / 10, 1 / 60)
 STABLE_MOVES = ((1.6, 3.0), (2.5, 0.9))
 # In cells. A wider ramp costs the clients more, and with none the means converge erratically.
 RAMP = 0.5
-# An effort too small to matter unless the client is indifferent, whom it then keeps at the reference.
-_TIE_BREAKER = 1e-290
 # Flows arrive after this many nodes have sent theirs, while they are still in the nearest cache.
 _CHUNK = 384
 _FLOW_ROW = _CHUNK + 2 * PACK_SIZE + 8
@@ -88,13 +87,13 @@ def best_rate(control: RateTerms, node: Node, first_difference: Pack, second_dif
 
     A node in whose cell the rate jumps then has the cell's mean rate, and so depends continuously on the value.
     """
-    effort = control.effort + _TIE_BREAKER
+    effort = control.effort + TIE_BREAKER
     curvature = second_difference * node.gradient_variance + effort
     pull = node.gradient * first_difference + effort * control.reference
     width = control.highest - control.lowest
     middle = control.lowest + (0.5 + 1e-12) * width  # Nudged, so that a tie goes to an end.
     least_curvature = abs(node.gradient * second_difference) * (ramp / (width + 1e-100)) + smaller(curvature, 0.0)
-    divisor = larger(larger(curvature, least_curvature), _TIE_BREAKER)
+    divisor = larger(larger(curvature, least_curvature), TIE_BREAKER)
     return clip(middle + (pull - curvature * middle) / divisor, control.lowest, control.highest)
 
 

@@ -12,6 +12,7 @@ positive. A move into a wall stays where it is. Lengths are in cells, and times 
 import math
 
 from mfgfl_solvers.pde.coefficients import (
+    TIE_BREAKER,
     Node,
     PackedAxis,
     RateTerms,
@@ -29,8 +30,6 @@ from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, Pack, Row, load, row_fro
 
 next_turn = euler
 
-# An effort too small to matter unless the client is indifferent, whom it then keeps at the reference.
-_TIE_BREAKER = 1e-290
 # So many nodes go through several loops at a time, while they are in the nearest cache.
 _CHUNK = 384
 
@@ -60,14 +59,14 @@ def added_variance(node: Node, rate: Pack) -> Pack:
 @kernel(inline=True)
 def best_rate(control: RateTerms, node: Node, first_difference: Pack, second_difference: Pack) -> Pack:
     """The minimiser of the Hamiltonian, as if the `max` added nothing."""
-    effort = control.effort + _TIE_BREAKER
+    effort = control.effort + TIE_BREAKER
     curvature = second_difference * (node.gradient_variance + node.gradient * node.gradient) + effort
     pull = node.gradient * (first_difference + second_difference * node.uncontrolled_drift) + effort * control.reference
     # Where the Hamiltonian is not convex, the gain has the sign of H(lowest) − H(highest), and a tiny divisor sends
     # it to the better end. The middle is nudged so that a tie goes to an end too.
     middle = control.lowest + (0.5 + 1e-12) * (control.highest - control.lowest)
     gain = pull - smaller(curvature, 0.0) * middle
-    return clip(gain / larger(curvature, _TIE_BREAKER), control.lowest, control.highest)
+    return clip(gain / larger(curvature, TIE_BREAKER), control.lowest, control.highest)
 
 
 @kernel(inline=True)

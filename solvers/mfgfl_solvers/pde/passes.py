@@ -153,7 +153,7 @@ class Passes:
             if self.problem.motion.averages_before(end):
                 value = self._value_at(end)
                 # A policy does not depend on this constant, and without it not even by rounding.
-                value[:] = (value @ self._point_mass(field, end))[:, None] if is_exact else 0.0
+                value[:] = (value @ self.problem.point_mass(field[end, SERVER]))[:, None] if is_exact else 0.0
                 if field.shape[1] > PUSH_PRICE:
                     offsets = self.problem.lattice.positions - field[end, SERVER, :, None]
                     value += self.problem.leverage[:, None] * (field[end, PUSH_PRICE] @ offsets)
@@ -183,13 +183,15 @@ class Passes:
 
     def mean_field(self, policy: Policy) -> Floats:
         """The mean field that a policy produces."""
-        return self._field_of(policy, self._added)
+        return self.field_and_crowd(policy)[0]
 
     def field_and_crowd(self, policy: Policy) -> tuple[Floats, Crowd | None]:
         """With what the policy's density makes of the costs, if they depend on it."""
         added = self._recording(is_tallied=False)
-        field = self._field_of(policy, added)
-        return field, self._crowd(added) if stayed_stable(field) else None
+        arrays = self._forward_arrays(self._no_rows, 0)
+        for _ in self._forward(policy, arrays, added):
+            pass
+        return arrays.field, self._crowd(added) if stayed_stable(arrays.field) else None
 
     def flow(self, policy: Policy, saved_stages: Integers = _NO_STAGES) -> ForwardPass:
         problem = self.problem
@@ -209,12 +211,6 @@ class Passes:
             make_positive(arrays.saved.reshape(-1, arrays.saved.shape[-1])[:, : self._nodes], problem.lattice)
         return ForwardPass(arrays.field, tallies, masses, saved_policy[..., : self._nodes], self._crowd(added))
 
-    def _field_of(self, policy: Policy, added: AddedTerms | None) -> Floats:
-        arrays = self._forward_arrays(self._no_rows, 0)
-        for _ in self._forward(policy, arrays, added):
-            pass
-        return arrays.field
-
     def _forward(
         self, policy: Policy, arrays: ForwardArrays, added: AddedTerms | None
     ) -> Iterator[tuple[int, int, Floats]]:
@@ -225,7 +221,7 @@ class Passes:
                 if begin == 0:
                     self._state_after(0, arrays.masses)[:] = self.problem.start_mass
                 elif self.problem.motion.averages_before(begin):
-                    self._state_after(begin, arrays.masses)[:] = self._point_mass(arrays.field, begin)
+                    self._state_after(begin, arrays.masses)[:] = self.problem.point_mass(arrays.field[begin, SERVER])
                 piece = arrays._replace(first_stage=begin, policy=rates[(begin - first) % len(rates) : end - first])
                 tallies_final_time = end == self._stages and arrays.tallies.size > 0
                 if not self._driver.forward(piece, added, begin, end + tallies_final_time):
@@ -290,13 +286,6 @@ class Passes:
         """A segment cut at each averaging."""
         length = self.problem.motion.round_steps
         return list(pairwise([first, *range(first - first % length + length, last, length), last]))
-
-    def _point_mass(self, field: Floats, stage: int) -> Floats:
-        """Everyone at the server's model."""
-        problem = self.problem
-        return problem.lattice.normal_mass(
-            field[stage, SERVER], np.zeros(self._weights), problem.scheme.has_signed_masses
-        )
 
     def _saved_rows(self, saved_stages: Integers) -> Integers:
         saved_rows = self._no_rows.copy()

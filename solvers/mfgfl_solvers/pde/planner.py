@@ -41,7 +41,8 @@ class PlannerPasses(Passes):
         for first, last, rates in self._forward(policy, outputs, self._added):
             for stage, _ in self._pieces(first, last):
                 if motion.averages_before(stage):
-                    outputs.saved[outputs.saved_rows[stage], :, : self._nodes] = self._point_mass(outputs.field, stage)
+                    gathered = problem.point_mass(outputs.field[stage, SERVER])
+                    outputs.saved[outputs.saved_rows[stage], :, : self._nodes] = gathered
             _add_expectations(
                 outputs.saved, outputs.saved_rows[first:last], self._segment_values, rates, problem.shares,
                 lattice.positions, lattice.strides, lattice.spacing, stencil, sums[first:last],

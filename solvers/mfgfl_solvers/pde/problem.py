@@ -70,6 +70,10 @@ class GridProblem:
         """From (stage, ...), without the final time, to (...) in units of dt."""
         return self.scheme.integral((rows.T * self.stage_lengths[:-1]).T)
 
+    def point_mass(self, server: Floats) -> Floats:
+        """The masses of clients who are all at the server's model."""
+        return self.lattice.normal_mass(server, np.zeros_like(server), self.scheme.has_signed_masses)
+
     @property
     def leverage(self) -> Floats:
         """(type,): how much a client moves the mean field, for each unit that its own cost counts."""

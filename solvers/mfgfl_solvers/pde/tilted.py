@@ -9,7 +9,7 @@ import numpy as np
 from mfgfl_solvers.pde.cloud import entry_count
 from mfgfl_solvers.pde.deposit import deposit, new_stencils
 from mfgfl_solvers.pde.lattice import Lattice
-from mfgfl_solvers.pde.mending import mend
+from mfgfl_solvers.pde.positivity import mend
 from mfgfl_solvers.runtime.arrays import Floats
 
 _IGNORED_MASS = 1e-14

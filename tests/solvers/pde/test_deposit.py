@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from mfgfl_solvers.pde.deposit import blur, deposit, new_stencils
-from mfgfl_solvers.pde.mending import mend
+from mfgfl_solvers.pde.positivity import mend
 from mfgfl_solvers.pde.tilted import TiltedMasses, node_offsets
 
 POINTS = 41
