@@ -21,8 +21,6 @@ class Clock:
 
     duration: float
     ticks: int
-    simulated_steps: int
-    """Of windows and particles."""
     saved: Integers
     compared: Integers
     kept: Integers
@@ -48,15 +46,21 @@ def step_edges(steps: int, landings: Floats) -> Floats:
 
 def clock_of(game: Game, grid_steps: int, saved_times: int) -> Clock:
     if game.dynamics.aggregation == "rounds":
-        ticks = simulated = game.sgd_steps
+        ticks = game.sgd_steps
         compared = _evenly(ticks, game.round_count + 1)
     else:
         ticks = grid_steps
-        simulated = grid_steps * math.ceil(LEAST_SIMULATED_STEPS / grid_steps)
         compared = _evenly(ticks, _COMPARED_TIMES + 1)
     saved = saved_ticks(game, ticks, saved_times)
     kept = saved if game.dynamics.aggregation == "rounds" else np.union1d(saved, compared)
-    return Clock(game.duration, ticks, simulated, saved, compared[1:], kept)
+    return Clock(game.duration, ticks, saved, compared[1:], kept)
+
+
+def simulated_steps(game: Game, grid_steps: int) -> int:
+    """Of windows and particles: a whole number for each of the clock's ticks."""
+    if game.dynamics.aggregation == "rounds":
+        return game.sgd_steps
+    return grid_steps * math.ceil(LEAST_SIMULATED_STEPS / grid_steps)
 
 
 def saved_ticks(game: Game, ticks: int, count: int) -> Integers:

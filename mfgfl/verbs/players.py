@@ -41,11 +41,11 @@ def require_valid_players(types: ClientTypes, players: object) -> None:
 
 @np.errstate(all="ignore")  # A trial deviation may diverge, and is then rejected.
 def measure_deviation(types: ClientTypes, scored: Scored, count: int, seed: int, progress: Progress) -> Deviation:
-    (given, response) = scored.strategies()
+    given, response = scored.strategies()
     game = types.game
-    losses = ClientLosses(types.game, types.population)
+    losses = ClientLosses(game, types.population)
     has_feedback = not isinstance(given, np.ndarray)
-    steps = stable_steps(types, len(given) if isinstance(given, np.ndarray) else 1, _STEPS)
+    steps = stable_steps(types, 1 if has_feedback else len(given), _STEPS)
     pairs = _affordable_pairs(types, count, steps)
     seats = _seats(types.population.shares[types.clients], count)
     motion = types.client_motion(steps)
@@ -106,8 +106,8 @@ def _affordable_pairs(types: ClientTypes, players: int, steps: int) -> int:
     game = types.game
     weights = len(types.parameters)
     rows = float(types.population.sizes.sum()) if game.data else 0.0
-    is_by_batch = game.dynamics.aggregation == "rounds" and game.training.batch_rows
-    own_rows = game.training.batch_rows or 0 if is_by_batch and game.data else 2 * rows / types.clients.size
+    batch = game.training.batch_rows if game.data and game.dynamics.aggregation == "rounds" else None
+    own_rows = batch or 2 * rows / types.clients.size
     moves = weights * Seconds.PLAYERS_STEP.seconds(players)
     step = moves + (players * own_rows + 2 * rows) * Seconds.PLAYERS_ROW * (1 + weights / 20)
     seconds = 2 * len(types.names) * MOST_RUNS * steps * step

@@ -36,7 +36,7 @@ def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool 
         _require_solvable(types, guess)
         started = time.perf_counter()
         result = _run_engine(types, guess, estimate_error, progress)
-        if _first_of(Code.INTERRUPTED, result):
+        if Code.INTERRUPTED in result.warning_codes:
             raise Interrupted(_completed(result, types, started))
         if game.solver.objective == "social" and result.converged:
             result = _beside_nash(result, types, progress)
@@ -80,14 +80,10 @@ def _completed(result: Equilibrium, types: ClientTypes, started: float) -> Equil
 def _checked(result: Equilibrium) -> Equilibrium:
     log_warnings(result.warnings)
     if not result.converged:
-        raise NotConverged(_failure(result, result.game), result)
-    if _first_of(Code.ACCURACY_NOT_MET, result):
+        raise NotConverged(_failure(result), result)
+    if Code.ACCURACY_NOT_MET in result.warning_codes:
         raise NotConverged("The estimated error is larger than grid.accuracy. The result is the best reached.", result)
     return result
-
-
-def _first_of(code: Code, result: Equilibrium) -> str | None:
-    return next((warning for warning in result.warnings if getattr(warning, "code", None) is code), None)
 
 
 def _run_engine(types: ClientTypes, guess: Equilibrium | None, estimate_error: bool, progress: Progress) -> Equilibrium:
@@ -117,7 +113,7 @@ def _nash_cost(planned: Equilibrium, types: ClientTypes, progress: Progress) -> 
         selfish = _run_engine(selfish_types, None, False, progress)
     except InputError as error:
         raise InputError(f"the Nash game is refused. {error}") from None
-    if _first_of(Code.MASS_AT_EDGE, selfish) and not _first_of(Code.MASS_AT_EDGE, planned):
+    if Code.MASS_AT_EDGE in selfish.warning_codes and Code.MASS_AT_EDGE not in planned.warning_codes:
         raise InputError("selfish clients reach the edge of the plan's box. Set wider grid.bounds.")
     if not selfish.converged:
         raise InputError("the Nash game did not converge.")
@@ -140,7 +136,8 @@ def _require_solvable(types: ClientTypes, guess: Equilibrium | None) -> None:
 
 
 def _gradient_warnings(game: Game, result: Equilibrium) -> list[str]:
-    low, high = (result.mean - result.std).min(axis=(0, 1)), (result.mean + result.std).max(axis=(0, 1))
+    low = (result.mean - result.std).min(axis=(0, 1))
+    high = (result.mean + result.std).max(axis=(0, 1))
     losses = formulas_of(game)
     if result.engine != "schedule":  # A grid needs only the target's value.
         losses.pop("cost.target", None)
@@ -151,10 +148,10 @@ def _gradient_warnings(game: Game, result: Equilibrium) -> list[str]:
     ]
 
 
-def _failure(result: Equilibrium, game: Game) -> str:
-    method = game.solver.method
+def _failure(result: Equilibrium) -> str:
+    method = result.game.solver.method
     has_stronger_method = method in ("picard", "fictitious_play") or (method == "anderson" and result.engine == "grid")
-    if game.plans_real_run:
+    if result.game.plans_real_run:
         remedy = "Raise solver.max_iterations or solver.tolerance."
     elif has_stronger_method:
         remedy = 'Use solver.method = "auto", or raise solver.max_iterations.'

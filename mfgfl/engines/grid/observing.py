@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mfgfl.engines.clock import LEAST_SIMULATED_STEPS
+from mfgfl.engines.clock import LEAST_SIMULATED_STEPS, simulated_steps
 from mfgfl.engines.grid.history import History, fixed_grid_history
 from mfgfl.engines.grid.mesh import WindowSize
 from mfgfl.engines.grid.solving import Trial
@@ -62,7 +62,7 @@ def _in_windows(trial: Trial) -> WindowRun:
     else:
         # A chosen grid's windows start cheap, since their error is measured.
         is_given = trial.game.grid.is_given
-        steps = trial.clock.simulated_steps if is_given else max(LEAST_SIMULATED_STEPS, trial.steps // 8)
+        steps = simulated_steps(trial.game, trial.steps) if is_given else max(LEAST_SIMULATED_STEPS, trial.steps // 8)
         run = run_for_shapes(WindowRunner(trial.grid, size._replace(steps=steps, is_wide=_is_wide(trial))), trial)
     if not np.isfinite(run.history.cost).all():
         raise InputError("training.step: SGD diverges at these rates. Lower it, or control.max.")

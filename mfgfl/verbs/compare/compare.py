@@ -2,27 +2,23 @@
 
 from numbers import Integral, Real
 
-from mfgfl.engines.clock import clock_of
 from mfgfl.engines.given_rates import Strategy, require_same_players
 from mfgfl.engines.grid.history import cost_at_stake
 from mfgfl.engines.grid.solved_policy import solved_feedback
 from mfgfl.engines.solved_game import solved_types
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
-from mfgfl.problem.by_weight import separates
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.problem.game_scope import client_types
-from mfgfl.problem.type_losses import type_losses
 from mfgfl.progress import showing_progress
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
-from mfgfl.results.feedback import FeedbackEquilibrium, GridEquilibrium, SeparableEquilibrium
+from mfgfl.results.feedback import FeedbackEquilibrium
 from mfgfl.results.joint_plan import server_steps
 from mfgfl.results.result import log_warnings
 from mfgfl.verbs.compare import simulations
-from mfgfl.verbs.compare.by_weight import on_one_lattice, particles_by_weight
-from mfgfl.verbs.compare.crowding import crowding_for_particles
-from mfgfl.verbs.compare.density import GridDensity, resolves_peaks
+from mfgfl.verbs.compare.density import GridDensity
+from mfgfl.verbs.compare.feedback_particles import feedback_particles
 from mfgfl.verbs.compare.measuring import run_check, with_costs
 from mfgfl.verbs.compare.normal import NormalDensity
 from mfgfl.verbs.compare.verdict import judge
@@ -68,7 +64,6 @@ def compare(
         if players is not None:
             require_valid_players(types, players)
         seed = int(types.game.training.seed if seed is None else seed)
-        on_fedavg = None
         replicas = simulations.replica_count(types, replicas and int(replicas))
         density, policy, run = _density_and_particles(result, solved, types, particles and int(particles), seed)
         progress.label = f"Simulating {run.count:,} particles a type"
@@ -78,16 +73,14 @@ def compare(
         cost = None if isinstance(result, ScheduleEquilibrium) and result.paths else result.cost
         at_stake = cost_at_stake(solved, result.cost, result.running_loss)
         on_particles = with_costs(on_particles, run.paid(), cost, at_stake)
+        on_fedavg = None
         if replicas:
             progress.label = f"Running FedAvg on {replicas:,} copies of each client"
             run = simulations.fedavg(types, policy, server_steps(result), replicas, seed)
             on_fedavg = run_check(density, run, float(fedavg_tolerance), progress)
         deviation = None if players is None else score(types, result, players, seed, progress).deviation
-    notes = (
-        ()
-        if is_same_game
-        else (Code.OTHER_GAME("The simulations follow a game that differs from the one that was solved."),)
-    )
+    other_game = Code.OTHER_GAME("The simulations follow a game that differs from the one that was solved.")
+    notes = () if is_same_game else (other_game,)
     log_warnings(notes)
     verdict = judge(density, on_particles, on_fedavg, is_same_game)
     return Comparison(
@@ -117,20 +110,8 @@ def _density_and_particles(
         run = simulations.untabulated_particles(types, result.schedule, server_steps(result), steps, count, seed)
         return normal, result.schedule, run
     assert isinstance(result, FeedbackEquilibrium)
-    density = GridDensity(result)
     feedback = solved_feedback(result, solved)
-    if isinstance(result, SeparableEquilibrium) and separates(types):
-        return density, feedback, particles_by_weight(result, types, feedback, wanted, seed)
-    policy = feedback[0] if isinstance(result, GridEquilibrium) else on_one_lattice(result, feedback, types.game)
-    steps = clock_of(types.game, result.steps, 2).simulated_steps
-    count = simulations.particle_count(types, steps, wanted)
-    crowding = crowding_for_particles(result, types.game)
-    is_wide = resolves_peaks(result)
-    return (
-        density,
-        feedback,
-        simulations.particles(types, type_losses(types), policy, steps, count, seed, is_wide, crowding),
-    )
+    return GridDensity(result), feedback, feedback_particles(result, types, feedback, wanted, seed)
 
 
 def require_valid_options(particles: int | None, replicas: int | None, seed: int | None, *tolerances: float) -> None:

@@ -10,9 +10,6 @@ from mfgfl.results.feedback import FeedbackEquilibrium
 from mfgfl_solvers.pde.statistics import negligible_width
 from mfgfl_solvers.runtime.arrays import Floats
 
-# The mass of a normal's middle cell, if its standard deviation is 1.5 cells.
-_RESOLVED_PEAK = 0.26
-
 
 class Marginal(NamedTuple):
     """Cell i is centred on origin + i · spacing, and its mass is spread evenly over it."""
@@ -49,12 +46,6 @@ class Density(Protocol):
 
     def along(self, time: int, kind: int, direction: Floats) -> Marginal | None:
         """The law of direction · w, or None if the density does not know it."""
-
-
-def resolves_peaks(result: FeedbackEquilibrium) -> bool:
-    """Whether the fixed grid resolves every peak."""
-    peaks = result.marginal_mass.max(axis=3) / result.marginal_spacing
-    return bool(np.all(peaks * lattice_of(result).spacing < _RESOLVED_PEAK))
 
 
 class GridDensity:

@@ -38,9 +38,8 @@ def _on_particles(density: Density, particles: Check, is_same_game: bool) -> Ver
         return Verdict(f"{miss} The particles follow another game than the one that was solved.", "model")
     if Code.PILING_UP in result.warning_codes:
         return Verdict(f"{miss} {_PILES}", "grid")
-    if not particles.density_agrees and _may_be_chance(density, particles):
-        return Verdict(f"{miss} The likely cause is the sample size: use more --particles.", "sample size")
-    if result.engine == "schedule" and particles.density_agrees:
+    is_chance = result.engine == "schedule" if particles.density_agrees else _may_be_chance(density, particles)
+    if is_chance:
         return Verdict(f"{miss} The likely cause is the sample size: use more --particles.", "sample size")
     if result.engine == "schedule":
         return Verdict(f"{miss} {_not_normal(density, particles)}", "not normal")
