@@ -44,7 +44,7 @@ def find_by_weight(find: Find, study: Study, guess: MeanField | None) -> list[Se
     it to the steep ones.
     """
     types = study.types
-    accuracy = study.types.game.grid.accuracy
+    accuracy = types.game.grid.accuracy
     found: dict[int, list[GridEquilibrium]] = {}
     refusals: list[TooFewSteps] = []
     share_left = 1.0
@@ -68,7 +68,7 @@ def find_by_weight(find: Find, study: Study, guess: MeanField | None) -> list[Se
 def studies_by_weight(study: Study, weights: Iterable[int], label: str) -> Iterator[tuple[int, Study]]:
     """The progress shown is the count of weights, since each one's own would flicker past."""
     types = study.types
-    count = len(study.types.parameters)
+    count = len(types.parameters)
     saved_times = shared_time_count(types)
     require_feasible(
         f"A grid for each of {count:,} weights",

@@ -85,39 +85,39 @@ def grid_study(types: ClientTypes, progress: Progress) -> Study:
 
 def _result(refined: RefinedSolution, met: list[RefinedSolution]) -> GridEquilibrium:
     trial = refined.trial
-    seen = refined.seen
-    types = trial.study.types
+    observed = refined.observed
+    types = trial.types
     lattice = trial.mesh.lattice
     clock = trial.clock
     passes = trial.passes
     answered = trial.mean_field
-    values = seen.least_values
+    values = observed.least_values
     prices = None
     if isinstance(passes, PlannerPasses):
         values = passes.least_values(answered.paths, trial.rows(clock.saved))
         prices = answered.paths[:, PUSH_PRICE:]
     axes: dict[str, Any] = {f"w{position}": axis for position, axis in enumerate(lattice.axes, 1)}
     by_node = (clock.saved.size, len(types.names))
-    others = [other.seen.history for other in met if other is not refined]
+    others = [other.observed.history for other in met if other is not refined]
     return GridEquilibrium(
         **described_types(types),
-        **seen.history.by_name(),
+        **observed.history.by_name(),
         **axes,
         **_error_fields(refined),
         **_crowding_fields(answered.crowding, types.game.duration),
-        warnings=(*checks.stability_warnings(types, refined.stability, seen.history, others), *refined.warnings),
+        warnings=(*checks.stability_warnings(types, refined.stability, observed.history, others), *refined.warnings),
         engine="grid",
         converged=trial.converged,
         tolerance=trial.mesh.tolerance,
         eigenvalue=refined.stability.eigenvalue.real if refined.stability else np.nan,
-        exploitability=float(types.shares @ seen.regret),
+        exploitability=float(types.shares @ observed.regret),
         seconds=0.0,
         steps=trial.steps,
         scheme=trial.mesh.scheme.name,
-        refinement=seen.windows.runner.size.refinement if seen.windows else 1.0,
+        refinement=observed.windows.runner.size.refinement if observed.windows else 1.0,
         time=clock.times(clock.saved),
         compared_time=clock.times(clock.compared),
-        risk=trial.study.losses.risk(seen.history.server.T),
+        risk=trial.study.losses.risk(observed.history.server.T),
         residuals=trial.residuals,
         step_time=types.game.duration * answered.times,
         field_gradient=answered.paths[:, MEAN_GRADIENT],
@@ -125,7 +125,7 @@ def _result(refined: RefinedSolution, met: list[RefinedSolution]) -> GridEquilib
         field_prices=prices,
         density_floor=trial.mesh.floor if answered.crowding else None,
         value=values.reshape(*by_node, *lattice.shape),
-        policy=seen.policy.reshape(*by_node, -1, *lattice.shape),
+        policy=observed.policy.reshape(*by_node, -1, *lattice.shape),
     )
 
 

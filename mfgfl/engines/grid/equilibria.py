@@ -92,11 +92,14 @@ class _Search:
         """The stable ones come first, and among them the least costly. A solve that failed stands only alone."""
         shares = self._study.types.shares
         converged = [found for found in self._found if found.trial.converged] or self._found
-        return sorted(converged, key=lambda found: (not found.is_stable, shares @ found.seen.history.cost))
+        return sorted(converged, key=lambda found: (not found.is_stable, shares @ found.observed.history.cost))
 
 
 def _are_one(one: RefinedSolution, other: RefinedSolution) -> bool:
     allowed = one.trial.scale * _SAME_EQUILIBRIUM
     if one.errors and other.errors:
         allowed = allowed * 0.01 + total([*one.errors.values(), *other.errors.values()]) * 3
-    return one.is_stable == other.is_stable and abs(one.seen.estimates - other.seen.estimates).share_of(allowed) < 1
+    return (
+        one.is_stable == other.is_stable
+        and abs(one.observed.estimates - other.observed.estimates).share_of(allowed) < 1
+    )

@@ -14,10 +14,8 @@ import numpy as np
 
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.mesh import RATIOS, Mesh, WindowSize
-from mfgfl.engines.grid.observing import Observation
+from mfgfl.engines.grid.observing import Observation, WindowRunner
 from mfgfl.engines.grid.solving import ROUNDING, Trial
-from mfgfl.engines.grid.warnings import coarseness
-from mfgfl.engines.grid.windowing import WindowRunner
 from mfgfl_solvers.mfg.estimates import Estimates, pooled, remaining_error
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.pde.crowding import fitted_knots
@@ -84,7 +82,7 @@ class ErrorMeter:
         """The highest that is believed. Where a rate meets an end of its box, errors can be small by luck."""
         if trial.has_jumping_rate and _is_changed_by_sgd_steps(trial, self._own.estimates):
             return 1.0  # One step then takes clients on the two sides of a jump far apart.
-        is_narrow = np.any(trial.study.types.population.start_std < trial.mesh.lattice.spacing)
+        is_narrow = np.any(trial.types.population.start_std < trial.mesh.lattice.spacing)
         # A cost of the density feels a start under a cell wide, and windows read the policy by linear interpolation.
         is_rough = trial.has_jumping_rate or (trial.mesh.knots.size and is_narrow) or self._windows
         return 2.0 if is_rough else trial.mesh.scheme.cell_order
@@ -129,11 +127,11 @@ class ErrorMeter:
             errors[source] = change * _MARGINS[source]
         return errors
 
-    def with_window_errors(self, errors: Errors, trial: Trial, seen: Observation) -> Errors:
-        if not seen.windows:
+    def with_window_errors(self, errors: Errors, trial: Trial, observed: Observation) -> Errors:
+        if not observed.windows:
             return errors
-        walls = errors[Source.WALLS] + trial.scale * seen.windows.outside_mass.max()
-        return errors | {Source.WALLS: walls, Source.WINDOWS: self._window_error(trial, seen)}
+        walls = errors[Source.WALLS] + trial.scale * observed.windows.outside_mass.max()
+        return errors | {Source.WALLS: walls, Source.WINDOWS: self._window_error(trial, observed)}
 
     def _of_ladder(self, trial: Trial, by_rung: list[Estimates], samples: list[_Sample]) -> Errors:
         cells = remaining_error(by_rung, trial.mesh.ratio, self.cell_order(trial), trial.scale)
@@ -146,16 +144,16 @@ class ErrorMeter:
         distance = 2 * self._amplification * residuals.max(where=has_converged, initial=ROUNDING)
         return {Source.CELLS: cells, Source.ITERATION: trial.scale * distance}
 
-    def _window_error(self, trial: Trial, seen: Observation) -> Estimates:
-        assert seen.windows
-        middling = seen.windows.runner.finer(1 / self._window_ratio)
+    def _window_error(self, trial: Trial, observed: Observation) -> Estimates:
+        assert observed.windows
+        middling = observed.windows.runner.finer(1 / self._window_ratio)
         small = self._own.estimates
         if not self._saves_on_windows:
             small = middling.finer(1 / self._window_ratio).estimates(trial)
-        by_size = [small, middling.estimates(trial), seen.estimates]
+        by_size = [small, middling.estimates(trial), observed.estimates]
         error = remaining_error(by_size, self._window_ratio, _WINDOW_ORDER, trial.scale)
-        error += seen.windows.trimmed
-        return error.at_least(seen.windows.gap) if seen.windows.gap else error
+        error += observed.windows.trimmed
+        return error.at_least(observed.windows.gap) if observed.windows.gap else error
 
     def _varied(self, sample: _Sample, mesh: Mesh) -> _Sample:
         grid = sample.grid if mesh.has_grid_of(sample.mesh) else None
@@ -211,4 +209,4 @@ def finer_in(source: Source, mesh: Mesh, trial: Trial, excess: float) -> Mesh | 
 def _is_changed_by_sgd_steps(trial: Trial, followed: Estimates) -> bool:
     """Whether SGD's steps change a final spread by a tenth, on a grid that resolves the clouds in continuous time."""
     is_changed = not np.allclose(followed.final_std, trial.estimates.final_std, rtol=0.1, atol=0)
-    return is_changed and trial.game.dynamics.aggregation == "rounds" and not coarseness(trial)
+    return is_changed and trial.game.dynamics.aggregation == "rounds" and not trial.coarseness

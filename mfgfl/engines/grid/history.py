@@ -102,7 +102,9 @@ def window_history(
         for part in _by_field([cloud.along(axis[None]) for row in compared for cloud in row for axis in weights])
     )
     mean_rate, rate_std = _by_field(rates)
-    only_stored = _joint_fields(compared) | {
+    only_stored = {
+        **_joint_fields(compared),
+        **window_fields(origin, spacing, masses),
         "mean_rate": mean_rate,
         "rate_std": rate_std,
         "mean_gradient": field[:, MEAN_GRADIENT],
@@ -110,15 +112,18 @@ def window_history(
         "marginal_origin": marginal_origin[..., 0],
         "marginal_spacing": marginal_spacing[..., 0],
         "marginal_mass": marginal_mass,
-        "window_origin": origin,
-        "window_spacing": spacing,
-        "window_density": masses / np.expand_dims(spacing.prod(axis=2), tuple(range(2, masses.ndim))),
     }
     history = History(windows.cost(), mean, std, field[:, SERVER], running_loss, only_stored)
     point = negligible_width(mean, std, feedback.lattice)
     cells = marginal_spacing[..., 0]
     negative_mass = mended[..., 0].max(where=np.maximum(widths, 6 * cells) > point, initial=0.0)
     return history, negative_mass, np.max(cells / np.maximum(widths, point))
+
+
+def window_fields(origin: Floats, spacing: Floats, masses: Floats) -> dict[str, Floats]:
+    """From upright masses by time and type."""
+    volumes = np.expand_dims(spacing.prod(axis=2), tuple(range(2, masses.ndim)))
+    return {"window_origin": origin, "window_spacing": spacing, "window_density": masses / volumes}
 
 
 def _by_field(records: list[Any]) -> list[Floats]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mfgfl.engines.grid.history import window_fields
 from mfgfl.engines.grid.mesh import MOST_WEIGHTS
 from mfgfl.engines.grid.sizing.budget import affordable_time_count
 from mfgfl.problem.client_types import ClientTypes
@@ -50,10 +51,7 @@ def joint_arrays(types: ClientTypes, parts: Sequence[GridEquilibrium]) -> dict[s
     fields["joint_mass"] = masses
 
     if any(part.window_density is not None for part in parts):
-        origin, spacing, masses = _around_clouds([_saved_clouds(part) for part in parts])
-        fields["window_origin"] = origin
-        fields["window_spacing"] = spacing
-        fields["window_density"] = masses / np.expand_dims(spacing.prod(axis=2), tuple(range(2, masses.ndim)))
+        fields |= window_fields(*_around_clouds([_saved_clouds(part) for part in parts]))
     return fields
 
 

@@ -1,8 +1,10 @@
 """The grid's one loop: solve, measure each source of error, and refine the one that dominates.
 
+The checks of a trial go from the cheapest to the dearest, and the first that fails gives the next mesh.
 What the user gave stays as it is. So on a given grid the loop only moves automatic walls out of the clients' way.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,8 +13,10 @@ from mfgfl.engines.grid import warnings as checks
 from mfgfl.engines.grid.error_sources import ErrorMeter, Errors, Source, finer_in
 from mfgfl.engines.grid.mesh import Mesh
 from mfgfl.engines.grid.observing import Observation, needs_windows, observe
-from mfgfl.engines.grid.sizing.patience import obstacle_to
+from mfgfl.engines.grid.sizing.budget import iteration_seconds, require_affordable, tabulation_seconds, window_seconds
 from mfgfl.engines.grid.solving import Study, Trial
+from mfgfl.errors import InputError
+from mfgfl.limits import time_limit_seconds
 from mfgfl_solvers.mfg.estimates import total
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.mfg.stability import Stability, stability_of
@@ -26,6 +30,9 @@ _MOST_HIGH_ORDER_POINTS = 700
 _USUAL_REGRET = 2e-6
 # Past this an eigenvalue decides something, so it is found on the result's own lattice.
 _DOUBTFUL_EIGENVALUE = 0.5
+# What one more mesh may take: with no accuracy asked for, and for one that the limits will not let it meet.
+_USUAL_SECONDS = {HIGH_ORDER: 12.0, MONOTONE: 1.5}
+_PATIENT_SECONDS = 30.0
 _WALLS_TOO_NEAR = "the walls are too near. Set wider grid.bounds."
 
 
@@ -34,7 +41,7 @@ class RefinedSolution:
     """All that a result is made from."""
 
     trial: Trial
-    seen: Observation
+    observed: Observation
     stability: Stability | None
     errors: Errors
     """Empty if there is no estimate."""
@@ -50,12 +57,12 @@ class Refinement:
 
     def __init__(self, study: Study, wants_estimate: bool) -> None:
         self._study = study
-        self._settings = study.types.game.grid
-        self._is_chosen = not (self._settings.is_given or study.given_policy)
+        game = study.types.game
+        self._is_chosen = not (game.grid.is_given or study.given_policy)
         self._wants_estimate = wants_estimate or self._is_chosen
-        self._widenings_left = 0 if self._settings.bounds else _MOST_WIDENINGS
-        has_own_tolerance = "tolerance" in study.types.game.solver.model_fields_set
-        self._may_lower_tolerance = self._is_chosen and bool(self._settings.accuracy or not has_own_tolerance)
+        self._widenings_left = 0 if game.grid.bounds else _MOST_WIDENINGS
+        has_own_tolerance = "tolerance" in game.solver.model_fields_set
+        self._may_lower_tolerance = self._is_chosen and bool(game.grid.accuracy or not has_own_tolerance)
         self._may_retry = self._is_chosen
         self._obstacle = ""
         self._stability: Stability | None = None
@@ -65,7 +72,7 @@ class Refinement:
         """`fallback` is a monotone mesh, for clouds that prove too sharp for the high-order scheme."""
         while True:
             self._trial = self._study.solve(mesh, guess, is_saved=True)
-            self._seen: Observation | None = None
+            self._observed: Observation | None = None
             self._errors: Errors = {}
             finer = self._for_walls_reached() or self._for_convergence() or self._for_sharp_clouds(fallback)
             finer = finer or self._for_errors() or self._for_walls_passed()
@@ -73,16 +80,16 @@ class Refinement:
                 return self._concluded()
             mesh = finer
             guess = self._trial.mean_field
-            del self._trial, self._seen  # Their memory goes before the next is made.
+            del self._trial, self._observed  # Their memory goes before the next is made.
 
     def _observation(self) -> Observation:
-        self._seen = self._seen or observe(self._trial)
-        return self._seen
+        self._observed = self._observed or observe(self._trial)
+        return self._observed
 
     @property
     def _mesh(self) -> Mesh:
         """The trial's, with the windows that it proved to need."""
-        windows = self._seen and self._seen.windows
+        windows = self._observed and self._observed.windows
         return replace(self._trial.mesh, windows=windows.runner.size) if windows else self._trial.mesh
 
     def _restarted(self, mesh: Mesh) -> Mesh:
@@ -111,7 +118,7 @@ class Refinement:
             return None
         self._may_retry = False
         finer = replace(self._mesh.finer(1), floor=10 * self._mesh.floor)
-        return None if obstacle_to(finer, self._trial, is_needed=bool(finer.knots.size)) else self._restarted(finer)
+        return None if _obstacle_to(finer, self._trial, is_needed=bool(finer.knots.size)) else self._restarted(finer)
 
     def _for_sharp_clouds(self, fallback: Mesh | None) -> Mesh | None:
         """Under `rounds` the windows resolve the clouds, and the grid has only the smooth value to hold."""
@@ -120,10 +127,10 @@ class Refinement:
         may_resolve = (
             self._is_chosen and is_continuous and trial.mesh.scheme.has_signed_masses and not trial.mesh.windows
         )
-        if not (may_resolve and trial.converged and checks.coarseness(trial)):
+        if not (may_resolve and trial.converged and trial.coarseness):
             return None
         finer = trial.mesh.finer(1)
-        obstacle = obstacle_to(finer, trial)
+        obstacle = _obstacle_to(finer, trial)
         if fallback and (obstacle or trial.mesh.lattice.size > _MOST_HIGH_ORDER_POINTS):
             return self._restarted(fallback)
         return None if obstacle else self._restarted(finer)
@@ -161,10 +168,10 @@ class Refinement:
     def _for_regret(self) -> Mesh | None:
         """A rate that jumps is smoothed over a cell, which on a high-order grid is wide enough to cost something."""
         trial = self._trial
-        seen = self._observation()
-        game = self._trial.game
-        is_usual = self._is_chosen and not (game.grid.accuracy or seen.windows) and game.solver.objective == "nash"
-        is_exploitable = self._study.types.shares @ seen.regret > _USUAL_REGRET * trial.scale.cost.max()
+        observed = self._observation()
+        game = trial.game
+        is_usual = self._is_chosen and not (game.grid.accuracy or observed.windows) and game.solver.objective == "nash"
+        is_exploitable = trial.types.shares @ observed.regret > _USUAL_REGRET * trial.scale.cost.max()
         if is_usual and is_exploitable and trial.mesh.scheme.smooths_jumps:
             return self._refined(Source.CELLS, 1.0)
         return None
@@ -198,20 +205,20 @@ class Refinement:
         if finer is None:
             obstacle = _WALLS_TOO_NEAR if source is Source.WALLS else "rounding leaves no more to gain."
         elif source is Source.CELLS and self._meter:
-            obstacle = obstacle_to(finer, trial, min(excess, 1e30), self._meter.cell_order(trial))
+            obstacle = _obstacle_to(finer, trial, min(excess, 1e30), self._meter.cell_order(trial))
         else:
-            obstacle = obstacle_to(finer, trial)
-        self._obstacle = obstacle and (self._obstacle or obstacle)
+            obstacle = _obstacle_to(finer, trial)
+        self._obstacle = (self._obstacle or obstacle) if obstacle else ""  # The first since a mesh was last refined.
         if finer is None or obstacle:
             return None
         return finer if source in (Source.CELLS, Source.STEPS) else self._restarted(finer)
 
     def _concluded(self) -> RefinedSolution:
         trial = self._trial
-        seen = self._observation()
+        observed = self._observation()
         error = total(self._errors.values()) if self._is_chosen and self._errors else None
-        warnings = tuple(checks.trial_warnings(trial, seen.windows, error, self._obstacle))
-        return RefinedSolution(trial, seen, self._stability if trial.converged else None, self._errors, warnings)
+        warnings = tuple(checks.trial_warnings(trial, observed.windows, error, self._obstacle))
+        return RefinedSolution(trial, observed, self._stability if trial.converged else None, self._errors, warnings)
 
 
 def _stability(trial: Trial) -> Stability:
@@ -225,3 +232,33 @@ def _stability(trial: Trial) -> Stability:
         if stability.eigenvalue.real < _DOUBTFUL_EIGENVALUE:
             return stability
     return stability_of(trial.passes, mean_field)
+
+
+def _obstacle_to(mesh: Mesh, trial: Trial, excess: float = 1.0, order: float = 2.0, is_needed: bool = False) -> str:
+    """Why this mesh should not follow the trial's, or nothing.
+
+    The cells' error is `excess` times what is allowed, and is believed to fall at this order at the most.
+    """
+    types = trial.types
+    losses = trial.study.losses
+    finer_cells = float((trial.mesh.lattice.spacing / mesh.lattice.spacing).max())
+    steps = math.ceil(max(trial.steps * finer_cells**2, mesh.least_steps))
+    in_windows = window_seconds(types, mesh.windows) if mesh.windows else 0.0
+    in_passes = (trial.evaluations + 3) * iteration_seconds(types, mesh.lattice, steps, mesh.scheme)
+    seconds = in_passes + 4 * in_windows + tabulation_seconds(losses, mesh.lattice.size)
+    if not (is_needed or types.game.grid.accuracy) and seconds > _USUAL_SECONDS[mesh.scheme]:
+        return "a finer grid would be slow."
+    try:
+        require_affordable(types, losses, mesh.lattice, steps, mesh.scheme, mesh.windows, remedy="")
+    except InputError as refusal:
+        return f"it would take more. {refusal}".strip()
+    weights = len(mesh.lattice.shape)
+    if order <= 1 and in_passes * (excess / mesh.ratio) ** (weights + 2) > _PATIENT_SECONDS:
+        return (
+            "errors fall too slowly where SGD's long steps meet a rate that jumps. Use more and smaller local steps, "
+            'set grid.points, or set solver.engine = "schedule".'
+        )
+    hoped_growth = (excess ** (1 / (order + 1)) / mesh.ratio) ** (weights + 1)
+    if seconds > _PATIENT_SECONDS and in_passes * max(hoped_growth, 1) > time_limit_seconds():
+        return "the grid that it needs would take longer than MFGFL_MAX_HOURS allows."
+    return ""

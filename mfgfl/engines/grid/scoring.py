@@ -21,7 +21,7 @@ from mfgfl.engines.grid.given_policy import (
 from mfgfl.engines.grid.mesh import MOST_WEIGHTS
 from mfgfl.engines.grid.refining import Refinement
 from mfgfl.engines.grid.sizing.first_mesh import first_pilot, one_mesh
-from mfgfl.engines.grid.sizing.reach import reachable_distance
+from mfgfl.engines.grid.sizing.pilot import reachable_distance
 from mfgfl.engines.grid.solved_policy import lattice_of, losses_played, mesh_of, solved_feedback
 from mfgfl.engines.grid.solving import Study
 from mfgfl.engines.solved_game import solved_types
@@ -140,17 +140,17 @@ def _scored(study: Study, rates_at: RatesAt, own: GridEquilibrium | None) -> Sco
 
     mesh = mesh_of(own) if own else one_mesh(study, first_pilot(study), first_pilot(playing(clip=True)))
     refined = Refinement(playing(clip=False), wants_estimate=False).run(None, mesh)
-    seen = refined.seen
+    observed = refined.observed
     warnings = refined.warnings
     if types.game.grid.accuracy and not own:
         text = "`evaluate` does not refine its grid to grid.accuracy. Set grid.points."
         warnings = (Code.IGNORED_SETTING(text), *warnings)
-    server = seen.history.server[-1]
+    server = observed.history.server[-1]
     evaluation = Evaluation(
         types=types.names,
-        cost=seen.history.cost,
-        best_response_cost=seen.history.cost - seen.regret,
-        exploitability=float(types.shares @ seen.regret),
+        cost=observed.history.cost,
+        best_response_cost=observed.history.cost - observed.regret,
+        exploitability=float(types.shares @ observed.regret),
         final_server=server,
         final_risk=float(study.losses.risk(server[:, None])[0]),
         warnings=warnings,

@@ -32,6 +32,10 @@ ROUNDING = 1e-13
 _USUAL_COST_ERROR = 5e-4
 _USUAL_LENGTH_ERROR = 8e-4
 _MOST_NOISE_STAGES = 5
+# This share of the variance widens a cloud by 2.6%.
+_GRID_SHARE = 0.05
+_LEAST_CELLS_A_STD = 1.5
+_NEGATIVE_MASS = 0.02
 
 
 class TooFewSteps(InputError):
@@ -51,8 +55,12 @@ class Trial(GridSolution):
     clock: Clock
 
     @property
+    def types(self) -> ClientTypes:
+        return self.study.types
+
+    @property
     def game(self) -> Game:
-        return self.study.types.game
+        return self.types.game
 
     def rows(self, ticks: Integers) -> Integers:
         return self.clock.grid_rows(ticks, self.problem)
@@ -64,12 +72,27 @@ class Trial(GridSolution):
         return replace(self.scale * _USUAL_LENGTH_ERROR, cost=_USUAL_COST_ERROR * self.scale.cost)
 
     def needed_tolerance(self, amplification: float = 1.0) -> float:
-        """That at which the iteration takes a seventh of the error allowed, at the most."""
+        """The tolerance at which the iteration takes a seventh of the error allowed, at the most."""
         return max(1 / (15 * amplification * self.scale.share_of(self.allowed_error)), ROUNDING)
 
     @cached_property
     def resolution(self) -> Resolution:
-        return measure_resolution(self.problem, self.flow, self.study.types.population.start_std)
+        return measure_resolution(self.problem, self.flow, self.types.population.start_std)
+
+    @property
+    def coarseness(self) -> str:
+        """Why the fixed grid does not resolve the clouds, or nothing."""
+        resolution = self.resolution
+        kind, axis = np.unravel_index(resolution.grid_share.argmax(), resolution.grid_share.shape)
+        if resolution.negative_mass > _NEGATIVE_MASS:
+            return f"ripples hold {resolution.negative_mass:.0%} of a cloud's mass"
+        if (share := resolution.grid_share[kind, axis]) > _GRID_SHARE:
+            where = f"'{self.types.names[kind]}' in {self.types.parameters[axis]}"
+            return f"its own numerical diffusion makes {share:.0%} of the variance of {where}"
+        if (share := resolution.noise_share.max()) > _GRID_SHARE:
+            return f"its own numerical diffusion is {share:.0%} of all the noise that a type feels"
+        width = resolution.narrowest.min()
+        return f"a cloud is only {width:.2g} cells wide" if width < _LEAST_CELLS_A_STD else ""
 
     @cached_property
     def stable_steps(self) -> float:
@@ -79,10 +102,9 @@ class Trial(GridSolution):
     def feedback(self) -> FeedbackPolicy:
         """It holds until the passes answer another mean field."""
         passes = self.passes
-        answered = self.mean_field
         if self.study.given_policy:
             return FeedbackPolicy(passes, self.study.given_policy(passes))
-        return FeedbackPolicy(passes, passes.best_response(answered.paths, answered.crowding))
+        return FeedbackPolicy(passes, passes.best_response(self.mean_field.paths, self.mean_field.crowding))
 
 
 @dataclass(frozen=True)
@@ -150,7 +172,7 @@ class Study:
         while True:
             passes = grid.passes(steps, grid.with_opening_knots(mesh.knots), is_saved)
             clock = clock_of(self.types.game, steps, self.saved_times or saved_time_count(self.types, mesh.lattice))
-            saved_steps = clock.grid_rows(clock.kept[: None if is_saved else 0], passes.problem)
+            saved_steps = clock.grid_rows(clock.kept if is_saved else clock.kept[:0], passes.problem)
             if self.given_policy:
                 solution = follow_policy(passes, self.given_policy(passes), saved_steps)
             else:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from mfgfl.engines.grid.history import History
+from mfgfl.engines.grid.observing import WindowRun
 from mfgfl.engines.grid.solving import Trial
-from mfgfl.engines.grid.windowing import TOLERATED_GAP, WindowRun
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.results.tables import names_and_numbers
 from mfgfl.warnings import Code
@@ -16,11 +16,8 @@ from mfgfl_solvers.motion import SERVER
 from mfgfl_solvers.runtime.arrays import Floats
 
 EDGE_MASS = 1e-4
-# This share of the variance widens a cloud by 2.6%.
-_GRID_SHARE = 0.05
-_LEAST_CELLS_A_STD = 1.5
-_NEGATIVE_MASS = 0.02
 _STEP_GAP = 0.03
+_TOLERATED_WINDOW_GAP = 0.01
 # So many times the error that is aimed at, when no accuracy is asked for.
 _WORTH_A_WARNING = 10
 # Beside the loss that is at stake, an effort this small leaves the rates at the ends of their box.
@@ -32,33 +29,17 @@ _PILING_UP = Code.PILING_UP(
 )
 
 
-def coarseness(trial: Trial) -> str:
-    """Why the fixed grid does not resolve the clouds, or nothing."""
-    resolution = trial.resolution
-    types = trial.grid.types
-    kind, axis = np.unravel_index(resolution.grid_share.argmax(), resolution.grid_share.shape)
-    if resolution.negative_mass > _NEGATIVE_MASS:
-        return f"ripples hold {resolution.negative_mass:.0%} of a cloud's mass"
-    if (share := resolution.grid_share[kind, axis]) > _GRID_SHARE:
-        where = f"'{types.names[kind]}' in {types.parameters[axis]}"
-        return f"its own numerical diffusion makes {share:.0%} of the variance of {where}"
-    if (share := resolution.noise_share.max()) > _GRID_SHARE:
-        return f"its own numerical diffusion is {share:.0%} of all the noise that a type feels"
-    width = resolution.narrowest.min()
-    return f"a cloud is only {width:.2g} cells wide" if width < _LEAST_CELLS_A_STD else ""
-
-
 def trial_warnings(trial: Trial, run: WindowRun | None, error: Estimates | None, obstacle: str) -> Iterator[str]:
     """`error` is that of a chosen grid, and `obstacle` is what kept it from being lower."""
     yield from _setting_warnings(trial)
     yield from _edge_warnings(trial, np.maximum(trial.resolution.edge_mass, run.outside_mass if run else 0.0))
     if run:
-        yield from _window_warnings(trial.grid.types, run)
+        yield from _window_warnings(trial.types, run)
         if trial.flow.crowd:
-            yield _crowding_warning(bool(coarseness(trial)))
+            yield _crowding_warning(bool(trial.coarseness))
         if trial.game.dynamics.aggregation == "rounds":
             yield from _step_warnings(trial, run.history)
-        elif not error and (fault := coarseness(trial)):
+        elif not error and (fault := trial.coarseness):
             yield Code.COARSE_GRID(
                 f"The grid is coarse: {fault}. The densities were recomputed in moving windows, but the policy is "
                 "still the coarse grid's. Use more grid.points or tighter grid.bounds to check it."
@@ -117,7 +98,7 @@ def stability_warnings(
 
 
 def _edge_warnings(trial: Trial, edge_mass: Floats) -> Iterator[str]:
-    types = trial.grid.types
+    types = trial.types
     lattice = trial.mesh.lattice
     for axis, side in np.argwhere(edge_mass > EDGE_MASS):
         yield Code.MASS_AT_EDGE(
@@ -145,7 +126,7 @@ def _window_warnings(types: ClientTypes, run: WindowRun) -> Iterator[str]:
     at_stake = (cost.running * duration + cost.terminal) * np.ptp(run.history.running_loss)
     if choice and cost.effort * choice**2 * duration <= _NEGLIGIBLE_EFFORT * at_stake and not types.noise.all():
         yield _PILING_UP
-    elif run.gap and run.relative_gap > TOLERATED_GAP:
+    elif run.gap and run.relative_gap > _TOLERATED_WINDOW_GAP:
         yield Code.COARSE_WINDOW(
             "A cloud has a long tail, a distant part or a peak that is narrow beside its window's cells. Windows of "
             f"two sizes differ by {run.gap.cost:.1e} in cost and {run.gap.final_mean:.1e} in a mean "

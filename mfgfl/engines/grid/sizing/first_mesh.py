@@ -59,7 +59,7 @@ def first_meshes(study: Study, pilot: Pilot | None) -> list[Mesh]:
 def one_mesh(study: Study, pilot: Pilot | None, *others: Pilot | None) -> Mesh:
     """For work that refines nothing. An automatic box holds the clients of every pilot."""
     types = study.types
-    grid = study.types.game.grid
+    grid = types.game.grid
     box = hull(*(own.box for own in (pilot, *others) if own)) if pilot else given_box(types)
     if pilot and not (grid.points and grid.is_given):
         lattice = _affordable_lattice(pilot.trial, MONOTONE, box, _monotone_cells(pilot.trial, box))

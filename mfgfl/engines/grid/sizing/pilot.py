@@ -8,10 +8,10 @@ import numpy as np
 
 from mfgfl.engines.grid.discretisation import Discretisation
 from mfgfl.engines.grid.mesh import Mesh, first_knots_for
-from mfgfl.engines.grid.sizing.reach import reachable_distance
 from mfgfl.engines.grid.solving import ROUGH_TOLERANCE, Study, Trial
 from mfgfl.errors import InputError, NotFinite
 from mfgfl.problem.client_types import ClientTypes
+from mfgfl.problem.type_losses import TypeLosses
 from mfgfl_solvers.mfg.response import MeanField
 from mfgfl_solvers.pde.crowding import usual_floor
 from mfgfl_solvers.pde.lattice import Lattice
@@ -24,6 +24,8 @@ _POINTS = {1: 97, 2: 33, 3: 17}
 _TAIL_MASS = 1e-5
 _MOST_PILOTS = 25
 _CHEAP_STEPS = 3000
+_GROWTH = 0.25
+_MOST_GROWTHS = 60
 _OUTWARD = np.array([-1, 1])
 
 
@@ -44,7 +46,8 @@ def run_pilots(study: Study, guess: MeanField | None) -> Pilot:
     study = replace(study, saved_times=26).with_solver(max_iterations=min(study.solver.max_iterations, 40))
     grid = widest_grid(study)
     least_width = 1e-9 * (grid.lattice.high - grid.lattice.low)  # Or the box would close on clients who never move.
-    has_grown = was_repelled = False
+    has_grown = False
+    was_repelled = False
     for _ in range(_MOST_PILOTS):
         trial = study.solve(_pilot_mesh(types, grid.lattice), guess, is_saved=True, grid=grid)
         guess = trial.mean_field
@@ -112,6 +115,42 @@ def widest_grid(study: Study) -> Discretisation:
     return grid_within(*reach)
 
 
+def reachable_distance(types: ClientTypes, losses: TypeLosses) -> Floats:
+    """By weight: about how far from the start a client could get by the horizon, whatever its policy.
+
+    That is what the start's drift and noise cover, and then onwards for as long as a slope leads out.
+    """
+    game = types.game
+    centre = types.population.start_mean
+    tables = [loss.tabulate(centre[:, None]) for loss in losses.losses]
+    fastest = np.maximum(np.abs(types.lowest_rate), np.abs(types.highest_rate)).max(axis=0)
+    speed = (fastest + game.dynamics.coupling) * np.max([np.abs(table.gradient[:, 0]) for table in tables], axis=0)
+    variance = types.noise.max(axis=0) ** 2 + fastest**2 * np.max([table.variance[:, 0] for table in tables], axis=0)
+    reach = 6 * types.population.start_std + 5 * np.sqrt(variance * game.duration) + speed * game.duration
+    reach = np.maximum(np.where(reach > 0, reach, reach.max() or 1.0), 1e-6 * np.abs(centre))
+    offsets = np.array([-reach, reach])
+    time_left = np.full(offsets.shape, game.duration)
+    for _ in range(_MOST_GROWTHS):
+        with np.errstate(all="ignore"):
+            time_left -= _GROWTH * np.abs(offsets) / _outward_speed(types, losses, offsets)
+        if not np.any(time_left > 0):
+            break
+        offsets[time_left > 0] *= 1 + _GROWTH
+    return np.abs(offsets).max(axis=0)
+
+
+def _outward_speed(types: ClientTypes, losses: TypeLosses, offsets: Floats) -> Floats:
+    """The greatest that any rate gives, at offsets (side, weight) along each axis through the start."""
+    points = types.population.start_mean[:, None] + np.hstack([np.diag(side) for side in offsets])
+    try:
+        gradients = np.array([loss.tabulate(points).gradient for loss in losses.losses])
+    except NotFinite:
+        return np.zeros_like(offsets)
+    downhill = -np.sign(offsets) * np.einsum("lwsw->lsw", gradients.reshape(len(gradients), -1, *offsets.shape))
+    speeds = np.maximum(types.lowest_rate.min(axis=0) * downhill, types.highest_rate.max(axis=0) * downhill).max(axis=0)
+    return np.where(speeds > 0, speeds, 0.0)
+
+
 def _pilot_mesh(types: ClientTypes, lattice: Lattice) -> Mesh:
     knots = first_knots_for(types.game, lattice)
     return Mesh(lattice, MONOTONE, ROUGH_TOLERANCE, knots=knots, floor=3e-3 if knots.size else usual_floor(lattice))
@@ -131,7 +170,7 @@ def _tail_mass(trial: Trial) -> float:
 def _fitted_boxes(trial: Trial, outer: Floats) -> tuple[Floats, Floats]:
     lattice = trial.mesh.lattice
     tail = _tail_mass(trial)
-    population = trial.study.types.population
+    population = trial.types.population
     rows = trial.rows(trial.clock.kept)
     occupied, truly_occupied = occupied_boxes(lattice, trial.flow, rows, population.start_std, tail)
     # A pilot's cells may be wider than the start.

@@ -6,7 +6,7 @@ from scipy import stats
 from scipy.integrate import quad
 
 import mfgfl
-from mfgfl.engines.grid import windowing
+from mfgfl.engines.grid import observing
 from mfgfl.warnings import Code
 from support import case, on_the_full_grid
 
@@ -125,7 +125,7 @@ def test_peaks_that_shrink_to_points_are_not_smeared():
 
 
 def test_windows_that_cannot_afford_the_peaks_say_how_far_off_they_are(monkeypatch):
-    monkeypatch.setattr(windowing, "_SECONDS_FOR_A_FINER_RUN", 0)
+    monkeypatch.setattr(observing, "_SECONDS_FOR_A_FINER_RUN", 0)
     game = quiet_well([-0.2, 0.5]).updated({"horizon": 2.0, "grid.points": 33})
     assert Code.COARSE_WINDOW in mfgfl.solve(on_the_full_grid(game)).warning_codes
 
