@@ -99,7 +99,5 @@ def _are_one(one: RefinedSolution, other: RefinedSolution) -> bool:
     allowed = one.trial.scale * _SAME_EQUILIBRIUM
     if one.errors and other.errors:
         allowed = allowed * 0.01 + total([*one.errors.values(), *other.errors.values()]) * 3
-    return (
-        one.is_stable == other.is_stable
-        and abs(one.observed.estimates - other.observed.estimates).share_of(allowed) < 1
-    )
+    gap = abs(one.observed.estimates - other.observed.estimates)
+    return one.is_stable == other.is_stable and gap.share_of(allowed) < 1

@@ -1,6 +1,6 @@
 """The grid's one loop: solve, measure each source of error, and refine the one that dominates.
 
-The checks of a trial go from the cheapest to the dearest, and the first that fails gives the next mesh.
+A trial goes through the checks in order, and the first that it fails gives the next mesh.
 What the user gave stays as it is. So on a given grid the loop only moves automatic walls out of the clients' way.
 """
 
@@ -124,10 +124,8 @@ class Refinement:
         """Under `rounds` the windows resolve the clouds, and the grid has only the smooth value to hold."""
         trial = self._trial
         is_continuous = trial.game.dynamics.aggregation == "continuous"
-        may_resolve = (
-            self._is_chosen and is_continuous and trial.mesh.scheme.has_signed_masses and not trial.mesh.windows
-        )
-        if not (may_resolve and trial.converged and trial.coarseness):
+        may_ripple = is_continuous and trial.mesh.scheme.has_signed_masses and not trial.mesh.windows
+        if not (self._is_chosen and may_ripple and trial.converged and trial.coarseness):
             return None
         finer = trial.mesh.finer(1)
         obstacle = _obstacle_to(finer, trial)

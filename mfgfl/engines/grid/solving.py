@@ -32,7 +32,7 @@ ROUNDING = 1e-13
 _USUAL_COST_ERROR = 5e-4
 _USUAL_LENGTH_ERROR = 8e-4
 _MOST_NOISE_STAGES = 5
-# This share of the variance widens a cloud by 2.6%.
+# Past these a grid is coarse. This share of the variance widens a cloud by 2.6%.
 _GRID_SHARE = 0.05
 _LEAST_CELLS_A_STD = 1.5
 _NEGATIVE_MASS = 0.02

@@ -230,9 +230,8 @@ def backward(problem: GridProblem, field: Floats, crowding: Crowding | None = No
     for last in range(problem.motion.steps, 0, -stages):
         value = values[-1]
         if problem.motion.averages_before(last):  # Wherever a client is, it goes on from the server's model.
-            value = (value @ problem.point_mass(field[last, SERVER]))[:, None] + _price(
-                problem, field, last, PUSH_PRICE
-            )
+            at_server = value @ problem.point_mass(field[last, SERVER])
+            value = at_server[:, None] + _price(problem, field, last, PUSH_PRICE)
         values.append(scheme.advance(value, changes, stages * problem.stage_lengths[last - 1]))
     return np.array(values[::-1]), policy
 
