@@ -11,7 +11,7 @@ from mfgfl.engines.grid.equilibria import MOST_EQUILIBRIA
 from mfgfl.engines.grid.history import stacked_by_weight
 from mfgfl.engines.grid.joint_arrays import joint_arrays, shared_time_count
 from mfgfl.engines.grid.mesh import MOST_WEIGHTS
-from mfgfl.engines.grid.solved_policy import mean_field_of
+from mfgfl.engines.grid.solved_policy import mean_field_of, path_fields
 from mfgfl.engines.grid.solving import Study, TooFewSteps
 from mfgfl.errors import InputError
 from mfgfl.limits import require_feasible
@@ -23,7 +23,6 @@ from mfgfl.results.tables import listed
 from mfgfl.results.warning_codes import codes_of
 from mfgfl.warnings import Code
 from mfgfl_solvers.mfg.response import MeanField
-from mfgfl_solvers.motion import MEAN_GRADIENT, PUSH_PRICE, SERVER
 from mfgfl_solvers.runtime.arrays import Integers
 from mfgfl_solvers.runtime.work import Bytes, Seconds
 
@@ -163,12 +162,7 @@ def _answered_fields(parts: tuple[GridEquilibrium, ...]) -> dict[str, Any]:
     by_weight = [mean_field_of(part) for part in parts]
     channels = max(own.paths.shape[1] for own in by_weight)
     paths = np.concatenate([own.paths_at(times / times[-1], channels) for own in by_weight], axis=-1)
-    return {
-        "step_time": times,
-        "field_gradient": paths[:, MEAN_GRADIENT],
-        "field_server": paths[:, SERVER],
-        "field_prices": paths[:, PUSH_PRICE:] if channels > PUSH_PRICE else None,
-    }
+    return path_fields(times, paths)
 
 
 def _judged_as_a_whole(result: SeparableEquilibrium, accuracy: float | None) -> SeparableEquilibrium:

@@ -13,7 +13,7 @@ from mfgfl.engines.grid.equilibria import all_equilibria, equilibria_from
 from mfgfl.engines.grid.error_sources import Source
 from mfgfl.engines.grid.mesh import MOST_WEIGHTS
 from mfgfl.engines.grid.refining import RefinedSolution
-from mfgfl.engines.grid.solved_policy import mean_field_of
+from mfgfl.engines.grid.solved_policy import mean_field_of, path_fields
 from mfgfl.engines.grid.solving import Study
 from mfgfl.errors import InputError
 from mfgfl.problem.by_weight import separates, what_couples
@@ -23,7 +23,6 @@ from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.feedback import ERROR_SOURCES, FeedbackEquilibrium, GridEquilibrium
 from mfgfl_solvers.mfg.response import MeanField
-from mfgfl_solvers.motion import MEAN_GRADIENT, PUSH_PRICE, SERVER
 from mfgfl_solvers.pde.crowding import Crowding
 from mfgfl_solvers.pde.planner import PlannerPasses
 
@@ -36,8 +35,7 @@ def solve_on_grid(
     """A grid that mfgfl chooses always has an estimate of its error."""
 
     def best(study: Study, start: MeanField | None) -> list[GridEquilibrium]:
-        met = equilibria_from(study, start, estimate_error)
-        return [_result(met[0], met)]
+        return [_result(*equilibria_from(study, start, estimate_error))]
 
     return _found(best, grid_study(types, progress), guess)[0]
 
@@ -48,7 +46,7 @@ def search_on_grid(
     """Each result also lists all that were found."""
 
     def every(study: Study, start: MeanField | None) -> list[GridEquilibrium]:
-        return [_result(refined, [refined]) for refined in all_equilibria(study, start, estimate_error)]
+        return [_result(refined) for refined in all_equilibria(study, start, estimate_error)]
 
     results = _found(every, grid_study(types, progress), guess)
     return [_with_list(result, results) if result.stable is not None else result for result in results]
@@ -83,7 +81,8 @@ def grid_study(types: ClientTypes, progress: Progress) -> Study:
     return Study.of(types, progress)
 
 
-def _result(refined: RefinedSolution, met: list[RefinedSolution]) -> GridEquilibrium:
+def _result(refined: RefinedSolution, *others: RefinedSolution) -> GridEquilibrium:
+    """`others` are the equilibria that were met on the way."""
     trial = refined.trial
     observed = refined.observed
     types = trial.types
@@ -92,20 +91,19 @@ def _result(refined: RefinedSolution, met: list[RefinedSolution]) -> GridEquilib
     passes = trial.passes
     answered = trial.mean_field
     values = observed.least_values
-    prices = None
     if isinstance(passes, PlannerPasses):
         values = passes.least_values(answered.paths, trial.rows(clock.saved))
-        prices = answered.paths[:, PUSH_PRICE:]
     axes: dict[str, Any] = {f"w{position}": axis for position, axis in enumerate(lattice.axes, 1)}
     by_node = (clock.saved.size, len(types.names))
-    others = [other.observed.history for other in met if other is not refined]
+    met = [other.observed.history for other in others]
     return GridEquilibrium(
         **described_types(types),
         **observed.history.by_name(),
         **axes,
         **_error_fields(refined),
+        **path_fields(types.game.duration * answered.times, answered.paths),
         **_crowding_fields(answered.crowding, types.game.duration),
-        warnings=(*checks.stability_warnings(types, refined.stability, observed.history, others), *refined.warnings),
+        warnings=(*checks.stability_warnings(types, refined.stability, observed.history, met), *refined.warnings),
         engine="grid",
         converged=trial.converged,
         tolerance=trial.mesh.tolerance,
@@ -119,10 +117,6 @@ def _result(refined: RefinedSolution, met: list[RefinedSolution]) -> GridEquilib
         compared_time=clock.times(clock.compared),
         risk=trial.study.losses.risk(observed.history.server.T),
         residuals=trial.residuals,
-        step_time=types.game.duration * answered.times,
-        field_gradient=answered.paths[:, MEAN_GRADIENT],
-        field_server=answered.paths[:, SERVER],
-        field_prices=prices,
         density_floor=trial.mesh.floor if answered.crowding else None,
         value=values.reshape(*by_node, *lattice.shape),
         policy=observed.policy.reshape(*by_node, -1, *lattice.shape),

@@ -1,5 +1,7 @@
 """Reading back what a result's clients answer, and recomputing their policy at every step."""
 
+from typing import Any
+
 import numpy as np
 
 from mfgfl.engines.given_rates import Feedback
@@ -12,11 +14,13 @@ from mfgfl.problem.type_losses import TypeLosses, type_losses
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.feedback import FeedbackEquilibrium, GridEquilibrium
 from mfgfl_solvers.mfg.response import MeanField
+from mfgfl_solvers.motion import MEAN_GRADIENT, PUSH_PRICE, SERVER
 from mfgfl_solvers.pde.crowding import Crowding, usual_floor
 from mfgfl_solvers.pde.feedback import FeedbackPolicy
 from mfgfl_solvers.pde.lattice import Lattice
 from mfgfl_solvers.pde.passes import Passes
 from mfgfl_solvers.pde.schemes import HIGH_ORDER, scheme_named
+from mfgfl_solvers.runtime.arrays import Floats
 
 
 def lattice_of(result: FeedbackEquilibrium) -> Lattice:
@@ -34,6 +38,16 @@ def mesh_of(result: GridEquilibrium) -> Mesh:
         steps=result.steps,
         windows=None if result.window_density is None else WindowSize(result.refinement or 1.0),
     )
+
+
+def path_fields(times: Floats, paths: Floats) -> dict[str, Any]:
+    """A mean field's paths as a result stores them, and as `mean_field_of` reads them back."""
+    return {
+        "step_time": times,
+        "field_gradient": paths[:, MEAN_GRADIENT],
+        "field_server": paths[:, SERVER],
+        "field_prices": paths[:, PUSH_PRICE:] if paths.shape[1] > PUSH_PRICE else None,
+    }
 
 
 def mean_field_of(result: Equilibrium) -> MeanField:
