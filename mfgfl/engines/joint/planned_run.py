@@ -18,7 +18,7 @@ from mfgfl_solvers.moments.scope import has_adjoint, is_exact
 from mfgfl_solvers.planning.plan import Effort, Plan
 from mfgfl_solvers.planning.real_runs import RoundStart, cost_by_closure, gradient_by_runs
 from mfgfl_solvers.runtime.arrays import Floats, Integers
-from mfgfl_solvers.runtime.trees import leaves, tree_map
+from mfgfl_solvers.runtime.autodiff import leaves, tree_map
 from mfgfl_solvers.runtime.work import Bytes, InPasses, Seconds, Work, how_many_fit
 
 _SLOWEST_CLOSURE_SECONDS = 3.0

@@ -27,10 +27,9 @@ from mfgfl_solvers.federated.rules import (
 from mfgfl_solvers.federated.seat_losses import SeatLosses
 from mfgfl_solvers.models.model import Batch, Model, exact_batch
 from mfgfl_solvers.runtime.arrays import Flags, Floats, Integers
-from mfgfl_solvers.runtime.autodiff import untraced
+from mfgfl_solvers.runtime.autodiff import tree_map, untraced
 from mfgfl_solvers.runtime.copies import add_normals
 from mfgfl_solvers.runtime.streams import BATCH
-from mfgfl_solvers.runtime.trees import tree_map
 
 RateFunction = Callable[[Batch, Floats], Floats]
 """From a step's batch and the weights (point, weight) before it, to Λ as (point, weight or 1)."""

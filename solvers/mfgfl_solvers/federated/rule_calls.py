@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mfgfl_solvers.runtime.autodiff import untraced
-from mfgfl_solvers.runtime.trees import tree_map
+from mfgfl_solvers.runtime.autodiff import tree_map, untraced
 
 
 class RuleError(Exception):

@@ -9,7 +9,7 @@ from mfgfl_solvers.federated.round import FederatedProblem, constants_in_round
 from mfgfl_solvers.federated.rule_calls import RuleError, guarded_call
 from mfgfl_solvers.federated.rules import RoundState, with_constants
 from mfgfl_solvers.runtime.arrays import Floats
-from mfgfl_solvers.runtime.trees import tree_map
+from mfgfl_solvers.runtime.autodiff import tree_map
 
 
 def first_state(problem: FederatedProblem, server: Floats) -> RoundState:

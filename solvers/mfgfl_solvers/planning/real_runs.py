@@ -16,8 +16,7 @@ from mfgfl_solvers.moments.normal_risk import NormalRisk
 from mfgfl_solvers.moments.server import RunClosure, ServerLaw
 from mfgfl_solvers.planning.plan import Plan, StageGradient, backwards, in_shape_of, starts_of
 from mfgfl_solvers.runtime.arrays import Floats, Integers
-from mfgfl_solvers.runtime.autodiff import inner_product, untraced, value_and_gradient
-from mfgfl_solvers.runtime.trees import leaves, tree_map
+from mfgfl_solvers.runtime.autodiff import inner_product, leaves, tree_map, untraced, value_and_gradient
 
 
 class RoundStart(NamedTuple):

@@ -2,6 +2,8 @@
 
 Its traced arrays follow NumPy's operators and ufuncs. Here they also follow NumPy's other functions, so that a rule
 needs no special import. Whatever they cannot follow raises, and never gives a wrong gradient in silence.
+
+A tree is arrays and numbers, nested in tuples, lists and dicts. A rule's state is one, and so is its gradient.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,7 +18,24 @@ from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.tracer import getval, isbox
 
 from mfgfl_solvers.runtime.arrays import Floats
-from mfgfl_solvers.runtime.trees import leaves, tree_map
+
+
+def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """Apply the function to each leaf, and to the leaves at the same place in the others. None has no leaves."""
+    if tree is None:
+        return None
+    if isinstance(tree, dict):
+        return {key: tree_map(function, tree[key], *(other[key] for other in others)) for key in tree}
+    if isinstance(tree, tuple | list):
+        branches = (tree_map(function, *group) for group in zip(tree, *others, strict=True))
+        return getattr(tree, "_make", type(tree))(branches)
+    return function(tree, *others)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    tree_map(found.append, tree)
+    return found
 
 
 def value_and_gradient(function: Callable[[Any], Any], inputs: Any) -> tuple[float, Any]:

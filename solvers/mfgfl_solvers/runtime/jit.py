@@ -1,7 +1,13 @@
-"""How every kernel is compiled and cached."""
+"""How every kernel is compiled and cached.
+
+Numba optimises each function and turns it into machine code, and then does both again within each of its callers. Here
+that happens once, in the kernel that Python calls, which is most of what shortens a first run. The methods and options
+that this takes are private, so pyproject.toml bounds Numba's version.
+"""
 
 import contextlib
 import functools
+import gc
 import hashlib
 import inspect
 import re
@@ -13,10 +19,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import codegen, event
+from numba.core.compiler import Compiler
 from numba.core.types.misc import unliteral
 from numba.extending import NativeValue, typeof_impl, unbox
 
-from mfgfl_solvers.runtime.compilers import CalleeCompiler, EntryCompiler
 from mfgfl_solvers.runtime.errors import CompilerDisabled
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -51,17 +57,15 @@ def kernel(*, reorder: bool = False, inline: bool = False, paste: bool = False) 
             error_model="numpy",
             nogil=True,
             no_cfunc_wrapper=True,
-            # No reference counting, which makes slicing free. The option is private, so pyproject.toml bounds
-            # Numba's version and a test checks its effect.
-            _nrt=False,
+            _nrt=False,  # No reference counting, which makes slicing free.
         )
-        compiled = _blind_to_constants(compile_with(pipeline_class=EntryCompiler)(function))
+        compiled = _blind_to_constants(compile_with(pipeline_class=_EntryCompiler)(function))
         with contextlib.suppress(RuntimeError):  # No writable folder: compile in each process.
             compiled.enable_caching()
             _tolerate_full_disk(compiled._cache)
         if paste:
             return cast(Function, compiled)
-        for_kernels = compile_with(pipeline_class=CalleeCompiler, no_cpython_wrapper=True)(function)
+        for_kernels = compile_with(pipeline_class=_CalleeCompiler, no_cpython_wrapper=True)(function)
         return cast(Function, _Kernel(compiled, for_kernels))
 
     return compile_lazily
@@ -114,6 +118,58 @@ class _Kernel:
 
 typeof_impl.register(_Kernel)(lambda both, context: numba.typeof(both.for_kernels))
 unbox(numba.types.Module)(lambda kind, module, context: NativeValue(module))
+
+
+class _EntryLibrary(codegen.JITCodeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        """The wrapper only unpacks Python's arguments, and with many arrays it is as long as the kernel."""
+        if module.name == "wrapper":
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.attributes.add("noinline")
+                    function.attributes.add("optnone")
+        super().add_ir_module(module)
+
+    def _optimize_functions(self, module: Any) -> None:
+        """The passes over the whole module include these."""
+        module.data_layout = self._codegen._data_layout
+
+
+class _CalleeLibrary(codegen.JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # Takes the callers' copy.
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"  # LLVM makes no machine code for these.
+        super()._finalize_final_module()
+
+
+class _EntryCompiler(Compiler):
+    """For a kernel that Python calls."""
+
+    library: type = _EntryLibrary
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        # Compiling makes millions of small objects, which Python's collector would look through again and again.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+class _CalleeCompiler(_EntryCompiler):
+    """For a kernel that another calls."""
+
+    library = _CalleeLibrary
 
 
 @contextlib.contextmanager

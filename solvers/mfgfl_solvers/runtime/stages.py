@@ -13,10 +13,13 @@ data in its cache, and then takes any that are left, so a thread that the system
             open_next_stage(counters)
 """
 
+from typing import Any
+
 import numpy as np
+from numba import types
+from numba.extending import intrinsic
 
 from mfgfl_solvers.runtime.arrays import Integers
-from mfgfl_solvers.runtime.atomics import increase, read, replace
 from mfgfl_solvers.runtime.jit import kernel
 
 # Rows of the board, each a cache line. After them comes a row a task: the stages in which it has been claimed.
@@ -54,12 +57,12 @@ def task_count(counters: Integers) -> int:
 
 @kernel(inline=True)
 def is_stopped(counters: Integers) -> bool:
-    return read(counters[_STOP], 0) != 0
+    return _atomic_read(counters[_STOP], 0) != 0
 
 
 @kernel(inline=True)
 def stop_stages(counters: Integers) -> None:
-    increase(counters[_STOP], 0, 1)
+    _atomic_increase(counters[_STOP], 0, 1)
 
 
 @kernel()
@@ -67,13 +70,13 @@ def claim_task(counters: Integers, own: int) -> tuple[int, int]:
     """The stage, and its first free task from `own` on. The task is −1 at the end, and after a long wait."""
     tasks = task_count(counters)
     for _ in range(_MOST_LOOKS // (2 + tasks)):
-        stage = read(counters[_STAGE], 0)
+        stage = _atomic_read(counters[_STAGE], 0)
         if stage == counters[_STOP, _STAGE_COUNT] or is_stopped(counters):
             break
         for place in range(own, own + tasks):
             task = place - tasks * (place >= tasks)
             claims = counters[_FIRST_TASK + task]
-            if read(claims, 0) == stage and replace(claims, 0, stage, stage + 1):
+            if _atomic_read(claims, 0) == stage and _atomic_replace(claims, 0, stage, stage + 1):
                 return stage, task
     return 0, -1
 
@@ -81,9 +84,43 @@ def claim_task(counters: Integers, own: int) -> tuple[int, int]:
 @kernel(inline=True)
 def finish_task(counters: Integers) -> bool:
     """Whether this was the last of its stage."""
-    return increase(counters[_TASKS_DONE], 0, 1) % task_count(counters) == 0
+    return _atomic_increase(counters[_TASKS_DONE], 0, 1) % task_count(counters) == 0
 
 
 @kernel(inline=True)
 def open_next_stage(counters: Integers) -> None:
-    increase(counters[_STAGE], 0, 1)
+    _atomic_increase(counters[_STAGE], 0, 1)
+
+
+@intrinsic
+def _atomic_read(typing: Any, counters: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(_address(context, builder, signature, values), "acquire", 8)
+
+    return types.int64(counters, types.intp), generate
+
+
+@intrinsic
+def _atomic_increase(typing: Any, counters: Any, index: Any, amount: Any) -> Any:
+    """Returns the new value."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values)
+        return builder.add(builder.atomic_rmw("add", address, values[2], "acq_rel"), values[2])
+
+    return types.int64(counters, types.intp, types.int64), generate
+
+
+@intrinsic
+def _atomic_replace(typing: Any, counters: Any, index: Any, old: Any, new: Any) -> Any:
+    """Only if the counter still holds `old`. Returns whether it did."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values)
+        return builder.extract_value(builder.cmpxchg(address, values[2], values[3], "acq_rel", "acquire"), 1)
+
+    return types.boolean(counters, types.intp, types.int64, types.int64), generate
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.gep(context.make_array(signature.args[0])(context, builder, values[0]).data, [values[1]])
