@@ -26,16 +26,23 @@ class Sampler(Protocol):
 
 
 @dataclass(frozen=True)
-class Uniform:
-    """Without replacement."""
-
+class _EqualOdds:
     candidates: int
-    shuffles_all: bool
-    """Whether a cohort of all the candidates comes in a random order too."""
 
     @property
     def odds(self) -> Floats:
         return np.ones(self.candidates)
+
+    def expected_seats(self, seats: int) -> Floats:
+        return self.odds * seats / self.candidates
+
+
+@dataclass(frozen=True)
+class Uniform(_EqualOdds):
+    """Without replacement."""
+
+    shuffles_all: bool
+    """Whether a cohort of all the candidates comes in a random order too."""
 
     def choose(self, streams: Integers, seats: int) -> Integers:
         chosen = np.empty((streams.size, seats), np.int64)
@@ -44,9 +51,6 @@ class Uniform:
         else:
             _shuffle(streams, np.arange(self.candidates), np.empty(seats, np.int64), chosen)
         return chosen
-
-    def expected_seats(self, seats: int) -> Floats:
-        return self.odds * seats / self.candidates
 
 
 @dataclass(frozen=True)
@@ -94,17 +98,12 @@ class BySizeWithoutReplacement:
 
 
 @dataclass(frozen=True)
-class Poisson:
+class Poisson(_EqualOdds):
     """Each client of a population joins by itself. If that is larger than the candidates, a random one stands in."""
 
-    candidates: int
     population: int
     joining: float
-    """q"""
-
-    @property
-    def odds(self) -> Floats:
-        return np.ones(self.candidates)
+    """q, each client's chance of joining a round."""
 
     def choose(self, streams: Integers, seats: int) -> Integers:
         """With as many seats as the largest of these cohorts needs."""
@@ -113,9 +112,6 @@ class Poisson:
         chosen = np.full((streams.size, max(most, 1)), NOBODY)
         _join(streams, log_absent, self.population, self.candidates, chosen)
         return chosen
-
-    def expected_seats(self, seats: int) -> Floats:
-        return self.odds * seats / self.candidates
 
 
 @kernel()
