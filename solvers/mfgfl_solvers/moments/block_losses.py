@@ -1,7 +1,8 @@
 """Some clients' losses in the form that the moments' steps take: the fit A z to ∇L, and the noise's covariance Q.
 
 For quadratic losses both are tables. For other regressions they are summed over the rows in each step (`row_fits.py`),
-and for other formulas they are found by cubature.
+and for other formulas they are found by cubature. A quadratic loss's `form` is its matrix in z = (w − origin, 1):
+L = ½ zᵀ form z.
 """
 
 import functools
@@ -10,10 +11,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mfgfl_solvers.models.formula_model import FormulaModel, LossChange, table_part
+from mfgfl_solvers.models.formula_model import FormulaModel, LossChange, LossFunction, table_part
 from mfgfl_solvers.models.model import Model, exact_batch
 from mfgfl_solvers.moments.cubature import fit_gradient
-from mfgfl_solvers.moments.forms import formula_form, penalty_form, rows_form, rows_noise
 from mfgfl_solvers.moments.row_fits import NO_ROWS, ClientRows, client_rows
 from mfgfl_solvers.moments.scope import is_tabulated, link_of, needs_cubature
 from mfgfl_solvers.runtime.arrays import Floats, Integers
@@ -94,6 +94,7 @@ class BlockLosses:
         return np.zeros((self._origin.size * (self._origin.size + 1) // 2, len(self.noise_terms)))
 
     def _of_formula(self, change: LossChange) -> tuple[Floats, Floats]:
+        """One client's entries of `forms` and `noise`. They are zeros where `refit` supplies the fit."""
         noise = self._no_noise()
         size = self._origin.size
         if needs_cubature(change) or change.formula is None:
@@ -102,19 +103,20 @@ class BlockLosses:
         return formula_form(change.formula, self._origin), noise
 
     def _of_rows(self, place: int, version: int) -> tuple[Floats, Floats]:
+        """Likewise. Where the rows are summed in each step, the form is the penalty's alone."""
         assert self._table
         table = self._table.table
         client = self._clients[place]
         noise = self._no_noise()
         form = penalty_form(self._table.predictor.penalty, self._origin)
-        rows = slice(*table.starts[client : client + 2])
         if not self._is_tabulated:
             return form, noise
+        rows = slice(*table.starts[client : client + 2])
         features = table.features[rows].astype(float)
         targets = table.targets[version, rows].astype(float)
         if self._noise_scale:
             a, b = self.noise_terms.T
-            by_pair = rows_noise(features, targets, self._origin)[np.tril_indices(self._origin.size)]
+            by_pair = _rows_noise(features, targets, self._origin)[np.tril_indices(self._origin.size)]
             noise = self._noise_scale * (by_pair[:, a, b] + by_pair[:, b, a]) * np.where(a == b, 0.5, 1.0)
         return form + rows_form(features, targets, np.full(len(targets), 1 / len(targets)), self._origin), noise
 
@@ -125,3 +127,37 @@ class BlockLosses:
         rows = [table.every_row[table.starts[client] : table.starts[client + 1]] for client in self._clients]
         shares = np.concatenate([np.full(own.size, 1 / own.size) for own in rows])
         return client_rows(link, table, rows, shares, version.astype(np.int64), self._origin, self._noise_scale)
+
+
+def formula_form(formula: LossFunction, origin: Floats) -> Floats:
+    form = np.diag(np.append(np.full(origin.size, formula.curvature_by_weight()), 2 * formula.value_at(origin[None])))
+    form[-1, :-1] = form[:-1, -1] = formula.gradient_at(origin[None])[0]
+    return form
+
+
+def penalty_form(penalty: Floats, origin: Floats) -> Floats:
+    shifted = np.column_stack([np.eye(origin.size), origin])
+    return shifted.T @ ((penalty[:, None] if penalty.size else 0.0) * shifted)
+
+
+def rows_form(features: Floats, targets: Floats, shares: Floats, origin: Floats) -> Floats:
+    errors = _error_maps(features, targets, origin)
+    return errors.T @ (shares[:, None] * errors)
+
+
+def _rows_noise(features: Floats, targets: Floats, origin: Floats) -> Floats:
+    """(i, j, a, b): one row's gradient has the covariance Σ noise[i, j, a, b] z_a z_b."""
+    errors = _error_maps(features, targets, origin)
+    size = origin.size
+    mean = (features.T @ errors).reshape(-1) / len(errors)
+    covariance = np.zeros((size * (size + 1),) * 2)
+    for first in range(0, len(errors), 4096):
+        part = slice(first, first + 4096)
+        deviations = (features[part, :, None] * errors[part, None]).reshape(-1, mean.size) - mean
+        covariance += deviations.T @ deviations / len(errors)
+    return covariance.reshape(size, size + 1, size, size + 1).swapaxes(1, 2)
+
+
+def _error_maps(features: Floats, targets: Floats, origin: Floats) -> Floats:
+    """A row's error is this times z, and its gradient is its features times the error."""
+    return np.column_stack([features, features @ origin - targets])

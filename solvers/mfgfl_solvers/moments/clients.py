@@ -33,6 +33,7 @@ class RunningCosts(NamedTuple):
     loss_forms: Callable[[Floats], Floats] = lambda own_forms: own_forms
     """The running loss F as quadratic forms (phase, row, column, client), from those of the clients' own losses."""
     spread: float = 0.0
+    """ε, the price of |w − w̄|² / 2."""
 
 
 _NO_COSTS = RunningCosts()
@@ -50,22 +51,30 @@ class Stage(NamedTuple):
 
 class BlockRun(NamedTuple):
     transfer: Floats
-    spread: Floats
+    covariance: Floats
     """(time, row, column, client): T and N. Without a tape, the last time alone."""
     cost: Floats
     field: Floats
+
+
+class StageObjective(NamedTuple):
+    """What `backward` differentiates: the clients' costs, plus a function of their T and N that the caller adds."""
+
+    field: Floats
+    """The mean field that the clients answered."""
+    cost_weights: Floats | None
+    """(client,), or None for each client's own cost in a fixed field."""
+    of_averages: Floats
+    """(2, time, row, column): that function's gradients in Σ ω T and Σ ω² N."""
+    of_ends: Floats | None = None
+    """(2, row, column, client): its gradients in each client's last T and N."""
 
 
 class Block:
     """Clients that are stepped together."""
 
     def __init__(
-        self,
-        motion: Motion,
-        general_noise: GeneralNoise | None,
-        losses: BlockLosses,
-        places: slice,
-        costs: RunningCosts,
+        self, motion: Motion, noise: GeneralNoise | None, losses: BlockLosses, places: slice, costs: RunningCosts
     ) -> None:
         self.losses = losses
         self.places = places
@@ -76,7 +85,7 @@ class Block:
             noise=losses.noise,
             noise_terms=losses.noise_terms,
             noise_variance=motion.noise_variance[places].T.copy(),
-            noise_covariance=general_noise.constant_covariances() if general_noise else np.empty((0, 0, 0)),
+            noise_covariance=noise.constant_covariances() if noise else np.empty((0, 0, 0)),
             spread_weight=costs.spread * motion.dt,
             # `_enter` sets these for each stage.
             phase_of=np.empty(0, np.int64),
@@ -85,55 +94,48 @@ class Block:
         )
         self._scratch = aligned_zeros((SCRATCH_MATRICES, *losses.forms.shape[1:]), float)
 
-    def forward(self, stage: Stage, first_spread: Floats | None, field: Floats | None, keeps_tape: bool) -> BlockRun:
-        """`first_spread` is each client's own N at the start."""
+    def forward(self, stage: Stage, first_noise: Floats | None, field: Floats | None, keeps_tape: bool) -> BlockRun:
+        """`first_noise` is each client's own N at the start."""
         steps = self.motion.round_steps
         shape = self._scratch.shape[1:]
-        transfer, spread = np.empty((2, steps + 1 if keeps_tape else 2, *shape))
+        transfer, covariance = np.empty((2, steps + 1 if keeps_tape else 2, *shape))
         transfer[0] = np.eye(shape[0])[..., None]
-        spread[0] = 0.0 if first_spread is None else first_spread[..., None]
+        covariance[0] = 0.0 if first_noise is None else first_noise[..., None]
         own_field = np.zeros((steps + 1, 2, shape[0] - 1))
         cost = np.zeros(shape[2])
         tables, rates = self._enter(stage)
+        answered = own_field if field is None else field
+
+        def run(first: int, last: int) -> None:
+            outputs = own_field, transfer, covariance, cost
+            run_forward(self.motion, tables, self.losses.rows, first, last, rates, answered, *outputs, self._scratch)
+
         last = steps if keeps_tape else steps - 1
-        # Cubature calls the user's formulas, so it returns to Python for each step.
-        for first, final in [(time, time) for time in range(last + 1)] if self.losses.uses_cubature else [(0, last)]:
-            if self.losses.uses_cubature:
-                now = transfer[first % len(transfer)]
-                moments = np.einsum("iak,ab,jbk->ijk", now, stage.start, now) + spread[first % len(spread)]
-                horizon = self.motion.steps * self.motion.dt * (np.abs(rates).max() or 1.0)
-                self.losses.refit(stage.number * steps + first, moments, least_curvature=1 / horizon)
-            run_forward(
-                self.motion, tables, self.losses.rows, first, final, rates, own_field if field is None else field,
-                own_field, transfer, spread, cost, self._scratch,
-            )  # fmt: skip
+        if self.losses.uses_cubature:  # It calls the user's formulas, so it returns to Python for each step.
+            horizon = self.motion.steps * self.motion.dt * (np.abs(rates).max() or 1.0)
+            for time in range(last + 1):
+                now = time % len(transfer)
+                moments = np.einsum("iak,ab,jbk->ijk", transfer[now], stage.start, transfer[now]) + covariance[now]
+                self.losses.refit(stage.number * steps + time, moments, least_curvature=1 / horizon)
+                run(time, time)
+        else:
+            run(0, last)
         kept = slice(None) if keeps_tape else slice(steps % 2, steps % 2 + 1)
-        return BlockRun(transfer[kept], spread[kept], cost, own_field)
+        return BlockRun(transfer[kept], covariance[kept], cost, own_field)
 
-    def backward(
-        self,
-        stage: Stage,
-        run: BlockRun,
-        field: Floats,
-        cost_weights: Floats | None,
-        sources: Floats,
-        ends: Floats | None,
-    ) -> tuple[Floats, Floats]:
-        """The gradients in the rates and in S₀, as `run_backward` gives them. `ends` are the last T's and N's adjoints.
-
-        With no `cost_weights` it is each client's own cost, in a fixed field.
-        """
+    def backward(self, stage: Stage, run: BlockRun, objective: StageObjective) -> tuple[Floats, Floats]:
         tables, rates = self._enter(stage)
-        adjoints = np.zeros((3, *run.transfer.shape[1:]))
-        rate_gradient = np.zeros_like(rates)
-        if ends is not None:
-            adjoints[:2] = ends[..., self.places]
-        weights = np.ones(rates.shape[2]) if cost_weights is None else cost_weights[self.places]
+        adjoints = np.zeros((2, *run.transfer.shape[1:]))
+        if objective.of_ends is not None:
+            adjoints[:] = objective.of_ends[..., self.places]
+        weights = np.ones(rates.shape[2]) if objective.cost_weights is None else objective.cost_weights[self.places]
+        of_rates = np.zeros_like(rates)
+        of_start = np.zeros_like(adjoints[0])
         run_backward(
-            self.motion, tables, self.losses.rows, rates, field, run.transfer, run.spread, weights,
-            cost_weights is not None, sources[0], sources[1], rate_gradient, adjoints[2], adjoints[:2], self._scratch,
+            self.motion, tables, self.losses.rows, rates, objective.field, run.transfer, run.covariance, weights,
+            objective.cost_weights is not None, *objective.of_averages, of_rates, of_start, adjoints, self._scratch,
         )  # fmt: skip
-        return rate_gradient.swapaxes(1, 2), adjoints[2].sum(axis=2)
+        return of_rates.swapaxes(1, 2), of_start.sum(axis=2)
 
     def compile(self) -> None:
         """Calls the kernel for no steps."""
@@ -193,31 +195,24 @@ class ClientMoments:
         self._team = Team(len(self.blocks), not any(block.losses.uses_cubature for block in self.blocks))
 
     def forward(
-        self, stage: Stage, first_spread: Floats | None = None, field: Floats | None = None, keeps_tape: bool = True
+        self, stage: Stage, first_noise: Floats | None = None, field: Floats | None = None, keeps_tape: bool = True
     ) -> list[BlockRun]:
-        return self._team.map(lambda index: self.blocks[index].forward(stage, first_spread, field, keeps_tape))
+        return self._team.map(lambda index: self.blocks[index].forward(stage, first_noise, field, keeps_tape))
 
-    def backward(
-        self,
-        stage: Stage,
-        runs: list[BlockRun],
-        field: Floats,
-        cost_weights: Floats | None,
-        sources: Floats,
-        ends: Floats | None = None,
-    ) -> tuple[Floats, Floats]:
-        parts = self._team.map(
-            lambda index: self.blocks[index].backward(stage, runs[index], field, cost_weights, sources, ends)
-        )
-        rate_gradients, start_adjoints = zip(*parts, strict=True)
-        return np.concatenate(rate_gradients, axis=1), np.sum(start_adjoints, axis=0)
+    def backward(self, stage: Stage, runs: list[BlockRun], objective: StageObjective) -> tuple[Floats, Floats]:
+        """The gradients in the rates and in S₀."""
+        parts = self._team.map(lambda index: self.blocks[index].backward(stage, runs[index], objective))
+        of_rates, of_start = zip(*parts, strict=True)
+        return np.concatenate(of_rates, axis=1), np.sum(of_start, axis=0)
 
     @property
     def output_variances(self) -> Floats:
         """(client,): the variance of a row's output, averaged over the client's rows, at its largest so far."""
-        return np.concatenate(
-            [own.losses.rows.widest if own.losses.rows else 0 * own.losses.worst_miss for own in self.blocks]
-        )
+        variances = np.zeros(self.motion.influence.size)
+        for block in self.blocks:
+            if block.losses.rows:
+                variances[block.places] = block.losses.rows.widest
+        return variances
 
     @property
     def worst_misses(self) -> Floats:
@@ -226,5 +221,5 @@ class ClientMoments:
 
 def matrices_at(runs: list[BlockRun], times: Integers | int) -> tuple[Floats, Floats]:
     """T and N as (…, client, row, column)."""
-    transfer, spread = (np.concatenate([run[part][times] for run in runs], axis=-1) for part in (0, 1))
-    return np.moveaxis(transfer, -1, -3), np.moveaxis(spread, -1, -3)
+    transfer, covariance = (np.concatenate([run[part][times] for run in runs], axis=-1) for part in (0, 1))
+    return np.moveaxis(transfer, -1, -3), np.moveaxis(covariance, -1, -3)

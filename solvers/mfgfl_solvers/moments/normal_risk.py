@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mfgfl_solvers.models.batches import Batching
 from mfgfl_solvers.models.risk import FormulaRisk, Risk, TableRisk
 from mfgfl_solvers.models.row_losses import LINEAR
-from mfgfl_solvers.models.table_model import TableModel
+from mfgfl_solvers.moments.block_losses import formula_form, penalty_form, rows_form
 from mfgfl_solvers.moments.cubature import fit_gradient
-from mfgfl_solvers.moments.forms import formula_form, penalty_form, rows_form
 from mfgfl_solvers.moments.row_fits import ClientRows, client_rows, fit_rows
 from mfgfl_solvers.moments.scope import link_of
 from mfgfl_solvers.runtime.arrays import Floats
@@ -32,13 +30,12 @@ class NormalRisk:
         self._rows: ClientRows | None = None
         self._formulas: Risk | None = None
         self.form = np.zeros((origin.size + 1,) * 2)
-        """The quadratic part, as in forms.py."""
+        """The quadratic part, as in block_losses.py."""
         if isinstance(risk, TableRisk):
             table = risk.table
-            sizes = np.diff(risk.table.starts)
-            link = link_of(TableModel(risk.predictor, risk.table, Batching(0)))
+            link = link_of(risk)
             assert link is not None
-            shares = np.repeat(risk.shares / np.maximum(sizes, 1), sizes)
+            shares = risk.row_shares()
             self.form += penalty_form(risk.predictor.penalty, origin)
             if link == LINEAR:
                 self.form += rows_form(np.asarray(table.features, float), table.targets[0], shares, origin)

@@ -1,7 +1,7 @@
 """The best linear fit to each client's gradient over its normal cloud, for linear, logistic and softmax regression.
 
 With S = E z zᵀ and z = (w − origin, 1), the fit is ∇L ≈ A z, where A = [H | g − H μ], g = E ∇L and H = E ∇²L. The
-penalty is no part of it. Matrices are (row, column, client), as in batched.py.
+penalty is no part of it. Matrices are (row, column, client), as in steps.py.
 """
 
 from typing import NamedTuple
@@ -10,22 +10,21 @@ import numpy as np
 
 from mfgfl_solvers.models.batches import ClientTable
 from mfgfl_solvers.models.row_losses import SOFTMAX
-from mfgfl_solvers.moments.row_links import (
-    CURVATURE,
-    MEAN,
-    SLOPE,
-    SQUARE,
-    VARIANCE,
-    channels,
-    expect_single_output,
-    expect_softmax,
-    undo_single_output,
-)
-from mfgfl_solvers.moments.row_sums import add_outer_sums, add_row_sums, linear_forms, quadratic_forms
+from mfgfl_solvers.moments import row_links
+from mfgfl_solvers.moments.row_links import CURVATURE, MEAN, SLOPE, SQUARE, VARIANCE
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.jit import kernel
 from mfgfl_solvers.runtime.simd.loops import dot
-from mfgfl_solvers.runtime.simd.packs import aligned_zeros, whole_packs
+from mfgfl_solvers.runtime.simd.packs import (
+    PACK_SIZE,
+    aligned_zeros,
+    filled,
+    lane_sum,
+    load,
+    row_from,
+    store,
+    whole_packs,
+)
 
 _BLOCK = 256
 NO_ROWS = -1
@@ -36,7 +35,7 @@ class ClientRows(NamedTuple):
 
     link: int
     x: Floats
-    """(feature, row)"""
+    """(feature, row), in whole packs."""
     labels: Floats
     """(2, 2, row): clean or flipped, and then the target or the row's share of its client."""
     starts: Integers
@@ -50,6 +49,7 @@ class ClientRows(NamedTuple):
     widest: Floats
     """(client,): the largest mean variance of a row's output so far."""
     by_row: Floats
+    """(channel, row of a block): room for what row_links.py reads and writes."""
     vectors: Floats
     """(2, output, feature): room for the mean and the gradient."""
     matrices: Floats
@@ -104,38 +104,38 @@ def fit_rows(rows: ClientRows, phase: int, moments: Floats, fits: Floats, square
     last = len(moments) - 1
     x = rows.x
     by_row = rows.by_row
-    covariances, slopes, curvatures, products, losses = channels(outputs)
+    covariances, slopes, curvatures, products, losses = row_links.channels(outputs)
     for k in range(moments.shape[2]):
         _read_cloud(rows, moments[:, :, k])
         version = rows.version[phase, k]
         loss = 0.0
-        spread = 0.0
+        variance = 0.0
         labels = rows.labels[max(version, 0)]
         end = rows.starts[k + (version != NO_ROWS)]
         for first in range(rows.starts[k], end, _BLOCK):
             count = min(_BLOCK, end - first)
             for a in range(outputs):
-                linear_forms(x, first, count, rows.vectors[0, a], by_row, a)
+                _linear_forms(x, first, count, rows.vectors[0, a], by_row, a)
                 for b in range(a + 1):
-                    quadratic_forms(x, first, count, rows.matrices[0, a, b], by_row, covariances + a * outputs + b)
-                spread += dot(labels[1, first : first + count], by_row[covariances + a * outputs + a])
+                    _quadratic_forms(x, first, count, rows.matrices[0, a, b], by_row, covariances + a * outputs + b)
+                variance += dot(labels[1, first : first + count], by_row[covariances + a * outputs + a])
             if rows.link == SOFTMAX:
-                expect_softmax(outputs, labels, first, count, by_row, rows.room)
+                row_links.expect_softmax(outputs, labels, first, count, by_row, rows.room)
             else:
-                expect_single_output(rows.link, labels, first, count, rows.losses.size > 0, by_row)
+                row_links.expect_single_output(rows.link, labels, first, count, rows.losses.size > 0, by_row)
             for r in range(count if rows.losses.size else 0):
                 loss += by_row[losses, r]
             for a in range(outputs):
-                add_row_sums(x, first, count, by_row, slopes + a, rows.vectors[1, a])
+                _add_row_sums(x, first, count, by_row, slopes + a, rows.vectors[1, a])
                 for b in range(a + 1):
                     pair = a * outputs + b
                     hessian = rows.matrices[1, a, b]
                     square = rows.matrices[2, a, b]
-                    add_outer_sums(x, first, count, by_row, curvatures + pair, hessian)
-                    add_outer_sums(x, first, count, by_row, products + pair, square)
+                    _add_outer_sums(x, first, count, by_row, curvatures + pair, hessian)
+                    _add_outer_sums(x, first, count, by_row, products + pair, square)
         if rows.losses.size:
             rows.losses[k] = loss
-        rows.widest[k] = max(rows.widest[k], spread * (2 / outputs if outputs > 1 else 1.0))
+        rows.widest[k] = max(rows.widest[k], variance * (2 / outputs if outputs > 1 else 1.0))
         for a in range(outputs):
             for i in range(width):
                 own = i * outputs + a
@@ -172,14 +172,14 @@ def undo_row_fits(
                 of_mean[j] -= fits[i, j, k] * of_fits[i, last, k]
         for first in range(rows.starts[k], rows.starts[k + 1], _BLOCK):
             count = min(_BLOCK, rows.starts[k + 1] - first)
-            linear_forms(x, first, count, rows.vectors[0, 0], by_row, MEAN)
-            quadratic_forms(x, first, count, rows.matrices[0, 0, 0], by_row, VARIANCE)
-            linear_forms(x, first, count, of_fits[:, last, k], by_row, SLOPE)
-            quadratic_forms(x, first, count, of_fits[:, :, k], by_row, CURVATURE)
-            quadratic_forms(x, first, count, of_squares[:, :, k], by_row, SQUARE)
-            undo_single_output(rows.link, rows.labels[rows.version[phase, k]], first, count, by_row)
-            add_row_sums(x, first, count, by_row, MEAN, of_mean)
-            add_outer_sums(x, first, count, by_row, VARIANCE, of_covariance)
+            _linear_forms(x, first, count, rows.vectors[0, 0], by_row, MEAN)
+            _quadratic_forms(x, first, count, rows.matrices[0, 0, 0], by_row, VARIANCE)
+            _linear_forms(x, first, count, of_fits[:, last, k], by_row, SLOPE)
+            _quadratic_forms(x, first, count, of_fits[:, :, k], by_row, CURVATURE)
+            _quadratic_forms(x, first, count, of_squares[:, :, k], by_row, SQUARE)
+            row_links.undo_single_output(rows.link, rows.labels[rows.version[phase, k]], first, count, by_row)
+            _add_row_sums(x, first, count, by_row, MEAN, of_mean)
+            _add_outer_sums(x, first, count, by_row, VARIANCE, of_covariance)
         for i in range(last):
             half = 0.5 * of_mean[i]
             for j in range(last):
@@ -187,3 +187,54 @@ def undo_row_fits(
                 half -= of_covariance[i, j] * moments[j, last, k]
             of_moments[i, last, k] += half
             of_moments[last, i, k] += half
+
+
+@kernel()
+def _linear_forms(x: Floats, first: int, count: int, vector: Floats, out: Floats, channel: int) -> None:
+    """out[channel, r] = vector · x_r"""
+    for r in range(0, count, PACK_SIZE):
+        rows = row_from(x, first + r)
+        total = filled(0.0)
+        for i in range(len(x)):
+            total = total + vector[i] * load(rows, i * x.shape[1])
+        store(out[channel], r, total)
+
+
+@kernel()
+def _quadratic_forms(x: Floats, first: int, count: int, matrix: Floats, out: Floats, channel: int) -> None:
+    """out[channel, r] = x_rᵀ matrix x_r"""
+    for r in range(0, count, PACK_SIZE):
+        rows = row_from(x, first + r)
+        total = filled(0.0)
+        for i in range(len(x)):
+            own = load(rows, i * x.shape[1])
+            inner = matrix[i, i] * own
+            for j in range(i):
+                inner = inner + (matrix[i, j] + matrix[j, i]) * load(rows, j * x.shape[1])
+            total = total + own * inner
+        store(out[channel], r, total)
+
+
+@kernel()
+def _add_row_sums(x: Floats, first: int, count: int, factors: Floats, channel: int, out: Floats) -> None:
+    """out += Σ factors[channel, r] x_r"""
+    for i in range(len(x)):
+        total = filled(0.0)
+        for r in range(0, count, PACK_SIZE):
+            total = total + load(factors[channel], r) * load(x[i], first + r)
+        out[i] += lane_sum(total)
+
+
+@kernel()
+def _add_outer_sums(x: Floats, first: int, count: int, factors: Floats, channel: int, out: Floats) -> None:
+    """out += Σ factors[channel, r] x_r x_rᵀ"""
+    for i in range(len(x)):
+        for j in range(0, i + 1, 2):  # Two columns share their loads.
+            total = next_total = filled(0.0)
+            for r in range(0, count, PACK_SIZE):
+                weighted = load(factors[channel], r) * load(x[i], first + r)
+                total = total + weighted * load(x[j], first + r)
+                next_total = next_total + weighted * load(x[min(j + 1, i)], first + r)
+            out[i, j] = out[j, i] = out[i, j] + lane_sum(total)
+            if j < i:
+                out[i, j + 1] = out[j + 1, i] = out[i, j + 1] + lane_sum(next_total)

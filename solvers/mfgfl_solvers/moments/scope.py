@@ -3,6 +3,7 @@
 from mfgfl_solvers.models.formula_model import FormulaModel, LossChange, table_part
 from mfgfl_solvers.models.model import Model
 from mfgfl_solvers.models.predictor import BuiltInPredictor
+from mfgfl_solvers.models.risk import TableRisk
 from mfgfl_solvers.models.row_losses import LINEAR, SOFTMAX
 from mfgfl_solvers.models.table_model import TableModel
 from mfgfl_solvers.moments import cubature
@@ -13,7 +14,7 @@ MOST_WEIGHTS = 100
 MOST_TABULATED_WEIGHTS = 24
 
 
-def link_of(rows: TableModel) -> int | None:
+def link_of(rows: TableModel | TableRisk) -> int | None:
     """LINEAR, LOGISTIC or SOFTMAX for a regression, and None for a network."""
     if not isinstance(rows.predictor, BuiltInPredictor):
         return None

@@ -17,7 +17,7 @@ from mfgfl_solvers.federated.cohorts import Participation
 from mfgfl_solvers.federated.forms import momentum_step, step_form
 from mfgfl_solvers.federated.round import FederatedProblem, Fleet, shares_of
 from mfgfl_solvers.federated.samplers import BySize, BySizeWithoutReplacement
-from mfgfl_solvers.moments.clients import BlockRun, ClientMoments, Stage, matrices_at
+from mfgfl_solvers.moments.clients import BlockRun, ClientMoments, Stage, StageObjective, matrices_at
 from mfgfl_solvers.moments.normal_risk import second_moment
 from mfgfl_solvers.motion import Motion
 from mfgfl_solvers.runtime.arrays import Floats, Integers
@@ -162,9 +162,9 @@ class RunClosure:
         rates = np.broadcast_to(rates, (1, len(rates), size))
         stage = Stage(index, start, rates, np.zeros(self.clients.motion.round_steps + 1))
         runs = self.clients.forward(stage, keeps_tape=keeps_tape)
-        transfer, spread = matrices_at(runs, -1)
+        transfer, covariance = matrices_at(runs, -1)
         moves = transfer[:, :size] - np.eye(size, size + 1)
-        noise = spread[:, :size, :size]
+        noise = covariance[:, :size, :size]
 
         mean_move = np.tensordot(self._weights.mean, moves, 1)
         covarying = self._weights.covariance_times(moves)
@@ -197,14 +197,14 @@ class RunClosure:
         of_mean_move = np.column_stack([of_appending[delta, w], of_with_move.mean[delta]])
         of_scatter = of_with_move.covariance[delta, delta]
         pulled = of_scatter @ taken.covarying_moves
-        ends = np.zeros((2, size + 1, size + 1, weights.mean.size))
-        ends[0, w] = np.moveaxis(weights.mean[:, None, None] * of_mean_move + 2 * pulled @ taken.stage.start, 0, -1)
-        ends[1, w, w] = of_scatter[..., None] * weights.noise
+        of_ends = np.zeros((2, size + 1, size + 1, weights.mean.size))
+        of_ends[0, w] = np.moveaxis(weights.mean[:, None, None] * of_mean_move + 2 * pulled @ taken.stage.start, 0, -1)
+        of_ends[1, w, w] = of_scatter[..., None] * weights.noise
 
         no_costs = np.zeros(weights.mean.size)
-        no_sources = np.zeros((2, self.clients.motion.round_steps + 1, size + 1, size + 1))
-        field = taken.runs[0].field
-        of_rates, of_moment = self.clients.backward(taken.stage, taken.runs, field, no_costs, no_sources, ends)
+        of_averages = np.zeros((2, self.clients.motion.round_steps + 1, size + 1, size + 1))
+        objective = StageObjective(taken.runs[0].field, no_costs, of_averages, of_ends)
+        of_rates, of_moment = self.clients.backward(taken.stage, taken.runs, objective)
         of_moment += np.tensordot(taken.moves, pulled, ([0, 1], [0, 1]))
         of_moment = (of_moment + of_moment.T) / 2
         of_start = of_with_move.mapped(taken.appending_move.T)

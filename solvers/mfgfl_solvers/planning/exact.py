@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mfgfl_solvers.models.model import Model
-from mfgfl_solvers.moments.clients import BlockRun, ClientMoments, RunningCosts, Stage, matrices_at
+from mfgfl_solvers.moments.clients import BlockRun, ClientMoments, RunningCosts, Stage, StageObjective, matrices_at
 from mfgfl_solvers.moments.normal_risk import second_moment
 from mfgfl_solvers.moments.scope import tabulated_seconds
 from mfgfl_solvers.motion import MEAN_GRADIENT
@@ -45,16 +45,16 @@ class ExactSimulator:
     def forward(self, stage: StageInputs) -> StageRun:
         setting = self.setting
         answered = None if stage.field is None else stage.field - self._field_origin
-        first_spread = np.diag(np.append(setting.start_std**2, 0)) if stage.start is None else None
+        first_noise = np.diag(np.append(setting.start_std**2, 0)) if stage.start is None else None
         start = self.state_at(setting.start_mean) if stage.start is None else stage.start
         this = Stage(stage.index, start, stage.rates, setting.loss_weights(stage.index))
-        runs = self.clients.forward(this, first_spread, answered)
+        runs = self.clients.forward(this, first_noise, answered)
         own_field = np.sum([run.field for run in runs], axis=0)
         cost = np.concatenate([run.cost for run in runs])
         average = self._weighted([run.transfer for run in runs], power=1)
         server_moment = average @ start @ average.swapaxes(1, 2)
         if stage.aim == "server":  # Among finitely many clients, the noise does not average out.
-            server_moment += self._weighted([run.spread for run in runs], power=2)
+            server_moment += self._weighted([run.covariance for run in runs], power=2)
             cost = 0.5 * np.einsum("t,ij,tij->", this.loss_weights, self._risk, server_moment)[None]
         tape = _Tape(this, own_field if answered is None else answered, runs, average)
         return StageRun(stage, cost, own_field + self._field_origin, server_moment[-1], tape)
@@ -66,22 +66,22 @@ class ExactSimulator:
         of_server = np.multiply.outer(0.5 * this.loss_weights * is_server, self._risk)
         if of_end is not None:
             of_server[-1] += of_end
-        sources = np.array([2 * of_server @ average @ this.start, of_server * is_server])
+        of_averages = np.array([2 * of_server @ average @ this.start, of_server * is_server])
         cost_weights = None if stage.aim == "nash" else self.setting.shares * (not is_server)
-        of_rates, of_start = self.clients.backward(this, runs, answered, cost_weights, sources)
+        of_rates, of_start = self.clients.backward(this, runs, StageObjective(answered, cost_weights, of_averages))
         return StageGradient(run.cost, of_rates, of_start + (average.swapaxes(1, 2) @ of_server @ average).sum(axis=0))
 
     def normals(self, run: StageRun, times: Integers) -> tuple[Floats, Floats]:
         """Each client's mean (time, client, weight) and covariance, where the server is not random."""
-        transfer, spread = matrices_at(run.clients.runs, times)
-        return transfer[..., :-1, :] @ run.clients.stage.start[:, -1] + self.setting.start_mean, spread[..., :-1, :-1]
+        transfer, noise = matrices_at(run.clients.runs, times)
+        return transfer[..., :-1, :] @ run.clients.stage.start[:, -1] + self.setting.start_mean, noise[..., :-1, :-1]
 
     def statistics(self, run: StageRun, times: Integers) -> ClientStatistics:
         this = run.clients.stage
         mean, covariance = self.normals(run, times)
-        transfer, spread = matrices_at(run.clients.runs, times)
+        transfer, noise = matrices_at(run.clients.runs, times)
         forms = np.concatenate([block.running_loss_forms(this, times) for block in self.clients.blocks], axis=-1)
-        loss = 0.5 * np.einsum("tijk,tkij->tk", forms, transfer @ this.start @ transfer.swapaxes(2, 3) + spread)
+        loss = 0.5 * np.einsum("tijk,tkij->tk", forms, transfer @ this.start @ transfer.swapaxes(2, 3) + noise)
         return ClientStatistics(mean, np.einsum("tkii->tki", covariance), loss, run.field[times, MEAN_GRADIENT])
 
     def risk(self, models: Floats) -> Floats:
