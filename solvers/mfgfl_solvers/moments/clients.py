@@ -133,7 +133,7 @@ class Block:
         of_start = np.zeros_like(adjoints[0])
         run_backward(
             self.motion, tables, self.losses.rows, rates, objective.field, run.transfer, run.covariance, weights,
-            objective.cost_weights is not None, *objective.of_averages, of_rates, of_start, adjoints, self._scratch,
+            objective.cost_weights is not None, objective.of_averages, of_rates, of_start, adjoints, self._scratch,
         )  # fmt: skip
         return of_rates.swapaxes(1, 2), of_start.sum(axis=2)
 

@@ -162,14 +162,10 @@ def run_forward(
 @kernel()
 def run_backward(
     motion: Motion, tables: StepTables, rows: Any, rates: Floats, field: Floats, transfer: Floats, covariance: Floats,
-    cost_weights: Floats, field_responds: bool, mean_sources: Floats, variance_sources: Floats,
-    of_rates: Floats, of_start: Floats, adjoints: Floats, scratch: Floats,
+    cost_weights: Floats, field_responds: bool, of_averages: Floats, of_rates: Floats, of_start: Floats,
+    adjoints: Floats, scratch: Floats,
 ) -> None:  # fmt: skip
-    """The gradient of Σ cost_weights · cost, plus that of a function of the server.
-
-    Its derivatives in Σ ω T and in Σ ω² N, by time, are the two sources. `adjoints` (2, …) holds those in the last
-    T and N.
-    """
+    """Add the gradients of a `StageObjective` to `of_rates` and `of_start`. `adjoints` begin as its `of_ends`."""
     use_widest_registers()
     size = transfer.shape[1]
     influence = motion.influence
@@ -196,9 +192,9 @@ def run_backward(
             _add_product(of_start, transfer[time], scratch[_PRODUCT], _FIRST_TRANSPOSED, 1.0, 1.0)
         for row in range(size):
             for column in range(size):
-                _add_scaled(of_transfer[row, column], mean_sources[time, row, column], influence)
+                _add_scaled(of_transfer[row, column], of_averages[0, time, row, column], influence)
                 _add_scaled(of_covariance[row, column], 1.0, of_moment[row, column])
-                _add_times(of_covariance[row, column], variance_sources[time, row, column], influence, influence)
+                _add_times(of_covariance[row, column], of_averages[1, time, row, column], influence, influence)
 
 
 @kernel()
