@@ -7,7 +7,7 @@ import numpy as np
 from mfgfl.engines.description import described_types
 from mfgfl.engines.joint.planned_run import PlannedRun
 from mfgfl.engines.joint.searching import PlanSearch, is_set
-from mfgfl.engines.schedule.engine import grid_key_warnings, rates_near
+from mfgfl.engines.schedule.engine import grid_key_warnings
 from mfgfl.engines.schedule.setup import rate_box
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
@@ -23,11 +23,13 @@ from mfgfl.training.warnings import run_warnings
 from mfgfl.warnings import Code
 from mfgfl_solvers.federated.rules import ServerRule
 from mfgfl_solvers.planning.plan import Effort, Plan
-from mfgfl_solvers.planning.variables import KNOTS, Freedom
+from mfgfl_solvers.planning.variables import Freedom
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.averages import mean_and_error
 from mfgfl_solvers.runtime.work import how_many_fit
 
+# Of a smooth curve by round.
+_KNOTS = 12
 _CONFIRMATION_SECONDS = 0.25
 _CONFIRMATION_RUNS = (8, 1000)
 # A search whose last leg gains more than this share of the excess cost may have stopped too soon.
@@ -48,18 +50,19 @@ def planned_run(types: ClientTypes) -> tuple[PlannedRun, Freedom]:
     constants = users_ranges(algorithm)
     if game.control.server:
         constants = constant_ranges(algorithm, pull=1.0)
-        constants |= {"server_momentum": MOMENTUM} if type(algorithm.server) is ServerRule else {}
+        if type(algorithm.server) is ServerRule:
+            constants["server_momentum"] = MOMENTUM
         for name in {"proximal", "clip"} - users_ranges(algorithm).keys():  # These are a part of the game.
             constants.pop(name, None)
     kinds = np.maximum(types.type_of_client, 0)
     if not game.control.shared:
-        freedom = Freedom(*rate_box(types), types.influence, constants, KNOTS)
+        freedom = Freedom(*rate_box(types), types.influence, constants, _KNOTS)
         return PlannedRun(trainer, kinds, risk, risk_weights, effort, types.shares), freedom
     lowest = types.lowest_rate.max(keepdims=True)
     highest = types.highest_rate.min(keepdims=True)
     if lowest > highest:
         raise InputError("control.shared needs one rate that lies between min and max for every client and weight.")
-    freedom = Freedom(lowest, highest, np.ones(1), constants, KNOTS)
+    freedom = Freedom(lowest, highest, np.ones(1), constants, _KNOTS)
     return PlannedRun(trainer, np.zeros_like(kinds), risk, risk_weights, effort), freedom
 
 
@@ -73,7 +76,7 @@ def solve_for_joint_plan(
     found = PlanSearch(run, freedom, progress)
     is_interrupted = False
     try:
-        found.search(lambda start: [_plan_near(guess, start, freedom)] if guess else [])
+        found.search(guess)
     except KeyboardInterrupt:
         if found.best is None:
             raise
@@ -94,8 +97,9 @@ def solve_for_joint_plan(
     if not values.mean() < start_values.mean():
         plan = found.start
         values = start_values
-        message = "No plan beat a tuned decay with tuned constants on fresh seeds, so this plan is that."
-        warnings += [Code.NO_BETTER_PLAN(message)] * (not found.warnings and not is_interrupted)
+        if not found.warnings and not is_interrupted:
+            message = "No plan beat a tuned decay with tuned constants on fresh seeds, so this plan is that."
+            warnings.append(Code.NO_BETTER_PLAN(message))
     if diverged := np.count_nonzero(np.isinf(values)):
         if is_interrupted:
             raise KeyboardInterrupt
@@ -154,18 +158,6 @@ def _require_plannable(game: Game) -> None:
         raise InputError(f"{key} asks for the server's plan of a real run. Set {' and '.join(lacking)}.")
     if not (game.cost.running or game.cost.terminal):
         raise InputError("cost.terminal and cost.running are both 0, so a plan has no risk to lower.")
-
-
-def _plan_near(guess: Equilibrium, start: Plan, freedom: Freedom) -> Plan:
-    """The guess's rates and constants, stretched over this game's rounds."""
-    rates = rates_near(guess, len(start.rates), freedom.lowest, freedom.highest)
-    guessed = guess.constants if isinstance(guess, JointPlan) else {}
-    guessed = {"server_step": np.ones(1), "server_momentum": np.zeros(1)} | guessed
-    constants = dict(start.constants)
-    for name in constants.keys() & guessed.keys():
-        middles = (np.arange(constants[name].size) + 0.5) / constants[name].size
-        constants[name] = guessed[name][(middles * guessed[name].size).astype(int)]
-    return Plan(rates, constants)
 
 
 def _overfitting(run: PlannedRun, paths: Floats) -> list[str]:

@@ -1,6 +1,5 @@
 """A training run as a function of its plan: what it costs, and the gradient of that."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -17,6 +16,7 @@ from mfgfl_solvers.models.risk import Risk
 from mfgfl_solvers.moments.scope import has_adjoint, is_exact
 from mfgfl_solvers.planning.plan import Effort, Plan
 from mfgfl_solvers.planning.real_runs import RoundStart, cost_by_closure, gradient_by_runs
+from mfgfl_solvers.planning.search import CostAndGradient
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.autodiff import leaves, tree_map
 from mfgfl_solvers.runtime.work import Bytes, InPasses, Seconds, Work, how_many_fit
@@ -66,7 +66,7 @@ class PlannedRun:
         schedule = self.schedule(plan)
         rounds = len(plan.rates)
         starts: list[RoundStart] = []
-        paths = self.trainer.run_many(seeds, schedule, observe=lambda work: starts.append(RoundStart(*work[:2])))
+        paths = self.trainer.run_many(seeds, schedule, observe=lambda work: starts.append((work.cohort, work.start)))
         if not np.isfinite(paths).all():
             return tree_map(lambda values: np.full(values.shape, np.nan), plan)
         setting = self.trainer.problem_under(schedule), self._kinds(plan), self.risk, self.risk_weights
@@ -89,7 +89,7 @@ class PlannedRun:
             "and a decay of its rate were tuned."
         )
 
-    def exact_cost(self, start: Plan) -> tuple[Callable[[Plan], tuple[float, Plan]], float] | None:
+    def exact_cost(self, start: Plan) -> tuple[CostAndGradient, float] | None:
         """The cost with its gradient, from the normal closure, and the seconds that this takes.
 
         None where the closure has no adjoint, is too slow, or does not describe the run under `start`.

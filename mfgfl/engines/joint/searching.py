@@ -2,16 +2,18 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from mfgfl.engines.joint.planned_run import PlannedRun, with_server_by_round
+from mfgfl.engines.schedule.engine import rates_near
 from mfgfl.errors import InputError
 from mfgfl.game.remedies import fewer_rates, shorter_steps
 from mfgfl.game.settings import Solver
 from mfgfl.limits import require_feasible
 from mfgfl.progress import Progress
+from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.joint_plan import JointPlan
 from mfgfl.training.budget import less_training, rounds_key
 from mfgfl.training.families import Families, tune_families, tuning_budget
 from mfgfl.training.least_risk import known_least_risk
@@ -19,7 +21,7 @@ from mfgfl.training.schedules import Schedule
 from mfgfl.training.trainer import SeedsFor
 from mfgfl_solvers.federated.round import RateTable
 from mfgfl_solvers.planning.plan import Plan
-from mfgfl_solvers.planning.search import Judge, exact_descent, noisy_descent
+from mfgfl_solvers.planning.search import CostAndGradient, Judge, exact_descent, noisy_descent
 from mfgfl_solvers.planning.variables import Freedom, Variables
 from mfgfl_solvers.runtime.work import Bytes, how_many_fit
 
@@ -38,15 +40,6 @@ _LEAST_LEGS = 3
 _SHARED_PART = 0.3
 # An exact descent stops at a leg that gains less than this share of the excess cost.
 _LEAST_GAIN = 0.015
-
-
-class _Method(NamedTuple):
-    name: str
-    descend: Callable[[Variables, int, int], Iterator[Plan]]
-    """From the evaluations of a leg and the number of legs, the plan after each leg."""
-    least_evaluations: int
-    seconds: float
-    """For one evaluation, roughly."""
 
 
 def _plan_of(schedule: Schedule, run: PlannedRun) -> Plan:
@@ -84,6 +77,18 @@ def tuned_start(
     return _plan_of(families[name].build(trainer, tuned.settings), run)
 
 
+def _plan_near(guess: Equilibrium, start: Plan, freedom: Freedom) -> Plan:
+    """The guess's rates and constants, stretched over this game's rounds."""
+    rates = rates_near(guess, len(start.rates), freedom.lowest, freedom.highest)
+    guessed = guess.constants if isinstance(guess, JointPlan) else {}
+    guessed = {"server_step": np.ones(1), "server_momentum": np.zeros(1)} | guessed
+    constants = dict(start.constants)
+    for name in constants.keys() & guessed.keys():
+        middles = (np.arange(constants[name].size) + 0.5) / constants[name].size
+        constants[name] = guessed[name][(middles * guessed[name].size).astype(int)]
+    return Plan(rates, constants)
+
+
 def is_set(solver: Solver, key: str) -> bool:
     """Whether the user changed this key. Its default suits a fixed point, and a plan's search ignores it."""
     return bool(getattr(solver, key) != Solver.model_fields[key].default)
@@ -103,39 +108,37 @@ class PlanSearch:
         self.warnings: list[str] = []
         self.method = "constants"
 
-    def search(self, near_guess: Callable[[Plan], list[Plan]]) -> None:
-        """Tune a start, and descend from it or from a better plan that `near_guess` makes of it."""
+    def search(self, guess: Equilibrium | None) -> None:
+        """Tune a start, and descend from it, or from the guess if that is better."""
         run = self._run
         start = tuned_start(run, self._freedom, self._progress, self._note_start)
         self._note_start(start)
         seeds = run.trainer.seeds(SeedsFor.JUDGING_PLANS, run.work.runs_within(_JUDGING_SECONDS, *_JUDGING_RUNS))
-        self._judge = Judge(lambda plan: run.costs(plan, seeds), [start, *near_guess(start)])
+        self._judge = Judge(lambda plan: run.costs(plan, seeds), start)
+        if guess:
+            self._judge.consider(_plan_near(guess, start, self._freedom))
         self.best = first = self._judge.best
         least_risk = known_least_risk(run.trainer, run.paths(first, seeds[:1])[0, -1])
         self.least_value = None if least_risk is None else least_risk * float(run.risk_weights.sum())
-        if method := self._by_moments():
-            self._descend(method)
+        if exact := run.exact_cost(first):
+            self._descend_by_moments(*exact)
         if self.best is not first:
             return
         if warning := run.no_gradient_warning(first, seeds[0]):
             self.warnings.append(warning)
         else:
-            self._descend(self._by_fresh_runs())
+            self._descend_by_fresh_runs()
 
     def _note_start(self, plan: Plan) -> None:
         self.start = self.best = plan
 
-    def _by_moments(self) -> _Method | None:
-        if not (found := self._run.exact_cost(self._judge.best)):
-            return None
-        cost, seconds = found
-
+    def _descend_by_moments(self, cost: CostAndGradient, seconds: float) -> None:
         def descend(variables: Variables, evaluations: int, legs: int) -> Iterator[Plan]:
             return (leg.plan for leg in itertools.islice(exact_descent(cost, variables, evaluations), legs))
 
-        return _Method("moments", descend, _LEAST_EXACT_EVALUATIONS, seconds)
+        self._descend("moments", descend, _LEAST_EXACT_EVALUATIONS, seconds)
 
-    def _by_fresh_runs(self) -> _Method:
+    def _descend_by_fresh_runs(self) -> None:
         run = self._run
         generator = run.trainer.generator(SeedsFor.PLAN_GRADIENTS)
 
@@ -147,26 +150,29 @@ class PlanSearch:
 
         # A long run's gradient averages over its many rounds, so fewer of them will do.
         least = how_many_fit(_PATIENT_SECONDS, run.seconds_a_gradient, *_LEAST_NOISY_EVALUATIONS)
-        return _Method("runs", descend, least, run.seconds_a_gradient)
+        self._descend("runs", descend, least, run.seconds_a_gradient)
 
-    def _descend(self, method: _Method) -> None:
+    def _descend(
+        self, method: str, descend: Callable[[Variables, int, int], Iterator[Plan]], least: int, seconds: float
+    ) -> None:
+        """`descend(variables, evaluations a leg, legs)` gives each leg's plan. One evaluation takes about `seconds`."""
         solver = self._run.trainer.game.solver
         is_asked = is_set(solver, "max_iterations") or is_set(solver, "tolerance")
-        worthwhile = how_many_fit(_SECONDS_WANTED, method.seconds, method.least_evaluations, _MOST_EVALUATIONS)
+        worthwhile = how_many_fit(_SECONDS_WANTED, seconds, least, _MOST_EVALUATIONS)
         evaluations = solver.max_iterations if is_asked else worthwhile
-        _require_feasible(evaluations * method.seconds, self._run, self._freedom)
-        self.method = method.name
-        self._progress.label = f"Planning by {method.name}"
+        _require_feasible(evaluations * seconds, self._run, self._freedom)
+        self.method = method
+        self._progress.label = f"Planning by {method}"
         done = 0.0
         for freedom, part in self._freedoms():
             count = max(round(part * evaluations), 1)
             legs = min(max(_LEAST_LEGS, count // 30), count)
-            for plan in method.descend(Variables(self._judge.best, freedom), -(-count // legs), legs):
+            for plan in descend(Variables(self._judge.best, freedom), -(-count // legs), legs):
                 self._consider(plan)
                 done += part / legs
                 self._progress.advance_to(done)
                 # Adam's gains come in its last, short steps, so only an exact descent can tell that it is done.
-                if method.name == "moments" and not is_asked and self.gains[-1] < _LEAST_GAIN:
+                if method == "moments" and not is_asked and self.gains[-1] < _LEAST_GAIN:
                     break
 
     def _freedoms(self) -> list[tuple[Freedom, float]]:

@@ -18,7 +18,7 @@ from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.warnings import Code
 from mfgfl_solvers.motion import MEAN_GRADIENT, SERVER
-from mfgfl_solvers.planning.objectives import ScheduleGame, held_out_seeds
+from mfgfl_solvers.planning.objectives import ScheduleGame, SelfishStage, held_out_seeds
 from mfgfl_solvers.planning.schedules import Search, SearchResult, find_schedule, stable_schedule
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.averages import mean_and_error
@@ -77,10 +77,11 @@ def rates_near(guess: Equilibrium, intervals: int, lowest: Floats, highest: Floa
 def _result(types: ClientTypes, game: ScheduleGame, found: SearchResult, seed: int) -> ScheduleEquilibrium:
     simulator = game.simulator
     aim = types.game.solver.objective
-    steps = simulator.setting.motion.steps
+    steps = game.problem.motion.steps
     weights = len(types.parameters)
-    exploitability, error = map(float, mean_and_error(found.regret.gain @ game.type_shares))
+    exploitability, error = map(float, mean_and_error(found.regret.exploitability))
     cost = found.regret.cost.mean(axis=0)
+    is_exploitable = exploitability - 3 * error > _SIGNIFICANT_REGRET * np.abs(cost).max()
     schedule = found.schedule + np.zeros(weights)
     value = float(game.type_shares @ cost)
     if aim == "server":
@@ -88,13 +89,13 @@ def _result(types: ClientTypes, game: ScheduleGame, found: SearchResult, seed: i
     affordable = how_many_fit(_SAVED_NUMBERS_WANTED, game.kind.size * weights, 11, 101)
     saved = saved_ticks(types.game, steps, types.game.grid.saved_times or affordable)
     history = describe_clients(game, found.schedule, saved, seed)
-    mean_rate = schedule[np.minimum(saved // simulator.setting.interval_steps, len(schedule) - 1)]
+    mean_rate = schedule[np.minimum(saved // game.problem.interval_steps, len(schedule) - 1)]
     return ScheduleEquilibrium(
         **described_types(types),
         **history,
-        warnings=tuple(_warnings(types, found, exploitability - 3 * error, cost)),
+        warnings=tuple(_warnings(types, found, is_exploitable)),
         engine="schedule",
-        converged=bool(found.residuals[-1] <= found.tolerance),
+        converged=found.converged,
         tolerance=found.tolerance,
         exploitability=exploitability,
         exploitability_error=error if simulator.paths else None,
@@ -123,8 +124,8 @@ def describe_clients(game: ScheduleGame, schedule: Floats, saved: Integers, seed
     if simulator.paths:
         draws = how_many_fit(_SECONDS_WANTED, simulator.seconds, _LEAST_DRAWS, _PATHS_WANTED / simulator.paths)
     totals = _one_draw(game, schedule, saved, draw(seed, 0))
-    first_mean = totals[0].copy()
-    shift_squares = np.zeros_like(totals[0])
+    first_mean = totals[0]
+    shift_squares = np.zeros_like(first_mean)
     final_means = [first_mean[-1]]
     for index in range(1, draws):
         parts = _one_draw(game, schedule, saved, draw(seed, index))
@@ -150,25 +151,26 @@ def describe_clients(game: ScheduleGame, schedule: Floats, saved: Integers, seed
 
 def _one_draw(game: ScheduleGame, schedule: Floats, saved: Integers, seed: int) -> list[Floats]:
     """The fields of `ClientStatistics` over all stages, and then the mean field."""
-    length = game.simulator.setting.motion.round_steps
+    length = game.problem.motion.round_steps
+    stage_of_saved = np.maximum(saved - 1, 0) // length
     fields = []
     statistics_by_stage = []
     for stage, run in enumerate(game.runs(schedule, "nash", seed)):
         fields.append(run.field[1 if stage else 0 :])
-        if (times := saved[np.maximum(saved - 1, 0) // length == stage] - stage * length).size:
+        times = saved[stage_of_saved == stage] - stage * length
+        if times.size:
             statistics_by_stage.append(game.simulator.statistics(run, times))
     return [*map(np.concatenate, zip(*statistics_by_stage, strict=True)), np.concatenate(fields)]
 
 
-def _warnings(types: ClientTypes, found: SearchResult, certain_regret: float, cost: Floats) -> Iterator[str]:
+def _warnings(types: ClientTypes, found: SearchResult, is_exploitable: bool) -> Iterator[str]:
     game = types.game
-    converged = found.residuals[-1] <= found.tolerance
-    if converged and found.residuals[-1] > game.solver.tolerance:
+    if found.converged and found.residuals[-1] > game.solver.tolerance:
         yield Code.SAMPLED_TOLERANCE(
             f"Sampling this game is costly, so the search stopped at a residual of {found.residuals[-1]:.1e}, not at "
             "solver.tolerance. To go on, solve again with this result as the guess and another training.seed."
         )
-    elif converged and game.solver.objective == "nash" and certain_regret > _SIGNIFICANT_REGRET * np.abs(cost).max():
+    elif found.converged and game.solver.objective == "nash" and is_exploitable:
         yield Code.LOCAL_OPTIMUM(
             "The rates are only locally best: a very different schedule would serve some type better."
         )
@@ -199,8 +201,7 @@ def _with_step_error(
 ) -> ScheduleEquilibrium:
     """Euler's error is twice the change from halving the step. A large one gets a warning in any case."""
     finer = schedule_game(types, types.game.solver.objective, refinement=2)
-    runs = (finer.run_stage(0, None, found.schedule, "nash", seed) for seed in held_out_seeds(finer, 0))
-    costs = np.array([finer.selfish_cost(run, found.schedule) for run in runs])
+    costs = np.array([SelfishStage(finer, 0, None, seed).costs(found.schedule) for seed in held_out_seeds(finer, 0)])
     error = 2 * np.abs(result.cost - costs.mean(axis=0))
     chance = 8 * costs.std(axis=0)
     warnings = list(result.warnings)
@@ -217,7 +218,7 @@ def _with_step_error(
     result = dataclasses.replace(result, warnings=tuple(warnings))
     if result.paths or not is_asked_for:
         return result
-    final = describe_clients(finer, found.schedule, np.array([finer.simulator.setting.motion.steps]), 0)
+    final = describe_clients(finer, found.schedule, np.array([finer.problem.motion.steps]), 0)
     return dataclasses.replace(
         result,
         cost_error=error,

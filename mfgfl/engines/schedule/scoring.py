@@ -36,8 +36,8 @@ def evaluate_among_schedules(types: ClientTypes, policy: Any, progress: Progress
     regret = measure_regret(game, schedule, seed, evaluation_budget(game))
     if not np.isfinite(regret.cost).all():
         raise InputError("policy: training diverges under these rates, so they have no finite cost.")
-    exploitability, error = map(float, mean_and_error(regret.gain @ game.type_shares))
-    server = describe_clients(game, schedule, np.array([game.simulator.setting.motion.steps]), seed)["server"]
+    exploitability, error = map(float, mean_and_error(regret.exploitability))
+    server = describe_clients(game, schedule, np.array([game.problem.motion.steps]), seed)["server"]
     evaluation = Evaluation(
         types=types.names,
         cost=regret.cost.mean(axis=0),

@@ -18,7 +18,7 @@ from mfgfl_solvers.moments.scope import MOST_TABULATED_WEIGHTS, tabulated_second
 from mfgfl_solvers.motion import Motion
 from mfgfl_solvers.planning.exact import ExactSimulator
 from mfgfl_solvers.planning.objectives import ScheduleGame
-from mfgfl_solvers.planning.sampled import RiskUse, SampledLosses, SampledSimulator
+from mfgfl_solvers.planning.sampled import RiskRows, SampledSimulator
 from mfgfl_solvers.planning.simulator import Aim, ScheduleProblem, Simulator
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.work import Bytes, Seconds, Work, how_many_fit
@@ -60,7 +60,8 @@ def rate_box(types: ClientTypes) -> tuple[Floats, Floats]:
     """The lowest and highest rates, as (type, weight or 1)."""
     if types.game.control.shape != "scalar":
         return types.lowest_rate, types.highest_rate
-    lowest, highest = types.lowest_rate.max(axis=1, keepdims=True), types.highest_rate.min(axis=1, keepdims=True)
+    lowest = types.lowest_rate.max(axis=1, keepdims=True)
+    highest = types.highest_rate.min(axis=1, keepdims=True)
     if np.any(lowest > highest):
         raise InputError('control.shape: "scalar" needs one rate that lies between min and max for every weight.')
     return lowest, highest
@@ -83,10 +84,10 @@ def _exact(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> Sim
     stage_steps = types.motion(steps).round_steps
     memory = Bytes.NUMBER * clients * (6 * stage_steps * (weights + 1) ** 2 + 3 * (weights + 1) ** 4 + 2 * steps)
     _require_feasible(types, steps, memory, tabulated_seconds(clients, weights, steps))
-    setting = schedule_problem(types, intervals, steps)
+    problem = schedule_problem(types, intervals, steps)
     losses = ClientLosses(types.game, types.population)
-    risk_form = NormalRisk(losses.risk, setting.start_mean).form
-    return ExactSimulator(setting, losses.model(setting.motion.dt, steps), types.clients, risk_form)
+    risk_form = NormalRisk(losses.risk, problem.start_mean).form
+    return ExactSimulator(problem, losses.model(problem.motion.dt, steps), types.clients, risk_form)
 
 
 def _trained_losses(game: Game) -> list[Formula | None]:
@@ -118,8 +119,8 @@ def _sampled(types: ClientTypes, aim: Aim, intervals: int, refinement: int) -> S
     memory = max(paths, 1) * path_bytes + 2 * Bytes.NUMBER * steps * types.clients.size
     _require_feasible(types, steps, memory, pass_seconds)
     risk_rows = _risk_rows(_table_rows(types), paths, motion.round_steps)
-    sampled = SampledLosses(losses.model(motion.dt, steps), types.clients, losses.risk, risk_rows)
-    return SampledSimulator(problem, sampled, paths, pass_seconds)
+    model = losses.model(motion.dt, steps)
+    return SampledSimulator(problem, model, types.clients, losses.risk, risk_rows, paths, pass_seconds)
 
 
 def _step_work(types: ClientTypes, aim: Aim, motion: Motion, losses: ClientLosses) -> Work:
@@ -175,13 +176,12 @@ def _is_noisy(types: ClientTypes) -> bool:
     )
 
 
-def _risk_rows(rows: int, paths: int, round_steps: int) -> dict[RiskUse, int]:
+def _risk_rows(rows: int, paths: int, round_steps: int) -> RiskRows:
     """How many rows each path's estimate of the risk takes, or 0 where the whole table is no dearer."""
     terminal = _RISK_ROWS * min(round_steps, 16)
     # The reported running loss needs only the mean over paths, which together cover the table a few times.
     statistics = how_many_fit(4 * rows, max(paths, 1), _RISK_ROWS, terminal)
-    counts: dict[RiskUse, int] = {"running": _RISK_ROWS, "terminal": terminal, "statistics": statistics}
-    return {use: count if count < rows else 0 for use, count in counts.items()}
+    return RiskRows(*(count if count < rows else 0 for count in (_RISK_ROWS, terminal, statistics)))
 
 
 def schedule_problem(types: ClientTypes, intervals: int, steps: int) -> ScheduleProblem:

@@ -1,1 +1,1 @@
-"""Learning rates that depend on time alone: their costs, their gradients by adjoint, and their optimisation."""
+"""Learning rates that depend on time alone: their costs, their gradients, and their optimisation."""

@@ -20,6 +20,8 @@ from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 
 class _Tape(NamedTuple):
+    """What a run keeps for its adjoint and its statistics."""
+
     stage: Stage
     answered: Floats
     """The mean field that the clients answered."""
@@ -31,23 +33,23 @@ class _Tape(NamedTuple):
 class ExactSimulator:
     paths = 0
 
-    def __init__(self, setting: ScheduleProblem, model: Model, clients: Integers, risk_form: Floats) -> None:
-        self.setting = setting
+    def __init__(self, problem: ScheduleProblem, model: Model, clients: Integers, risk_form: Floats) -> None:
+        self.problem = problem
         self._risk = risk_form
-        self.seconds = tabulated_seconds(clients.size, setting.start_mean.size, setting.motion.steps)
-        self._field_origin = np.array([np.zeros_like(setting.start_mean), setting.start_mean])
-        costs = RunningCosts(lambda own: setting.running_loss(risk_form[..., None], own), setting.costs.spread)
-        self.clients = ClientMoments(model, clients, setting.motion, setting.general_noise, setting.start_mean, costs)
+        self.seconds = tabulated_seconds(clients.size, problem.start_mean.size, problem.motion.steps)
+        self._field_origin = np.array([np.zeros_like(problem.start_mean), problem.start_mean])
+        costs = RunningCosts(lambda own: problem.running_loss(risk_form[..., None], own), problem.costs.spread)
+        self.clients = ClientMoments(model, clients, problem.motion, problem.general_noise, problem.start_mean, costs)
 
     def state_at(self, server: Floats) -> Floats:
-        return second_moment(server - self.setting.start_mean, np.zeros(1))
+        return second_moment(server - self.problem.start_mean, np.zeros(1))
 
     def forward(self, stage: StageInputs) -> StageRun:
-        setting = self.setting
+        problem = self.problem
         answered = None if stage.field is None else stage.field - self._field_origin
-        first_noise = np.diag(np.append(setting.start_std**2, 0)) if stage.start is None else None
-        start = self.state_at(setting.start_mean) if stage.start is None else stage.start
-        this = Stage(stage.index, start, stage.rates, setting.loss_weights(stage.index))
+        first_noise = np.diag(np.append(problem.start_std**2, 0)) if stage.start is None else None
+        start = self.state_at(problem.start_mean) if stage.start is None else stage.start
+        this = Stage(stage.index, start, stage.rates, problem.loss_weights(stage.index))
         runs = self.clients.forward(this, first_noise, answered)
         own_field = np.sum([run.field for run in runs], axis=0)
         cost = np.concatenate([run.cost for run in runs])
@@ -67,14 +69,14 @@ class ExactSimulator:
         if of_end is not None:
             of_server[-1] += of_end
         of_averages = np.array([2 * of_server @ average @ this.start, of_server * is_server])
-        cost_weights = None if stage.aim == "nash" else self.setting.shares * (not is_server)
+        cost_weights = None if stage.aim == "nash" else self.problem.shares * (not is_server)
         of_rates, of_start = self.clients.backward(this, runs, StageObjective(answered, cost_weights, of_averages))
         return StageGradient(run.cost, of_rates, of_start + (average.swapaxes(1, 2) @ of_server @ average).sum(axis=0))
 
     def normals(self, run: StageRun, times: Integers) -> tuple[Floats, Floats]:
         """Each client's mean (time, client, weight) and covariance, where the server is not random."""
         transfer, noise = matrices_at(run.clients.runs, times)
-        return transfer[..., :-1, :] @ run.clients.stage.start[:, -1] + self.setting.start_mean, noise[..., :-1, :-1]
+        return transfer[..., :-1, :] @ run.clients.stage.start[:, -1] + self.problem.start_mean, noise[..., :-1, :-1]
 
     def statistics(self, run: StageRun, times: Integers) -> ClientStatistics:
         this = run.clients.stage
@@ -85,7 +87,7 @@ class ExactSimulator:
         return ClientStatistics(mean, np.einsum("tkii->tki", covariance), loss, run.field[times, MEAN_GRADIENT])
 
     def risk(self, models: Floats) -> Floats:
-        offsets = np.column_stack([models - self.setting.start_mean, np.ones(len(models))])
+        offsets = np.column_stack([models - self.problem.start_mean, np.ones(len(models))])
         return 0.5 * np.vecdot(offsets @ self._risk, offsets)
 
     def _weighted(self, by_block: list[Floats], power: int) -> Floats:

@@ -52,14 +52,6 @@ class StageGradient(NamedTuple):
     of_start: Any
 
 
-def starts_of(stages: int, first: Any, advance: Callable[[Any, int], Any]) -> list[Any]:
-    """`advance(start, index)` gives a stage's end."""
-    starts = [first]
-    for index in range(stages - 1):
-        starts.append(advance(starts[-1], index))
-    return starts
-
-
 def backwards(starts: Sequence[Any], pull_back: Callable[[int, Any, Any], StageGradient]) -> StageGradient:
     """The chain rule over a run's stages, from the last. The result has a list of `of_controls`, by stage.
 

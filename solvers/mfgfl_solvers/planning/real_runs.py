@@ -1,7 +1,8 @@
 """The gradient of Σ_t risk_weights_t E L*(w_t) for a run with its cohorts: from real runs, or from their normal law."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +15,11 @@ from mfgfl_solvers.federated.run_state import first_state
 from mfgfl_solvers.models.risk import Risk
 from mfgfl_solvers.moments.normal_risk import NormalRisk
 from mfgfl_solvers.moments.server import RunClosure, ServerLaw
-from mfgfl_solvers.planning.plan import Plan, StageGradient, backwards, in_shape_of, starts_of
+from mfgfl_solvers.planning.plan import Plan, StageGradient, backwards, in_shape_of
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.autodiff import inner_product, leaves, tree_map, untraced, value_and_gradient
 
-
-class RoundStart(NamedTuple):
-    cohort: Cohort
-    state: RoundState
+RoundStart = tuple[Cohort, RoundState]
 
 
 def gradient_by_runs(
@@ -31,22 +29,23 @@ def gradient_by_runs(
     risk: Risk,
     risk_weights: Floats,
     starts: Sequence[RoundStart],
-    checks_rules: bool = False,
+    checks_rules: bool,
 ) -> Plan:
     """The gradient, summed over the replicas whose rounds had these `starts`. `kinds` are the clients' types.
 
     It differentiates `run_round` itself, and so serves any algorithm. With `checks_rules` it raises RuleError if a
     user's rules do something else when they are traced.
     """
+    _, first = starts[0]
     clients = problem.fleet.averaging_weights.size
     # A client's state passes from one of its rounds to the next, and so does its adjoint, the other way.
-    of_clients = tree_map(lambda seats: np.zeros((len(seats), clients, seats.shape[2])), starts[0].state.of_seats)
+    of_clients = tree_map(lambda seats: np.zeros((len(seats), clients, seats.shape[2])), first.of_seats)
 
     def under(constants: dict[str, Any]) -> FederatedProblem:
         return problem._replace(constants={**problem.constants, **{key: [own] for key, own in constants.items()}})
 
     def pull_back(index: int, start: RoundStart, of_end: RoundState | None) -> StageGradient:
-        cohort = start.cohort
+        cohort, before = start
 
         def end_of(state: RoundState, rates: Floats, constants: dict[str, Any]) -> RoundState:
             seat_rates = rates[kinds[cohort.members.reshape(-1)]]
@@ -63,7 +62,7 @@ def gradient_by_runs(
 
         if of_end:
             of_end = of_end._replace(of_seats=tree_map(lambda own: _take_lasting(own, cohort), of_clients))
-        inputs = start.state, plan.rates[index], constants_in_round(plan.constants, index)
+        inputs = before, plan.rates[index], constants_in_round(plan.constants, index)
         of_start, *of_controls = value_and_gradient(later_cost, inputs)[1]
         tree_map(lambda own, of_seats: np.add.at(own, cohort.places, of_seats), of_clients, of_start.of_seats)
         return StageGradient(0.0, of_controls, of_start)
@@ -73,7 +72,7 @@ def gradient_by_runs(
     if plan.constants:  # A first state may depend on them, as FedAdam's does.
         of_first = of_first._replace(of_seats=tree_map(lambda own: own.sum(axis=1, keepdims=True), of_clients))
         _, of_constants = value_and_gradient(
-            lambda constants: inner_product(of_first, first_state(under(constants), starts[0].state.server)),
+            lambda constants: inner_product(of_first, first_state(under(constants), first.server)),
             constants_in_round(plan.constants, 0),
         )
         for name, slope in of_constants.items():
@@ -122,7 +121,7 @@ def cost_by_closure(
         np.add.at(of_rates, kinds, in_shape_of(by_client, plan.rates))
         return StageGradient(cost, (of_rates, {"server_step": of_step, "server_momentum": of_momentum}), of_start)
 
-    laws = starts_of(len(plan.rates), first_law, lambda law, index: advance(law, index).end)
+    laws = list(accumulate(range(len(plan.rates) - 1), lambda law, index: advance(law, index).end, initial=first_law))
     cost, by_round, _ = backwards(laws, pull_back)
     if risk_weights[0]:
         cost += risk_weights[0] * risk.expansion(*first_law.of_weights()).value

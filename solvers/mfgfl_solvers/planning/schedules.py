@@ -7,13 +7,20 @@ share is measured directly, on draws that the search has not seen.
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from mfgfl_solvers.fixed_point import Residual, Update
 from mfgfl_solvers.motion import SERVER
-from mfgfl_solvers.planning.objectives import HELD_OUT_DRAWS, Regret, ScheduleGame, held_out_seeds, measure_regret
+from mfgfl_solvers.planning.objectives import (
+    HELD_OUT_DRAWS,
+    Regret,
+    ScheduleGame,
+    SelfishStage,
+    held_out_seeds,
+    measure_regret,
+)
 from mfgfl_solvers.planning.plan import Plan
 from mfgfl_solvers.planning.search import Judge, exact_descent, noisy_descent
 from mfgfl_solvers.planning.simulator import Aim
@@ -24,10 +31,11 @@ from mfgfl_solvers.runtime.streams import draw
 from mfgfl_solvers.runtime.work import how_many_fit
 
 _ITERATION_SECONDS = 5.0
-# An exact search goes on beyond its tolerance until the first time. A sampled one settles for less after the second.
+# An exact search goes on beyond its tolerance for so long.
 _POLISHING_SECONDS = 3.0
+# After so long, a sampled search settles for the tolerance below.
 _SAMPLING_SECONDS = 30.0
-SAMPLED_TOLERANCE = 0.02
+_SAMPLED_TOLERANCE = 0.02
 _SAMPLED_FLATNESS = 1e-5
 _SAMPLED_RESPONSES = 6
 _SIGNIFICANT_ERRORS = 2.0
@@ -36,8 +44,7 @@ _NOISY_EVALUATIONS = 36
 _BOLDNESS = (3.0, 1.0, 0.35)
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(NamedTuple):
     aim: Aim
     tolerance: float
     max_iterations: int
@@ -46,13 +53,16 @@ class Search:
     watch: Callable[[list[float]], None]
 
 
-@dataclass(frozen=True)
-class SearchResult:
+class SearchResult(NamedTuple):
     schedule: Floats
     residuals: Floats
     tolerance: float
-    """The one that was applied: a costly sampled search stops at SAMPLED_TOLERANCE."""
+    """The one that was applied: a costly sampled search settles for a looser one."""
     regret: Regret
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.residuals[-1] <= self.tolerance)
 
 
 def evaluation_budget(game: ScheduleGame) -> int:
@@ -63,7 +73,7 @@ def stable_schedule(game: ScheduleGame, aim: Aim, seed: int) -> Floats | None:
     """The reference rates, halved for as long as they make training blow up."""
     aim = "social" if aim == "nash" else aim
     schedule = game.usual_schedule()
-    cost = game.planned_cost(game.usual_schedule(), aim, seed)
+    cost = game.planned_cost(schedule, aim, seed)
     for halvings in range(1, 60):
         gentler = game.usual_schedule(0.5**halvings)
         gentler_cost = game.planned_cost(gentler, aim, seed)
@@ -92,7 +102,7 @@ def find_schedule(game: ScheduleGame, usual: Floats, guess: Floats, search: Sear
         search.watch(residuals)
         spent += iterate.evaluations * game.simulator.seconds
         if is_sampled and iterate.residual > tolerance and spent > _SAMPLING_SECONDS:
-            tolerance = max(tolerance, SAMPLED_TOLERANCE)
+            tolerance = max(tolerance, _SAMPLED_TOLERANCE)
         # A residual is a square, so going on to its square costs little and doubles the rates' digits.
         is_improving = len(residuals) == 1 or residuals[-1] < 0.5 * residuals[-2]
         polishes = not is_sampled and is_improving and spent < _POLISHING_SECONDS and iterate.residual > tolerance**2
@@ -102,8 +112,7 @@ def find_schedule(game: ScheduleGame, usual: Floats, guess: Floats, search: Sear
     return SearchResult(iterate.schedule, np.array(residuals), tolerance, regret)
 
 
-@dataclass(frozen=True)
-class _Iterate:
+class _Iterate(NamedTuple):
     schedule: Floats
     residual: float
     evaluations: float
@@ -135,7 +144,7 @@ def _sampled_plans(game: ScheduleGame, usual: Floats, guess: Floats, search: Sea
     def gradient(plan: Plan) -> Plan:
         return game.planned_cost_and_gradient(plan.rates, search.aim, next(draws))[1]
 
-    judge = Judge(costs, [Plan(guess, {})])
+    judge = Judge(costs, Plan(guess, {}))
     usual_cost = costs(Plan(usual, {})).mean()
     used = 0
     for boldness in itertools.chain(_BOLDNESS, itertools.repeat(_BOLDNESS[-1])):
@@ -143,7 +152,7 @@ def _sampled_plans(game: ScheduleGame, usual: Floats, guess: Floats, search: Sea
         gains = judge.consider(plan)
         share = _significant_share(gains, usual_cost - judge.costs.mean())
         used += _NOISY_EVALUATIONS + HELD_OUT_DRAWS
-        if share > max(search.tolerance, SAMPLED_TOLERANCE) or boldness == _BOLDNESS[-1]:
+        if share > max(search.tolerance, _SAMPLED_TOLERANCE) or boldness == _BOLDNESS[-1]:
             yield _Iterate(judge.best.rates, share, used)
             used = 0
 
@@ -153,19 +162,19 @@ def _sampled_equilibria(game: ScheduleGame, usual: Floats, guess: Floats, search
     schedule = guess
     seed = search.seed
     evaluations = evaluation_budget(game)
-    usual_regret = float(np.mean(measure_regret(game, usual, seed, min(evaluations, 10)).gain @ game.type_shares))
+    usual_regret = float(np.mean(measure_regret(game, usual, seed, min(evaluations, 10)).exploitability))
     for draws in range(1, search.max_iterations + 1):
         seed = draw(seed, -2)
         used = 0.0
         responses = _best_responses(game, usual, schedule, search, seed, _SAMPLED_FLATNESS / 10)
-        for _ in range(_SAMPLED_RESPONSES if game.simulator.setting.cost_depends_on_field else 1):
+        for _ in range(_SAMPLED_RESPONSES if game.problem.cost_depends_on_field else 1):
             iterate = next(responses)
             used += iterate.evaluations
             if iterate.residual <= _SAMPLED_FLATNESS:
                 break
         schedule = np.clip(schedule + (iterate.schedule - schedule) * 2 / (draws + 1), game.lowest, game.highest)
         regret = measure_regret(game, schedule, draw(seed, -3), min(evaluations, 20))
-        residual = _significant_share(regret.gain @ game.type_shares, usual_regret)
+        residual = _significant_share(regret.exploitability, usual_regret)
         yield _Iterate(schedule, residual, used + min(evaluations, 20) + len(regret.cost), regret)
 
 
@@ -173,7 +182,7 @@ def _best_responses(
     game: ScheduleGame, usual: Floats, guess: Floats, search: Search, seed: int, flatness: float
 ) -> Iterator[_Iterate]:
     """In each sweep the types answer a trial mean field stage by stage, each stage starting where the last ended."""
-    setting = game.simulator.setting
+    problem = game.problem
     evaluations = evaluation_budget(game)
     steepness = _selfish_steepness(game, usual, seed)
     parts = game.stages_of(guess).copy()
@@ -182,28 +191,29 @@ def _best_responses(
     trial: Floats | None = None
     while True:
         start = None
-        server = setting.start_mean
+        server = problem.start_mean
         used = 0.0
         slope = 0.0
         answered = []
         outcomes = []
-        for stage, part in enumerate(parts):
+        for number, part in enumerate(parts):
             base = np.array([np.zeros_like(server), server])
+            stage = SelfishStage(game, number, start, seed)
             field = None
-            if setting.cost_depends_on_field:
-                field = game.run_stage(stage, start, part, "nash", seed).field if trial is None else trial[stage] + base
+            if problem.cost_depends_on_field:
+                field = stage.run(part).field if trial is None else trial[number] + base
                 answered.append(field - base)
-            descent = game.response(stage, start, part, field, seed)
+            descent = stage._replace(field=field).descent(part)
             used += (2 + descent.run(evaluations, flat=flatness * steepness)) / len(parts)
-            part[:] = game.part_of(descent.point)
-            run = game.run_stage(stage, start, part, "nash", seed)
-            slopes = descent.slopes if field is None else game.response(stage, start, part, None, seed).slopes
+            part[:] = stage.part_of(descent.point)
+            run = stage.run(part)
+            slopes = descent.slopes if field is None else stage.descent(part).slopes
             slope += float(game.freedom.influence @ slopes) / len(parts) if np.isfinite(run.cost).all() else np.inf
             outcomes.append(run.field - base)
             start = run.end
             server = run.field[-1, SERVER]
         yield _Iterate(parts.reshape(guess.shape).copy(), slope / steepness, used)
-        if setting.cost_depends_on_field:
+        if problem.cost_depends_on_field:
             if trial is None:
                 unit = np.abs(np.concatenate([answered, outcomes])).max(axis=(0, 1)) + 1e-100
             point = np.array(answered) / unit
@@ -217,9 +227,9 @@ def _selfish_steepness(game: ScheduleGame, usual: Floats, seed: int) -> float:
     steepness = []
     for part, run in zip(game.stages_of(usual), game.runs(usual, "nash", seed), strict=True):
         weights = game.freedom.influence[:, None] * part[:, 0].size
-        gradient = game.selfish_cost_and_gradient(run.stage.index, run.stage.start, part, seed)[1]
+        gradient = SelfishStage(game, run.stage.index, run.stage.start, seed).costs_and_gradient(part)[1]
         gradient *= (game.highest - game.lowest) * np.sqrt(weights)
-        steepness.append(_steepness(gradient, float(game.simulator.setting.shares @ run.cost)))
+        steepness.append(_steepness(gradient, float(game.problem.shares @ run.cost)))
     return float(np.mean(steepness))
 
 

@@ -4,7 +4,7 @@ Both keep the variables in a box. `Judge` keeps the best plan that they find.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +20,6 @@ _ADAM_MEMORY = 0.98
 # A rare run that nearly diverges must not throw the plan away.
 _MOST_OF_USUAL_GRADIENT = 3.0
 
-CostAndGradient = Callable[[Plan], tuple[float, Plan]]
-
-
-CostFunction = Callable[[Floats], tuple[Floats, Floats]]
-"""From points (problem, variable) to values (problem,) and gradients."""
-
 _MOST_MEMORY_NUMBERS = 2e7
 _FIRST_STEP = 0.15
 _SUFFICIENT_DECREASE = 1e-4
@@ -33,27 +27,29 @@ _SUFFICIENT_DECREASE = 1e-4
 _ROUNDING = 1e-13
 _SHORTEST_STEP = 1e-10
 
+CostAndGradient = Callable[[Plan], tuple[float, Plan]]
+
 
 class Descent:
     """Projected L-BFGS for many independent problems, which share each evaluation. Arrays are (problem, variable)."""
 
     def __init__(
         self,
-        objective: CostFunction,
+        objective: Callable[[Floats], tuple[Floats, Floats]],
         start: Floats,
         lowest: Floats,
         highest: Floats,
         importance: Floats,
-        units: Floats | None = None,
+        unit: float | None = None,
     ) -> None:
-        """Steps are scaled by `importance`, how much each variable counts in its problem, and by `units`.
+        """`objective` gives the problems' values and gradients. `importance` is how much a variable counts in them.
 
-        No step moves a variable by more than its unit, which by default is the width of its box.
+        No step moves a variable by more than the `unit`, which by default is the width of its box.
         """
         self._objective = objective
         self._lowest = lowest
         self._highest = highest
-        self._units = highest - lowest if units is None else units * (highest > lowest)
+        self._units = highest - lowest if unit is None else unit * (highest > lowest)
         self._scale = self._units / np.sqrt(importance)
         self._inverse_scale = np.divide(1, self._scale, out=np.zeros_like(self._scale), where=self._scale > 0)
         self._importance = importance
@@ -155,7 +151,7 @@ def exact_descent(cost: CostAndGradient, variables: Variables, evaluations: int,
         return np.array([value]), variables.gradient_at(points[0], gradient)[None]
 
     box = variables.lowest[None], variables.highest[None]
-    descent = Descent(objective, np.zeros_like(box[0]), *box, variables.importance[None], np.ones_like(box[0]))
+    descent = Descent(objective, np.zeros_like(box[0]), *box, variables.importance[None], unit=1.0)
     used = evaluations
     while used == evaluations:
         used = descent.run(evaluations, flat)
@@ -180,10 +176,10 @@ def noisy_descent(
             taken += 1
             mean = mean + (1 - _ADAM_MOMENTUM) * (slope - mean)
             square = square + (1 - _ADAM_MEMORY) * (slope**2 - square)
-            spread = np.sqrt(square / (1 - _ADAM_MEMORY**taken))
+            root_mean_square = np.sqrt(square / (1 - _ADAM_MEMORY**taken))
             # Steps start short, since the first estimates are poor, and end short, so that the noise averages out.
             step = boldness * _FIRST_ADAM_STEP * np.cos(np.pi / 2 * done / (evaluations * legs)) ** 2
-            move = np.divide(mean, spread, out=np.zeros(point.size), where=spread > 0)
+            move = np.divide(mean, root_mean_square, out=np.zeros(point.size), where=root_mean_square > 0)
             safe = point
             point = np.clip(point - step * move, variables.lowest, variables.highest)
         else:
@@ -197,12 +193,10 @@ def noisy_descent(
 class Judge:
     """Keeps the plan that does best on draws that no gradient has seen. `costs` gives a plan's cost on each."""
 
-    def __init__(self, costs: Callable[[Plan], Floats], starts: Sequence[Plan]) -> None:
+    def __init__(self, costs: Callable[[Plan], Floats], start: Plan) -> None:
         self._costs = lambda plan: np.nan_to_num(costs(plan), nan=np.inf, posinf=np.inf)
-        self.best = starts[0]
+        self.best = start
         self.costs = self._costs(self.best)
-        for start in starts[1:]:
-            self.consider(start)
 
     def consider(self, plan: Plan) -> Floats:
         """Keep the plan if it is the best so far. Returns what that gained on each draw."""

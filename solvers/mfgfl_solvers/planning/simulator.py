@@ -38,10 +38,6 @@ class ScheduleProblem:
         return self.motion.steps // self.motion.round_steps
 
     @property
-    def stage_intervals(self) -> int:
-        return self.motion.round_steps // self.interval_steps
-
-    @property
     def cost_depends_on_field(self) -> bool:
         return any((self.motion.coupling, self.motion.consensus, self.costs.spread))
 
@@ -91,7 +87,7 @@ class ClientStatistics(NamedTuple):
 
 
 class Simulator(Protocol):
-    setting: ScheduleProblem
+    problem: ScheduleProblem
     paths: int
     """The sample paths of a draw, or 0 if the results are exact and the seed does nothing."""
     seconds: float

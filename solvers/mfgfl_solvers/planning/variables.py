@@ -13,8 +13,6 @@ from mfgfl_solvers.planning.plan import Plan
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.autodiff import inner_product, value_and_gradient
 
-KNOTS = 12
-"""The number of knots in a smooth curve by round."""
 # A variable at its bound must keep its gradient, even if rounding carries the rate past it.
 _ROUNDING = 1e-9
 _COLUMN_REACH = 7.0
@@ -113,7 +111,7 @@ class Variables:
         lowest, highest, shares = np.broadcast_arrays(
             (freedom.lowest - rates) / unit, (freedom.highest - rates) / unit, shares
         )
-        tied = (1,) * (not freedom.by_type) + (2,) * (not freedom.by_weight)
+        tied = tuple(axis for axis, is_free in ((1, freedom.by_type), (2, freedom.by_weight)) if not is_free)
         return _Block(
             lowest.min(tied, keepdims=True), highest.max(tied, keepdims=True), shares.sum(tied, keepdims=True)
         )

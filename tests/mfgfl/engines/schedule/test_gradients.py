@@ -10,6 +10,7 @@ from mfgfl.engines.schedule import setup
 from mfgfl.engines.schedule.engine import describe_clients
 from mfgfl.problem.game_scope import client_types
 from mfgfl_solvers.moments import clients
+from mfgfl_solvers.planning.objectives import SelfishStage
 from support import quadratic
 
 ROUNDS = {
@@ -88,15 +89,10 @@ def test_a_clients_own_gradient(kind, aggregation, monkeypatch):
     monkeypatch.setattr(setup, "_MOST_PATHS", 6)
     game, schedule, direction = schedule_game(kind, aggregation, "nash")
     part, direction = game.stages_of(schedule)[0], game.stages_of(direction)[0]
-    field = game.run_stage(0, None, 0.5 * part, "nash", 5).field
-
-    def passage(trial):
-        return game.run_stage(0, None, trial, "nash", 5, field)
-
-    expected = central_difference(lambda trial: game.selfish_cost(passage(trial), trial), part, direction)
-    np.testing.assert_allclose(
-        np.sum(game.selfish_cost_and_gradient(0, None, part, 5, field)[1] * direction, axis=(0, 2)), expected, rtol=1e-6
-    )
+    field = SelfishStage(game, 0, None, 5).run(0.5 * part).field
+    stage = SelfishStage(game, 0, None, 5, field)
+    expected = central_difference(stage.costs, part, direction)
+    np.testing.assert_allclose(np.sum(stage.costs_and_gradient(part)[1] * direction, axis=(0, 2)), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("aggregation", "aim"), [(ROUNDS, "social"), (ROUNDS, "server"), (CONTINUOUS, "social")])

@@ -192,6 +192,6 @@ def test_a_best_response_that_loses_shows_as_a_negative_exploitability(monkeypat
         solver={"engine": "schedule"},
     )
     assert mfgfl.evaluate(game, 0.0).exploitability == pytest.approx(3 / 8)
-    monkeypatch.setattr(objectives, "_best_response", lambda game, stage, start, part, *rest: 0 * part)
+    monkeypatch.setattr(objectives, "_best_response", lambda stage, part, evaluations: 0 * part)
     assert mfgfl.solve(game).exploitability == pytest.approx(-3 / 8)
     assert mfgfl.evaluate(game, 1.0).exploitability == pytest.approx(-3 / 8)
