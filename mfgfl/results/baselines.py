@@ -1,6 +1,5 @@
 """What `baselines` returns."""
 
-import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -10,10 +9,10 @@ import numpy as np
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.training_settings import Training
 from mfgfl.results.held_out import NOTABLE_RISE, ROUNDING, PairedTest, loss_on, paired_test
-from mfgfl.results.private import PrivateResult
 from mfgfl.results.recipe import Recipe, numbers_by_name
 from mfgfl.results.record import stored
-from mfgfl.results.tables import listed, text_table
+from mfgfl.results.result import PrivateResult
+from mfgfl.results.tables import listed, paragraph, text_table
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.averages import mean_and_error
 
@@ -223,7 +222,7 @@ class Baselines(PrivateResult):
     def _paired(self, name: str) -> PairedTest:
         return paired_test(self.risk[0, :, -1], self.risk[self.contenders.index(name), :, -1])
 
-    def _contender(self, index: int) -> dict[str, Any]:
+    def _contender_summary(self, index: int) -> dict[str, Any]:
         name = self.contenders[index]
         risk, error = mean_and_error(self.risk[index])
         target = mean_and_error(self.risk[self.contenders.index(self.best_baseline)])[0][-1]
@@ -247,11 +246,10 @@ class Baselines(PrivateResult):
         return summary
 
     def summary(self) -> dict[str, Any]:
-        keys = ("objective", "outcome", "verdict", "best_baseline", "best_shape", "least_risk")
         return {
-            **{key: getattr(self, key) for key in keys},
-            **{key: getattr(self, key) for key in ("noise_floor", "table_error")},
-            **{key: getattr(self, key) for key in ("test_outcome", "best_on_test", "overfits") if self.test_outcome},
+            **self._plain("objective", "outcome", "verdict", "best_baseline", "best_shape"),
+            **self._plain("least_risk", "noise_floor", "table_error"),
+            **(self._plain("test_outcome", "best_on_test", "overfits") if self.test_outcome else {}),
             "tuned_for": self.risk_name,
             "tuned_on": "pilot" if self.tuned_on_pilot else "game",
             "clients_at_zero": self._by_client(self.rounds_at_zero),
@@ -259,7 +257,7 @@ class Baselines(PrivateResult):
             "rounds": self.risk.shape[2] - 1,
             "seeds": self.seeds.size,
             "tuning_seeds": self.tuning_seeds.size,
-            "contenders": {name: self._contender(index) for index, name in enumerate(self.contenders)},
+            "contenders": {name: self._contender_summary(index) for index, name in enumerate(self.contenders)},
             **super().summary(),
         }
 
@@ -327,10 +325,11 @@ class Baselines(PrivateResult):
             f"{self.least_risk:.6g}, and the rounds needed are those to end as low as the best baseline."
         )
         parts = [
-            *(textwrap.fill(text, 100) for text in (answer, " ".join(qualifications)) if text),
+            paragraph(answer),
+            paragraph(*qualifications),
             *self._test_table(),
             text_table(["", risk, "excess", "rounds needed", "against it, the schedule"], rows),
-            textwrap.fill(" ".join([method, *self._notes()]), 100),
+            paragraph(method, *self._notes()),
             "\n".join(["Tuned settings, in which rate, first and last are multipliers Λ:", *settings]),
         ]
         if self.splits and self.metrics:
@@ -340,7 +339,7 @@ class Baselines(PrivateResult):
                 for name, own in contenders.items()
             ]
             parts.append(text_table(["± over seeds", *(f"{split} {metric}" for metric in self.metrics)], rows))
-        return self.with_privacy_line("\n\n".join(parts))
+        return self.with_privacy_line("\n\n".join(filter(None, parts)))
 
 
 def _under_algorithm(training: Training, name: str) -> Training:

@@ -1,6 +1,5 @@
 """What `compare` returns."""
 
-import textwrap
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -12,7 +11,7 @@ from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.normal_clouds import NormalClouds
 from mfgfl.results.record import Record, not_stored, stored
 from mfgfl.results.result import Result
-from mfgfl.results.tables import printable, text_table
+from mfgfl.results.tables import paragraph, printable, text_table
 from mfgfl_solvers.runtime.arrays import Floats
 
 _CHECKS = {"particles": "particles", "fedavg": "FedAvg", "correlated_particles": "correlated particles"}
@@ -85,18 +84,11 @@ class Check(Record):
         return self.server[-1]
 
     def summary(self) -> dict[str, Any]:
-        by_type = {key: getattr(self, key) for key in ("cost", "cost_error")}
         return {
             "distance": self.distance,
-            **({} if self.joint_distance is None else {"joint_distance": self.joint_distance}),
-            **{key: value.tolist() for key, value in by_type.items() if value is not None},
+            **{key: own for key, own in self._plain("joint_distance", "cost", "cost_error").items() if own is not None},
             "absolute_distance": float(self.absolute_distances.max()),
-            "sampling_floor": self.sampling_floor,
-            "tolerance": self.tolerance,
-            "agrees": self.agrees,
-            "final_server": self.final_server.tolist(),
-            "server_gap": self.server_gap,
-            "count": self.count,
+            **self._plain("sampling_floor", "tolerance", "agrees", "final_server", "server_gap", "count"),
             "times": self.time.tolist(),
             "distance_by_time": self.distances.max(axis=(1, 2)).tolist(),
         }
@@ -159,7 +151,7 @@ class Comparison(Result):
             for name, check in self.checks.items()
         ]
         header = ["density against", "copies", "distance", "joint", "floor", "allowed", "absolute", "server gap"]
-        findings = [textwrap.fill(printable(str(own)), 100) for own in (self.verdict, self.deviation) if own]
+        findings = [paragraph(printable(str(own))) for own in (self.verdict, self.deviation) if own]
         return "\n\n".join([*findings, text_table([*header, "cost gap", "agrees"], rows), self.equilibrium.report()])
 
     def write_groups(self, file: h5py.File) -> None:

@@ -23,8 +23,7 @@ class Deviation(Record):
     type_error: Floats = stored("type")
 
     def summary(self) -> dict[str, Any]:
-        by_type = {"type_gain": self.type_gain.tolist(), "type_error": self.type_error.tolist()}
-        return {"players": self.players, "gain": self.gain, "error": self.error, **by_type}
+        return self._plain("players", "gain", "error", "type_gain", "type_error")
 
     def __str__(self) -> str:
         return (

@@ -130,8 +130,7 @@ class Equilibrium(Result):
         return float(self.risk[-1])
 
     def summary(self) -> dict[str, Any]:
-        values = {key: getattr(self, key) for key in _SUMMARY_KEYS}
-        summary = {key: np.asarray(value).tolist() for key, value in values.items() if value is not None}
+        summary = {key: value for key, value in self._plain(*_SUMMARY_KEYS).items() if value is not None}
         if self.cost_error is not None:
             summary["discretisation_error"] = {key: getattr(self, f"{key}_error").tolist() for key in ESTIMATED}
         return summary | super().summary()
@@ -209,8 +208,9 @@ class ScheduleEquilibrium(Equilibrium):
     """Λ in each interval."""
 
     def summary(self) -> dict[str, Any]:
-        own = {"shape": self.shape, "paths": self.paths, "objective_value": self.objective_value}
-        own |= {"sampling_error": self.sampling_error} if self.paths else {}
+        own = self._plain("shape", "paths", "objective_value")
+        if self.paths:
+            own["sampling_error"] = self.sampling_error
         return {**super().summary(), **own, "intervals": len(self.schedule)}
 
     def report(self) -> str:

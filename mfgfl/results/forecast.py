@@ -1,16 +1,14 @@
 """What `forecast` returns."""
 
-import textwrap
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import h5py
 import numpy as np
 
-from mfgfl.results.private import PrivateResult
 from mfgfl.results.record import Record, not_stored, stored
-from mfgfl.results.result import Origin
-from mfgfl.results.tables import numbers, printable, text_table
+from mfgfl.results.result import Origin, PrivateResult
+from mfgfl.results.tables import numbers, paragraph, printable, text_table
 from mfgfl.results.training_run import run_in_words
 from mfgfl.rounding import rounded_text
 from mfgfl_solvers.runtime.arrays import Floats
@@ -53,10 +51,10 @@ class ForecastCheck(Record):
         return float(self.distances.max())
 
     def summary(self) -> dict[str, Any]:
-        scalars = ("runs", "distance", "sampling_floor", "risk_gap", "tolerance", "agrees", "diverged", "seconds")
-        arrays = ("final_server", "final_server_std", "risk", "risk_std")
-        own = {key: getattr(self, key) for key in (*scalars, "cause")}
-        return own | {key: getattr(self, key).tolist() for key in arrays}
+        return {
+            **self._plain("runs", "distance", "sampling_floor", "risk_gap", "tolerance", "agrees", "diverged"),
+            **self._plain("seconds", "cause", "final_server", "final_server_std", "risk", "risk_std"),
+        }
 
     def verdict(self) -> str:
         outcome = f"{self.runs:,} real runs {'agree' if self.agrees else 'do NOT agree'} with the forecast"
@@ -131,14 +129,12 @@ class Forecast(PrivateResult):
         return None if self.least_risk is None else self.final_risk - self.least_risk
 
     def summary(self) -> dict[str, Any]:
-        scalars = ("method", "algorithm", "runs", "diverged", "final_risk", "least_risk", "excess_risk", "seconds")
-        arrays = ("final_server", "final_server_std", "risk", "risk_std", "risk_low", "risk_high", "client_drift")
         return {
-            **{key: getattr(self, key) for key in scalars},
+            **self._plain("method", "algorithm", "runs", "diverged", "final_risk", "least_risk", "excess_risk"),
+            "seconds": self.seconds,
             "rounds": self.risk.size - 1,
-            "parameters": list(self.parameters),
-            **{key: getattr(self, key).tolist() for key in arrays},
-            "clients": list(self.clients),
+            **self._plain("parameters", "final_server", "final_server_std"),
+            **self._plain("risk", "risk_std", "risk_low", "risk_high", "client_drift", "clients"),
             "final_drift": self.drift_by_client[-1].tolist(),
             **({"check": self.check.summary()} if self.check else {}),
             **super().summary(),
@@ -147,10 +143,10 @@ class Forecast(PrivateResult):
     def report(self) -> str:
         run = run_in_words(self.risk.size - 1, self.algorithm, len(self.clients))
         source = f"{self.runs:,} real runs" if self.runs else "means and covariances"
-        checked = [textwrap.fill(self.check.verdict(), 100)] if self.check else []
+        checked = [paragraph(self.check.verdict())] if self.check else []
         if self.diverged:
             answer = f"Training DIVERGES in {self.diverged:,} of {source} of {run}, so there is no final forecast."
-            return self.with_privacy_line("\n\n".join([textwrap.fill(answer, 100), *checked]))
+            return self.with_privacy_line("\n\n".join([paragraph(answer), *checked]))
         excess = "" if self.excess_risk is None else f", which is {self.excess_risk:.3g} above the least possible"
         answer = (
             f"After {run}, the risk is {self.final_risk:.6g} on average{excess}. Nine runs in ten end between "
@@ -162,7 +158,7 @@ class Forecast(PrivateResult):
             f"'{printable(self.clients[drift.argmax()])}' drifts most, by {drift.max():.3g}. "
             f"The forecast comes from {source}, in {rounded_text(self.seconds)} s."
         )
-        parts = [textwrap.fill(answer, 100), *checked, self._weights_table(), textwrap.fill(ending, 100)]
+        parts = [paragraph(answer), *checked, self._weights_table(), paragraph(ending)]
         return self.with_privacy_line("\n\n".join(parts))
 
     def _weights_table(self) -> str:

@@ -6,8 +6,8 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
-from mfgfl.results.private import PrivateResult
 from mfgfl.results.record import stored
+from mfgfl.results.result import PrivateResult
 from mfgfl.results.tables import numbers, text_table
 from mfgfl.rounding import rounded_text
 from mfgfl_solvers.federated.forms import AVERAGING, MomentumForm
@@ -70,14 +70,10 @@ class JointPlan(ScheduleEquilibrium, PrivateResult):
 
     def summary(self) -> dict[str, Any]:
         keys = ("algorithm", "settings", "method", "shared", "cohort", "objective_error", "start_value", "least_value")
-        own = {key: getattr(self, key) for key in keys} | {"exploitability": None}
-        own |= {"server_step": self.server_step.tolist(), "server_momentum": self.server_momentum.tolist()}
-        return super().summary() | own
+        server = self._plain("server_step", "server_momentum")
+        return super().summary() | self._plain(*keys) | {"exploitability": None} | server
 
     def report(self) -> str:
-        return self.with_privacy_line(self._own_report())
-
-    def _own_report(self) -> str:
         least = self.least_value or 0.0
         what = "objective" if self.least_value is None else "objective's excess over the optimum"
         rates = self.schedule.mean(axis=2)
@@ -94,16 +90,15 @@ class JointPlan(ScheduleEquilibrium, PrivateResult):
             [str(index), *(numbers(values[index], 3) for values in columns.values()), numbers(self.risk[index + 1], 6)]
             for index in np.unique(np.linspace(0, self.rounds - 1, _MOST_PRINTED_ROUNDS).round().astype(int))
         ]
-        return "\n".join(
-            [
-                f"{'' if self.converged else 'NOT CONVERGED. '}On {self.paths:,} fresh runs, the {what} is "
-                f"{self.objective_value - least:.3g} ± {self.objective_error:.1g}.",
-                f"A tuned optimiser such as {rival} may do better: `baselines` tests that.",
-                self._method_line() + f" Tuned too: {settings}." * bool(settings),
-                "",
-                text_table(["round", *columns, "risk after"], rows),
-            ]
-        )
+        lines = [
+            f"{'' if self.converged else 'NOT CONVERGED. '}On {self.paths:,} fresh runs, the {what} is "
+            f"{self.objective_value - least:.3g} ± {self.objective_error:.1g}.",
+            f"A tuned optimiser such as {rival} may do better: `baselines` tests that.",
+            self._method_line() + f" Tuned too: {settings}." * bool(settings),
+            "",
+            text_table(["round", *columns, "risk after"], rows),
+        ]
+        return self.with_privacy_line("\n".join(lines))
 
     @property
     def exploitability_text(self) -> str:

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mfgfl.results.private import rounded_up
-from mfgfl.results.tables import numbers, settings_text, short_text, text_table
+from mfgfl.results.tables import counted, numbers, rounded_up, settings_text, short_text, text_table
 from mfgfl_solvers.runtime.arrays import Floats
 
 # The closure's error, and the tuning's, as a share of the excess risk.
@@ -73,10 +72,8 @@ class Ranking:
             return "No choice has a forecast."
         run = self.choices[0].run
         close = self.marked("close")
-        best = (
-            f"Best: {settings_text(run['settings'])}, with {run['rounds']:,} round{'s' * (run['rounds'] != 1)} "
-            f"at a step of {run['step']:g}."
-        )
+        rounds = counted(run["rounds"], "round")
+        best = f"Best: {settings_text(run['settings'])}, with {rounds} at a step of {run['step']:g}."
         if not close:
             return best
         more = f"; and {len(close) - _MOST_NAMED:,} more" * (len(close) > _MOST_NAMED)

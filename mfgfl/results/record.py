@@ -53,6 +53,10 @@ class Record:
                 values[item.name] = scalar_type(group.attrs[name])
         return cls(**values, **not_stored_values)
 
+    def _plain(self, *names: str) -> dict[str, Any]:
+        """These attributes for a summary, with lists in place of arrays and tuples."""
+        return {name: _plain_value(getattr(self, name)) for name in names}
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and all(
             _same(getattr(self, item.name), getattr(other, item.name)) for item in fields(self) if item.compare
@@ -63,6 +67,12 @@ def add_dataset(group: h5py.Group, name: str, value: Any, *dimensions: str) -> N
     """Store a value that is not a field, in a group that is already written."""
     _create(group, name, value)
     _attach_scales(group, {name: dimensions})
+
+
+def _plain_value(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return list(map(str, value)) if isinstance(value, tuple) else value
 
 
 def _same(left: Any, right: Any) -> bool:

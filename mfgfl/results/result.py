@@ -1,5 +1,6 @@
-"""What every result can do: summarise, print, plot and save itself."""
+"""What every result can do: summarise, print, plot and save itself, and state its privacy."""
 
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from mfgfl.game.file import parse_game
 from mfgfl.game.game import Game
 from mfgfl.results.hdf5 import writing_result
 from mfgfl.results.record import Record, add_dataset, not_stored, stored
+from mfgfl.results.tables import paragraph, rounded_up
 from mfgfl.results.warning_codes import codes_of, plain_lists, with_codes
 from mfgfl.warnings import Code, log_warning
 
@@ -101,6 +103,38 @@ class Result(Record, ABC):
 
     def __repr__(self) -> str:
         return "\n".join([self.report(), *(f"Warning: {warning}" for warning in self.warnings)])
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PrivateResult(Result):
+    """The result of a run that may have had [privacy]. These four numbers are None if it had not."""
+
+    epsilon: float | None = None
+    """An upper bound on ε for all rounds, at `delta`."""
+    delta: float | None = None
+    noise_multiplier: float | None = None
+    clip: float | None = None
+
+    @property
+    def privacy(self) -> dict[str, Any] | None:
+        """The guarantee, as `--json` prints it."""
+        return None if self.epsilon is None else self._plain("epsilon", "delta", "noise_multiplier", "clip")
+
+    def summary(self) -> dict[str, Any]:
+        return ({"privacy": self.privacy} if self.privacy else {}) | super().summary()
+
+    def with_privacy_line(self, report: str) -> str:
+        if self.epsilon is None:
+            return report
+        line = f"No privacy: updates are clipped to {self.clip:.3g}, but get no noise."
+        if math.isfinite(self.epsilon):
+            line = (
+                f"Privacy: ε ≤ {rounded_up(self.epsilon)} at δ = {self.delta:g} for each whole client (clip "
+                f"{self.clip:.3g}, noise multiplier {self.noise_multiplier:.4g}). That covers the training of a "
+                "deployed run alone: not tuning, standardising, the figures here, or a simulation, whose seed fixes "
+                "its noise."
+            )
+        return f"{report}\n\n{paragraph(line)}"
 
 
 def log_warnings(warnings: tuple[str, ...]) -> None:

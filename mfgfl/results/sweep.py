@@ -1,11 +1,8 @@
 """What `sweep` returns."""
 
-import itertools
 import json
 import math
-import textwrap
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -15,18 +12,25 @@ from numpy.typing import NDArray
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.overrides import PRIVACY_LEVELS, is_seed
-from mfgfl.results.private import rounded_up
-from mfgfl.results.quantities import Quantity, coordinate_of, stacked
 from mfgfl.results.ranking import Ranking
 from mfgfl.results.record import not_stored
 from mfgfl.results.result import Origin, Result
-from mfgfl.results.tables import numbers, settings_text, short_text, text_table, value_text
-from mfgfl.results.warning_codes import plain_lists, with_codes
-from mfgfl.warnings import Code, CodedWarning
+from mfgfl.results.sweep_runs import Outcome, Quantities, combinations, coordinate_of, one_line, stacked
+from mfgfl.results.tables import (
+    counted,
+    numbers,
+    paragraph,
+    rounded_up,
+    settings_text,
+    short_text,
+    text_table,
+    value_text,
+)
+from mfgfl.results.warning_codes import plain_lists
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.averages import mean_and_error
 
-_MOST_WARNINGS = _MOST_FAILURES = 5
+_MOST_FAILURES = 5
 _HEADLINES = {
     "solve": ("final_risk", "cost", "final_server"),
     "compare": ("particles_distance", "fedavg_distance", "final_risk"),
@@ -47,20 +51,6 @@ _WHAT_EPSILON_COVERS = (
     "Each ε covers the training of one deployed run at its δ: not these simulations, nor a choice among them that is "
     "made on the same clients."
 )
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """How one run ended. One that did not converge has both a summary and an error."""
-
-    summary: dict[str, Any] = field(default_factory=dict)
-    error: str = ""
-    data_sha256: str = ""
-    identity: str = ""
-
-    @property
-    def warnings(self) -> tuple[CodedWarning, ...]:
-        return with_codes(self.summary.get("warnings", ()), self.summary.get("warning_codes"))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -90,27 +80,6 @@ class Sweep(Result):
     outcomes: tuple[Outcome, ...] = not_stored()
     """How each run ended. The last swept key varies fastest."""
 
-    @classmethod
-    def of(
-        cls,
-        origin: Origin,
-        verb: str,
-        options: dict[str, Any],
-        over: dict[str, list[Any]],
-        outcomes: Sequence[Outcome],
-        reused: int,
-    ) -> Self:
-        warnings = _gathered_warnings(_combinations(over), outcomes)
-        return cls(
-            origin=origin,
-            warnings=warnings,
-            verb=verb,
-            reused=reused,
-            options=options,
-            over=over,
-            outcomes=(*outcomes,),
-        )
-
     @property
     def shape(self) -> tuple[int, ...]:
         """How many values each swept key has."""
@@ -125,7 +94,7 @@ class Sweep(Result):
         return [
             {"settings": settings, "failed": bool(outcome.error), "error": outcome.error or None, **outcome.summary}
             | (plain_lists(outcome.warnings) if outcome.summary else {})
-            for settings, outcome in zip(_combinations(self.over), self.outcomes, strict=True)
+            for settings, outcome in zip(combinations(self.over), self.outcomes, strict=True)
         ]
 
     @property
@@ -141,25 +110,24 @@ class Sweep(Result):
     @property
     def quantities(self) -> dict[str, tuple[str, ...]]:
         """The name of each array, and of its dimensions."""
-        return {name: (*self.over, *quantity.dimensions) for name, quantity in self._stacked[0].items()}
+        return {name: (*self.over, *own) for name, own in self._stacked.dimensions.items()}
 
     @property
     def coordinates(self) -> dict[str, NDArray[Any]]:
         """The values along each dimension."""
-        return self._stacked[1] | {key: coordinate_of(values) for key, values in self.over.items()}
+        return self._stacked.coordinates | {key: coordinate_of(values) for key, values in self.over.items()}
 
     def __getitem__(self, name: str) -> Floats:
         """A quantity, which is NaN where a run failed."""
-        quantities = self._stacked[0]
-        if name not in quantities:
-            hint = suggest(str(name), quantities) if quantities else "All its runs failed."
+        arrays = self._stacked.arrays
+        if name not in arrays:
+            hint = suggest(str(name), arrays) if arrays else "All its runs failed."
             raise InputError(f"This sweep has no quantity '{name}'. {hint}")
-        return quantities[name].values.copy()
+        return arrays[name].copy()
 
     @cached_property
-    def _stacked(self) -> tuple[dict[str, Quantity], dict[str, NDArray[Any]]]:
-        """The quantities, and the coordinates of their own dimensions, such as the rounds."""
-        return stacked([{} if outcome.error else outcome.summary for outcome in self.outcomes], self.shape)
+    def _stacked(self) -> Quantities:
+        return stacked(self.outcomes, self.shape)
 
     @property
     def _headlines(self) -> list[str]:
@@ -174,14 +142,6 @@ class Sweep(Result):
     def _columns(self) -> list[str]:
         references = [f"without_privacy_{name}" for name in self._main_loss]
         return self._headlines + [name for name in references if name in self.quantities]
-
-    def _with_epsilons(self, header: list[str], rows: list[list[str]]) -> str:
-        """The table, with the greatest ε of each row's runs."""
-        if "privacy_epsilon" not in self.quantities:
-            return text_table(header, rows)
-        epsilons = self["privacy_epsilon"].max(axis=self._seed_axes).flat
-        cells = ["" if math.isnan(epsilon) else rounded_up(epsilon) for epsilon in epsilons]
-        return text_table([*header, "ε ≤"], [[*row, cell] for row, cell in zip(rows, cells, strict=True)])
 
     @property
     def best(self) -> dict[str, Any] | None:
@@ -205,9 +165,7 @@ class Sweep(Result):
             best = self.best and self.best["settings"]
             found = {"best": best, "too_close": ranking.marked("close"), "verdict": ranking.verdict()}
         return {
-            "verb": self.verb,
-            "options": self.options,
-            "over": self.over,
+            **self._plain("verb", "options", "over"),
             "failed": int(self.failed.sum()),
             "reused": self.reused,
             **found,
@@ -216,25 +174,22 @@ class Sweep(Result):
         }
 
     def report(self) -> str:
-        count = len(self.outcomes)
         failures = self.failures
         ranking = self._ranking
-        heading = f"{count:,} run{'s' * (count > 1)} of {self.verb}"
+        heading = f"{counted(len(self.outcomes), 'run')} of {self.verb}"
         heading += f", {self.reused:,} kept from before" * bool(self.reused)
         heading += f": {len(failures):,} FAILED." if failures else "."
         if ranking:
-            texts = ranking.verdict(), f"{heading} {ranking.terms()}"
-            parts = [*(textwrap.fill(text, 100) for text in texts), ranking.table()]
+            parts = [paragraph(ranking.verdict()), paragraph(heading, ranking.terms()), ranking.table()]
         elif self._seed_axes:
             seeds = math.prod(self.shape[axis] for axis in self._seed_axes)
             parts = [f"{heading} Each row is the mean of {seeds:,} seeds, ± its standard error.", self._mean_table()]
         else:
             parts = [heading, self._run_table()]
         if "privacy_epsilon" in self.quantities:
-            parts.append(textwrap.fill(_WHAT_EPSILON_COVERS, 100))
+            parts.append(paragraph(_WHAT_EPSILON_COVERS))
         reasons = [
-            f"Failed at {settings_text(run['settings'])}: {_one_line(run['error'])}"
-            for run in failures[:_MOST_FAILURES]
+            f"Failed at {settings_text(run['settings'])}: {one_line(run['error'])}" for run in failures[:_MOST_FAILURES]
         ]
         if len(failures) > _MOST_FAILURES:
             reasons.append(f"… and {len(failures) - _MOST_FAILURES:,} more (--json has them all)")
@@ -242,26 +197,26 @@ class Sweep(Result):
 
     def _run_table(self) -> str:
         columns = [self[name].reshape(len(self.outcomes), -1) for name in self._columns]
-        rows = [
-            [
-                *map(short_text, run["settings"].values()),
-                *("failed" if run["failed"] else _present(column[index]) for column in columns),
-            ]
-            for index, run in enumerate(self.runs)
+        cells = [
+            ["failed" if outcome.error else _present(column[index]) for column in columns]
+            for index, outcome in enumerate(self.outcomes)
         ]
-        return self._with_epsilons([*self.over, *(name.replace("_", " ") for name in self._columns)], rows)
+        return self._table(combinations(self.over), cells)
 
     def _mean_table(self) -> str:
         means = self._means()
-        rows = [
-            [
-                *map(short_text, row["settings"].values()),
-                *(_mean_text(row[name], row[f"{name}_error"], row["failed"]) for name in self._columns),
-            ]
-            for row in means
-        ]
-        header = [*means[0]["settings"], *(name.replace("_", " ") for name in self._columns)]
-        return self._with_epsilons(header, rows) if header else ""
+        cells = [[_mean_text(row, name) for name in self._columns] for row in means]
+        return self._table([row["settings"] for row in means], cells)
+
+    def _table(self, settings: list[dict[str, Any]], cells: list[list[str]]) -> str:
+        """Each row has its settings, its cells of `_columns`, and the greatest ε of its runs."""
+        header = [*settings[0], *(name.replace("_", " ") for name in self._columns)]
+        rows = [[*map(short_text, own.values()), *row] for own, row in zip(settings, cells, strict=True)]
+        if "privacy_epsilon" in self.quantities:
+            header.append("ε ≤")
+            for row, epsilon in zip(rows, self["privacy_epsilon"].max(axis=self._seed_axes).flat, strict=True):
+                row.append("" if math.isnan(epsilon) else rounded_up(epsilon))
+        return text_table(header, rows) if header else ""
 
     def _means(self) -> list[dict[str, Any]]:
         """A row of means over the seeds for each setting. A failed seed makes it NaN: the others would flatter it."""
@@ -271,7 +226,7 @@ class Sweep(Result):
             columns[name], columns[f"{name}_error"] = mean_and_error(self[name], self._seed_axes)
         return [
             {"settings": settings, **{name: column.flat[index].item() for name, column in columns.items()}}
-            for index, settings in enumerate(_combinations(others))
+            for index, settings in enumerate(combinations(others))
         ]
 
     def write_groups(self, file: h5py.File) -> None:
@@ -286,9 +241,9 @@ class Sweep(Result):
         super().write_groups(file)
         group = file[self.group_name]
         group.attrs.update(over=json.dumps(self.over), options=json.dumps(self.options))
-        quantities, inner = self._stacked
+        quantities = self._stacked
         swept = {_dimension_name(key): coordinate_of(values) for key, values in self.over.items()}
-        for name, values in (swept | inner).items():
+        for name, values in (swept | quantities.coordinates).items():
             _create(group, name, values).make_scale(name)
         by_run = {
             "summary": [json.dumps(outcome.summary) for outcome in self.outcomes],
@@ -296,14 +251,10 @@ class Sweep(Result):
             "data_sha256": [outcome.data_sha256 for outcome in self.outcomes],
             "identity": [outcome.identity for outcome in self.outcomes],
         }
-        arrays = {
-            "failed": ((), self.failed.astype(np.int8)),
-            **{name: ((), np.array(texts, dtype=object).reshape(self.shape)) for name, texts in by_run.items()},
-            **{name: (quantity.dimensions, quantity.values) for name, quantity in quantities.items()},
-        }
-        for name, (dimensions, values) in arrays.items():
+        texts = {name: np.array(own, dtype=object).reshape(self.shape) for name, own in by_run.items()}
+        for name, values in {"failed": self.failed.astype(np.int8), **texts, **quantities.arrays}.items():
             dataset = _create(group, name, values)
-            for axis, dimension in enumerate((*swept, *dimensions)):
+            for axis, dimension in enumerate((*swept, *quantities.dimensions.get(name, ()))):
                 dataset.dims[axis].attach_scale(group[dimension])
 
     @classmethod
@@ -326,33 +277,6 @@ class Sweep(Result):
         )
 
 
-def _combinations(over: dict[str, list[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(over, values, strict=True)) for values in itertools.product(*over.values())]
-
-
-def _gathered_warnings(combinations: list[dict[str, Any]], outcomes: Sequence[Outcome]) -> tuple[str, ...]:
-    """Each warning once, with where it arose."""
-    places: dict[tuple[Code, str], list[dict[str, Any]]] = {}
-    for settings, outcome in zip(combinations, outcomes, strict=True):
-        for warning in outcome.warnings:
-            places.setdefault((warning.code, _one_line(warning)), []).append(settings)
-    warnings = []
-    for (code, text), runs in sorted(places.items(), key=lambda item: -len(item[1]))[:_MOST_WARNINGS]:
-        others = f" and in {len(runs) - 1:,} more" * (len(runs) > 1)
-        warnings.append(code(text if len(runs) == len(outcomes) else f"At {settings_text(runs[0])}{others}: {text}"))
-    if len(places) > _MOST_WARNINGS:
-        more = len(places) - _MOST_WARNINGS
-        warnings.append(Code.MORE_WARNINGS(f"There are {more:,} more warnings. Each run's summary has its own."))
-    if failed := sum(bool(outcome.error) for outcome in outcomes):
-        text = f"{failed:,} of {len(outcomes):,} runs failed. Their numbers are NaN in the sweep's arrays."
-        warnings.append(Code.FAILED_RUNS(text))
-    return tuple(warnings)
-
-
-def _one_line(message: str) -> str:
-    return value_text(" ".join(message.splitlines()))
-
-
 def _storable(message: str) -> str:
     return "\n".join(map(value_text, message.split("\n")))
 
@@ -361,10 +285,10 @@ def _present(values: Floats) -> str:
     return numbers(values[~np.isnan(values)])
 
 
-def _mean_text(mean: float, error: float, failed: int) -> str:
-    if failed:
-        return f"{failed:,} failed"
-    return "" if math.isnan(mean) else f"{mean:.5g} ± {error:.2g}"
+def _mean_text(row: dict[str, Any], name: str) -> str:
+    if row["failed"]:
+        return f"{row['failed']:,} failed"
+    return "" if math.isnan(row[name]) else f"{row[name]:.5g} ± {row[f'{name}_error']:.2g}"
 
 
 def _dimension_name(key: str) -> str:

@@ -1,5 +1,7 @@
-"""Plain-text tables for reports."""
+"""The plain text of reports: tables, paragraphs, numbers and names."""
 
+import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from rich.cells import cell_len
 
+_LINE_LENGTH = 100
 _MOST_ROWS = 12
 _MOST_NUMBERS = 6
 _MOST_NAMES = 5
@@ -25,10 +28,27 @@ def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(text)
 
 
+def paragraph(*sentences: str) -> str:
+    return textwrap.fill(" ".join(sentences), _LINE_LENGTH)
+
+
 def numbers(values: ArrayLike, digits: int = 5) -> str:
     flat = np.ravel(values)
     shown = ", ".join(f"{value:.{digits}g}" for value in flat[:_MOST_NUMBERS])
     return shown + ", …" * (flat.size > _MOST_NUMBERS)
+
+
+def rounded_up(value: float) -> str:
+    """To three digits, and upwards, so that a printed ε is still a bound."""
+    if math.isinf(value):
+        return "∞"
+    unit = 10.0 ** (math.floor(math.log10(value)) - 2) if value else 1.0
+    return f"{math.ceil(value / unit) * unit:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 round" or "2,000 rounds"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def listed(names: Sequence[str]) -> str:

@@ -1,15 +1,14 @@
 """What `train` returns."""
 
-import textwrap
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from mfgfl.errors import InputError, suggest
-from mfgfl.results.private import PrivateResult
 from mfgfl.results.record import stored
-from mfgfl.results.tables import numbers, text_table
+from mfgfl.results.result import PrivateResult
+from mfgfl.results.tables import counted, numbers, paragraph, text_table
 from mfgfl.rounding import rounded_text
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
@@ -67,8 +66,10 @@ class TrainingRun(PrivateResult):
 
     @property
     def privacy(self) -> dict[str, Any] | None:
-        shares = {} if self.clipped_share is None else {"clipped_share": self.clipped_share.tolist()}
-        return (own := super().privacy) and own | shares
+        guarantee = super().privacy
+        if guarantee is None or self.clipped_share is None:
+            return guarantee
+        return guarantee | self._plain("clipped_share")
 
     @property
     def final_server(self) -> Floats:
@@ -114,24 +115,14 @@ class TrainingRun(PrivateResult):
             for statistic, risk in (("variance", self.risk_variance), ("worst_tenth", self.risk_worst_tenth))
         }
         return {
-            "algorithm": self.algorithm,
-            "diverged": self.diverged,
+            **self._plain("algorithm", "diverged"),
             "rounds": self.risk.size - 1,
-            "parameters": list(self.parameters),
-            "final_server": self.final_server.tolist(),
-            "coefficients": self.coefficients,
-            "risk": self.risk.tolist(),
-            "final_risk": self.final_risk,
-            "clients": list(self.clients),
-            "client_risk": self.client_risk.tolist(),
+            **self._plain("parameters", "final_server", "coefficients", "risk", "final_risk", "clients", "client_risk"),
             "held_out_clients": list(self.held_out_clients or ()),
-            "train": None,
-            "validation": None,
-            "test": None,
+            **dict.fromkeys(("train", "validation", "test")),
             **{split: finals(split, "pooled") for split in splits},
             **spread,
-            "steps": self.steps,
-            "seconds": self.seconds,
+            **self._plain("steps", "seconds"),
             **super().summary(),
         }
 
@@ -148,7 +139,7 @@ class TrainingRun(PrivateResult):
         ]
         coefficients = [[name, numbers(value, 6)] for name, value in self.coefficients.items()]
         parts = [
-            textwrap.fill(self._answer(), 100),
+            paragraph(self._answer()),
             text_table(["", "start", "final", "variance over clients", "worst tenth"], rows),
             text_table(["coefficient", "in the table's units" if self.game.data else "value"], coefficients),
             f"The clients took {self.steps:,} local steps in all, in {rounded_text(self.seconds, 3)} s.",
@@ -172,4 +163,4 @@ class TrainingRun(PrivateResult):
 
 def run_in_words(rounds: int, algorithm: str, clients: int) -> str:
     """Such as "10 rounds of fedavg on 4 clients"."""
-    return f"{rounds:,} round{'s' * (rounds != 1)} of {algorithm} on {clients:,} client{'s' * (clients != 1)}"
+    return f"{counted(rounds, 'round')} of {algorithm} on {counted(clients, 'client')}"

@@ -1,6 +1,5 @@
 """What `tune` returns."""
 
-import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -10,10 +9,10 @@ import numpy as np
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.training_settings import ALGORITHMS
 from mfgfl.game.user_algorithm import UserAlgorithm
-from mfgfl.results.private import PrivateResult
 from mfgfl.results.recipe import Recipe, numbers_by_name
 from mfgfl.results.record import not_stored, stored
-from mfgfl.results.tables import printable, text_table
+from mfgfl.results.result import PrivateResult
+from mfgfl.results.tables import paragraph, printable, text_table
 from mfgfl.rounding import rounded_text
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
@@ -95,12 +94,12 @@ class Tuned(PrivateResult):
     @property
     def algorithm(self) -> str:
         """The name of the recommended algorithm."""
-        return self.algorithms[self._index(None)]
+        return self.algorithms[self._index()]
 
     @property
     def settings(self) -> dict[str, float]:
         """The recommendation's tuned numbers. `first` and `last` are its Λ in the first and the last round."""
-        return self._settings(self._index(None))
+        return self._settings(self._index())
 
     @property
     def rounds_to_match(self) -> int | None:
@@ -135,10 +134,10 @@ class Tuned(PrivateResult):
 
     def summary(self) -> dict[str, Any]:
         keys = ("recommended", "algorithm", "settings", "verdict", "folds", "validation_rows", "test_rows", "seconds")
-        contenders = {name: self._contender(index) for index, name in enumerate(self.contenders)}
+        contenders = {name: self._contender_summary(index) for index, name in enumerate(self.contenders)}
         needed = self.rounds_to_match
         return {
-            **{key: getattr(self, key) for key in keys},
+            **self._plain(*keys),
             **{key: contenders[self.recommended][key] for key in ("freedom", "test_gain", "test_gain_error")},
             "rounds": self.rates.shape[1],
             "rounds_saved": None if needed is None else (self.rates.shape[1] - needed) * (self.recommended != AS_GIVEN),
@@ -159,15 +158,18 @@ class Tuned(PrivateResult):
         ]
         header = ["", *(title for split in splits for title in (f"{split} loss", "gain"))]
         advice, figures, *qualifications = self._findings()
-        details = [*qualifications, *self._recommendation()]
-        parts = [textwrap.fill(" ".join(sentences), 100) for sentences in ([advice, figures], details) if sentences]
-        parts += [text_table(header, rows), textwrap.fill(" ".join(self._notes()), 100)]
-        return self.with_privacy_line("\n\n".join(parts))
+        parts = [
+            paragraph(advice, figures),
+            paragraph(*qualifications, *self._recommendation()),
+            text_table(header, rows),
+            paragraph(*self._notes()),
+        ]
+        return self.with_privacy_line("\n\n".join(filter(None, parts)))
 
     def _findings(self) -> Iterator[str]:
         """The answer in two sentences, and then any that qualifies it."""
-        index = self._index(None)
-        if not index:
+        index = self._index()
+        if self.recommended == AS_GIVEN:
             yield "Keep your settings: there is nothing to gain."
             yield "No tuned contender beats the game as given by more than its standard error on the validation rows."
             return
@@ -188,7 +190,8 @@ class Tuned(PrivateResult):
         elif (needed := self.rounds_to_match) and needed < rounds:
             yield f"It does as well as the game as given in {needed} of the {rounds} rounds."
 
-    def _index(self, contender: str | None) -> int:
+    def _index(self, contender: str | None = None) -> int:
+        """The position of a contender, or of the recommended one."""
         name = self.recommended if contender is None else contender
         if name not in self.contenders:
             raise InputError(f"There is no contender {name!r}. {suggest(str(name), self.contenders)}")
@@ -198,7 +201,7 @@ class Tuned(PrivateResult):
         ends = {"first": float(self.rates[index, 0]), "last": float(self.rates[index, -1])}
         return numbers_by_name(self.setting_names, self.setting_values[index]) | ends
 
-    def _contender(self, index: int) -> dict[str, Any]:
+    def _contender_summary(self, index: int) -> dict[str, Any]:
         summary: dict[str, Any] = {
             "algorithm": self.algorithms[index],
             "freedom": self.freedoms[index],
@@ -210,8 +213,9 @@ class Tuned(PrivateResult):
         return summary
 
     def _recommendation(self) -> Iterator[str]:
-        if not (index := self._index(None)):
+        if self.recommended == AS_GIVEN:
             return
+        index = self._index()
         rates = self.game.training.step * self.rates[index]
         factors = self.rate_factors[index]
         parts = [f"The learning rate goes from {rates[0]:.3g} in the first round to {rates[-1]:.3g} in the last"]

@@ -15,9 +15,8 @@ from mfgfl.results.baselines import Baselines
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.results.joint_plan import JointPlan, is_shared
-from mfgfl.results.private import PrivateResult
 from mfgfl.results.recipe import Recipe
-from mfgfl.results.result import log_warnings
+from mfgfl.results.result import PrivateResult, log_warnings
 from mfgfl.results.tuned import Tuned
 from mfgfl.training.privacy import mechanism_under
 from mfgfl.verbs.export.notes import notes_on

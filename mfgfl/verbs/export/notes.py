@@ -5,8 +5,7 @@ from typing import Any
 
 from mfgfl.game.data_settings import Data
 from mfgfl.game.training_settings import ALGORITHMS
-from mfgfl.results.private import rounded_up
-from mfgfl.results.tables import printable
+from mfgfl.results.tables import printable, rounded_up
 
 _PLAIN_SGD = "plain SGD, with no momentum"
 _LOCAL_STEPS = {

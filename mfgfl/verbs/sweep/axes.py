@@ -14,7 +14,7 @@ from mfgfl.game.losses import Loss
 from mfgfl.game.overrides import parse_assignments
 from mfgfl.game.section import Section
 from mfgfl.game.training_settings import Training
-from mfgfl.results.quantities import coordinate_of
+from mfgfl.results.sweep_runs import coordinate_of
 from mfgfl_solvers.federated.rules import Algorithm
 
 _MOST_RUNS = 100_000

@@ -15,7 +15,7 @@ from distributed.utils import LoopRunner
 from distributed.versions import get_versions
 
 from mfgfl.errors import InputError
-from mfgfl.results.sweep import Outcome
+from mfgfl.results.sweep_runs import Outcome
 from mfgfl.verbs.sweep.job import EndedRuns, Job, Position, Report
 from mfgfl.verbs.sweep.packing import packed
 from mfgfl.verbs.sweep.worker import run_one

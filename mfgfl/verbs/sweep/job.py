@@ -19,7 +19,7 @@ from mfgfl.game.game import Game
 from mfgfl.game.section import Section
 from mfgfl.replay.solved_rates import equilibrium_of
 from mfgfl.results.result import Result
-from mfgfl.results.sweep import Outcome
+from mfgfl.results.sweep_runs import Outcome
 from mfgfl.results.tuned import Tuned
 from mfgfl.text import composed
 from mfgfl.verbs.sweep.packing import code_digest

@@ -9,7 +9,8 @@ from pathlib import Path
 from mfgfl.errors import InputError
 from mfgfl.output import require_result_path, require_writable
 from mfgfl.results.loading import load
-from mfgfl.results.sweep import Outcome, Sweep
+from mfgfl.results.sweep import Sweep
+from mfgfl.results.sweep_runs import Outcome
 
 
 class Journal:

@@ -9,7 +9,7 @@ from multiprocessing import Pipe
 
 import loky
 
-from mfgfl.results.sweep import Outcome
+from mfgfl.results.sweep_runs import Outcome
 from mfgfl.verbs.sweep import child
 from mfgfl.verbs.sweep.job import EndedRuns, Job, Position, Report
 from mfgfl.verbs.sweep.packing import packed

@@ -15,7 +15,8 @@ from mfgfl.errors import InputError, suggest
 from mfgfl.game.game import Game, require_game
 from mfgfl.progress import showing_progress
 from mfgfl.results.result import Origin, log_warnings
-from mfgfl.results.sweep import Outcome, Sweep
+from mfgfl.results.sweep import Sweep
+from mfgfl.results.sweep_runs import Outcome, gathered_warnings
 from mfgfl.signals import TERMINATION, stopping_on
 from mfgfl.verbs.compare.compare import require_valid_options
 from mfgfl.verbs.sweep.axes import checked_axes, described
@@ -94,9 +95,17 @@ def sweep(
     with _saying_what_is_kept(outcomes, len(plan.identities), journal):
         _compute_missing(job, plan.identities, outcomes, runner, journal)
         every = outcomes | {position: Outcome(error=message) for position, message in plan.refusals.items()}
-        tables = {outcome.data_sha256 for outcome in every.values() if outcome.summary}
-        origin = Origin.of(game, tables.pop() if len(tables) == 1 else "")
-        result = Sweep.of(origin, verb, job.options, values, [every[position] for position in sorted(every)], reused)
+        in_order = tuple(every[position] for position in sorted(every))
+        tables = {outcome.data_sha256 for outcome in in_order if outcome.summary}
+        result = Sweep(
+            origin=Origin.of(game, tables.pop() if len(tables) == 1 else ""),
+            warnings=gathered_warnings(values, in_order),
+            verb=verb,
+            reused=reused,
+            options=job.options,
+            over=values,
+            outcomes=in_order,
+        )
         if journal:
             journal.close_with(result)
     log_warnings(result.warnings)

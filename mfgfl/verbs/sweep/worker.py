@@ -23,7 +23,7 @@ from mfgfl.progress import hiding_progress, part_of
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.forecast import Forecast
 from mfgfl.results.result import Result
-from mfgfl.results.sweep import Outcome
+from mfgfl.results.sweep_runs import Outcome
 from mfgfl.results.training_run import TrainingRun
 from mfgfl.results.warning_codes import plain_lists
 from mfgfl.training.trainer import Trainer
