@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.figures.style import COLOURS, drawable, new_figure
-from mfgfl.figures.training import measured_rounds
+from mfgfl.figures.style import COLOURS, drawable, measured_rounds, new_figure
 from mfgfl.results.baselines import OUTCOME_VERBS, Baselines
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.averages import mean_and_error
@@ -28,7 +27,7 @@ class ExcessRisk(NamedTuple):
 
 
 def draw_baselines(report: Baselines, choices: FigureChoices) -> Figure:
-    choices.weights_among(())
+    choices.require_no_weights()
     panels = choices.parts_among({"risk": _draw_rounds, "final": _draw_finals}, "baselines report")
     rounds = measured_rounds(report.risk[0, 0])
     by_seed = report.risk[..., rounds] - report.least_risk

@@ -1,33 +1,35 @@
-"""Several equilibria: those that a search found, and where a sweep passes from one branch of them to another."""
+"""Where a sweep's equilibria are unstable, and where it passes from one branch of them to another."""
 
 import numpy as np
-from matplotlib.axes import Axes
 
-from mfgfl.figures.style import COLOURS, label, legend_below
-from mfgfl.figures.time_axis import on_axis, set_time_axis
-from mfgfl.results.feedback import FeedbackEquilibrium
-from mfgfl_solvers.runtime.arrays import Flags, Floats
+from mfgfl.results.sweep import Sweep
+from mfgfl.warnings import Code
+from mfgfl_solvers.runtime.arrays import Flags, Floats, Integers
 
 # A jump is this many times the move that the steps beside it suggest. At a line's end only one step is beside it.
 _JUMP = 3.0
 _JUMP_AT_AN_END = 8.0
 
 
-def equilibria_panel(axes: Axes, result: FeedbackEquilibrium, weight: int) -> None:
-    assert result.found_server is not None
-    assert result.found_cost is not None
-    assert result.found_eigenvalue is not None
-    for index, (server, eigenvalue) in enumerate(zip(result.found_server, result.found_eigenvalue, strict=True)):
-        axes.plot(
-            on_axis(result, result.time),
-            server[:, weight],
-            color=COLOURS[index % len(COLOURS)],
-            linestyle="-" if eigenvalue < 1 else "--",
-            label=f"{'stable' if eigenvalue < 1 else 'unstable'}, cost {result.share @ result.found_cost[index]:.4g}",
-        )
-    axes.set(title="The server in each equilibrium", ylabel=label(result.parameters[weight]))
-    set_time_axis(axes, result)
-    legend_below(axes, columns=2)
+def is_unstable(sweep: Sweep) -> Flags:
+    is_known = "stability_stable" in sweep.quantities
+    return sweep["stability_stable"] == 0 if is_known else np.zeros(sweep.shape, bool)
+
+
+def branch_numbers(sweep: Sweep, axis: int, places: Floats) -> Integers:
+    """For each run, how many jumps come before it along a swept key, whose values are `places`."""
+    numbers = np.zeros(sweep.shape, np.int64)
+    if "stability_stable" not in sweep.quantities:
+        return numbers
+    codes = {Code.SEVERAL_EQUILIBRIA, Code.UNSTABLE_EQUILIBRIUM}
+    has_several = np.reshape([bool(codes & set(run.get("warning_codes", ()))) for run in sweep.runs], numbers.shape)
+    servers = sweep["final_server"]
+    least_move = 0.05 * np.nanmedian(sweep["final_std"])
+    order = np.argsort(places)
+    for others in np.ndindex(*np.delete(numbers.shape, axis)):
+        line = (*others[:axis], order, *others[axis:])
+        numbers[line] = np.cumsum([0, *jumps(places[order], servers[line], least_move, has_several[line])])
+    return numbers
 
 
 def jumps(places: Floats, servers: Floats, least_move: float, has_several: Flags) -> Flags:

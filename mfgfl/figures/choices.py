@@ -12,7 +12,8 @@ Size = tuple[float, float]
 
 Part = TypeVar("Part")
 
-_LEAST_INCHES, _MOST_INCHES = 1, 50
+_LEAST_INCHES = 1
+_MOST_INCHES = 50
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,14 @@ class FigureChoices:
         """The positions of the chosen weights, in the order chosen."""
         if self.weights is None:
             return None
-        if not parameters:
-            raise InputError(f"The figure '{self.kind}' of this result shows no weights, so none can be chosen.")
         for name in self.weights:
             if name not in parameters:
                 raise InputError(f"This result has no weight '{name}'. {suggest(name, parameters)}")
         return [parameters.index(name) for name in self.weights]
+
+    def require_no_weights(self) -> None:
+        if self.weights is not None:
+            raise InputError(f"The figure '{self.kind}' of this result shows no weights, so none can be chosen.")
 
 
 def _is_side(inches: object) -> bool:

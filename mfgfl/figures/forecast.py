@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.figures.style import COLOURS, drawable, label, new_figure
-from mfgfl.figures.training import draw_weights, label_rounds, measured_rounds
+from mfgfl.figures.style import COLOURS, drawable, label, measured_rounds, new_figure
+from mfgfl.figures.training import draw_weights, label_rounds
 from mfgfl.results.forecast import Forecast
 
 _MOST_NAMED_CLIENTS = len(COLOURS)
@@ -65,9 +65,10 @@ def _draw_risk(axes: Axes, forecast: Forecast) -> None:
 
 
 def _draw_weights(axes: Axes, forecast: Forecast, chosen: list[int] | None) -> None:
-    shown = draw_weights(axes, forecast.server, forecast.parameters, chosen)
-    # Real runs need not be normal, and a band about their mean could hide two modes.
-    for line, index in zip(axes.lines, shown if not forecast.runs else (), strict=False):
+    shown = draw_weights(axes, forecast, chosen)
+    if forecast.runs:  # Real runs need not be normal, and a band about their mean could hide two modes.
+        return
+    for line, index in zip(axes.lines, shown, strict=True):
         mean = forecast.server[:, index]
         reach = _BAND * forecast.server_std[:, index]
         axes.fill_between(

@@ -10,11 +10,9 @@ from matplotlib.figure import Figure, SubFigure
 
 from mfgfl.errors import InputError, suggest
 from mfgfl.figures import densities, paths
-from mfgfl.figures.branches import equilibria_panel
 from mfgfl.figures.by_weight import final_panel, rate_maps
 from mfgfl.figures.choices import FigureChoices
 from mfgfl.figures.maps import MOST_MAPPED_TYPES, density_maps, map_panels
-from mfgfl.figures.schedules import schedule_map_panel, schedule_panel, server_panel
 from mfgfl.figures.style import new_figure
 from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
@@ -44,18 +42,18 @@ def draw_equilibrium(result: Equilibrium, comparison: Comparison | None, choices
     bands = figures[choices.kind]
     heights = [band.height for band in bands]
     with new_figure(max(band.width for band in bands), sum(heights) + 0.4, choices.size) as figure:
-        for part, band in zip(
-            figure.subfigures(len(bands), 1, squeeze=False, height_ratios=heights).flat, bands, strict=True
-        ):
+        parts = figure.subfigures(len(bands), 1, squeeze=False, height_ratios=heights)
+        for part, band in zip(parts.flat, bands, strict=True):
             band.draw(part)
         _add_legend(figure, result)
     return figure
 
 
 def _figures(result: Equilibrium, comparison: Comparison | None, chosen: list[int] | None) -> dict[str, list[_Band]]:
+    """Each kind of figure that this result has, as its bands from the top down."""
     weights = chosen or list(range(len(result.parameters)))
-    has_many = isinstance(result, FeedbackEquilibrium) and len(result.parameters) > _WEIGHTS_IN_A_ROW
-    if has_many and not chosen:
+    has_too_many = not chosen and isinstance(result, FeedbackEquilibrium) and len(weights) > _WEIGHTS_IN_A_ROW
+    if has_too_many:
         # Evenly on the logarithmic axis of the figure "by_weight".
         weights = [0, round(len(weights) ** 0.5) - 1, weights[-1]]
     moves: list[Panel] = [
@@ -71,16 +69,12 @@ def _figures(result: Equilibrium, comparison: Comparison | None, chosen: list[in
         summaries["distance"] = partial(paths.distance_panel, comparison=comparison)
     if isinstance(result, FeedbackEquilibrium):
         figures = _grid_figures(result, comparison, weights, moves)
-        if has_many and not chosen:
+        if has_too_many:
             figures["overview"] = figures["by_weight"] + figures["overview"][: len(weights)]
     else:
         assert isinstance(result, ScheduleEquilibrium)
-        panels: list[Panel] = [
-            partial(own, result=result, weights=weights) for own in (schedule_panel, schedule_map_panel)
-        ]
-        if isinstance(result, JointPlan) and result.plans_server:
-            panels.append(partial(server_panel, result=result))
-        figures = {"overview": [_row(*panels), *move_rows], "rates": [_row(*panels)]}
+        rates = _schedule_row(result, weights)
+        figures = {"overview": [rates, *move_rows], "rates": [rates]}
         if comparison:
             figures["clouds"] = [_clouds(comparison, weights)]
             figures["overview"] += figures["clouds"]
@@ -117,9 +111,16 @@ def _grid_figures(
         figures["clouds"] = [_clouds(comparison, weights)]
     figures["overview"] += figures["clouds" if comparison and result.rounds else "policy"]
     if result.found_server is not None:
-        figures["equilibria"] = [_row(*(partial(equilibria_panel, result=result, weight=w) for w in weights))]
+        figures["equilibria"] = [_row(*(partial(paths.equilibria_panel, result=result, weight=w) for w in weights))]
         figures["overview"] = figures["equilibria"] + figures["overview"]
     return figures
+
+
+def _schedule_row(result: ScheduleEquilibrium, weights: list[int]) -> _Band:
+    panels = [partial(own, result=result, weights=weights) for own in (paths.schedule_panel, paths.schedule_map_panel)]
+    if isinstance(result, JointPlan) and result.plans_server:
+        panels.append(partial(paths.server_panel, result=result))
+    return _row(*panels)
 
 
 def _clouds(comparison: Comparison, weights: list[int]) -> _Band:

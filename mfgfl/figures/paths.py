@@ -1,20 +1,23 @@
-"""Panels against time: rates, weights, risk and distance; and the fixed point's convergence."""
+"""An equilibrium's panels against time: rates, schedules, weights, risk and distance; and its convergence."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from mfgfl.figures.spreads import densest_shares, rate_quantiles
-from mfgfl.figures.style import COLOURS, label, legend_below
+from mfgfl.figures.style import COLOURS, colour_bar, colour_scale, label, legend_below
 from mfgfl.figures.time_axis import on_axis, set_time_axis, through_averagings
 from mfgfl.results.comparison import Comparison
-from mfgfl.results.equilibrium import Equilibrium
+from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.results.feedback import FeedbackEquilibrium
 from mfgfl.results.joint_plan import JointPlan
 from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_NAMED_TYPES = 6
 _MOST_FAINT_TYPES = 100
+_MOST_NAMED_ROWS = 16
 _BAND_SHARE = 0.8
 _BAND_OPACITY = 0.17
 CHECK_STYLES = {
@@ -58,6 +61,60 @@ def rate_panel(axes: Axes, result: FeedbackEquilibrium, weight: int) -> None:
     )
 
 
+def schedule_panel(axes: Axes, result: ScheduleEquilibrium, weights: Sequence[int]) -> None:
+    schedule = result.schedule[..., weights]
+    edges = _interval_edges(result)
+    is_diagonal = bool(np.ptp(schedule, axis=2).any())
+    # Schedules often share a bound, so each line is thinner than the one beneath it.
+    shown = leading_types(result)
+    for (kind, colour), width in zip(shown.items(), np.linspace(1 + 0.5 * len(shown), 1.2, len(shown)), strict=True):
+        rates = np.vstack([schedule[:, kind], schedule[-1, kind]])
+        if is_diagonal:
+            low, high = np.quantile(rates, [0.25, 0.75], axis=1)
+            axes.fill_between(edges, low, high, step="post", color=colour, alpha=0.12, linewidth=0)
+        axes.step(edges, rates.mean(axis=1), where="post", color=colour, lw=width, label=label(result.types[kind]))
+    title = "Schedules" + f" of the {len(shown)} largest" * (len(shown) < len(result.types))
+    axes.set(title=title + ": mean and quartiles over the weights" * is_diagonal, ylabel=_rate_name(result, weights))
+    set_time_axis(axes, result)
+
+
+def schedule_map_panel(axes: Axes, result: ScheduleEquilibrium, weights: Sequence[int]) -> None:
+    """Every type, the largest at the top."""
+    order = np.argsort(-result.share, kind="stable")
+    rates = result.schedule[..., weights].mean(axis=2).T[order]
+    rows = np.arange(order.size + 1) + 0.5
+    image = axes.pcolormesh(_interval_edges(result), rows, rates, norm=colour_scale(rates), rasterized=True)
+    colour_bar(image, [axes], _rate_name(result, weights), rates)
+    set_time_axis(axes, result)
+    axes.invert_yaxis()
+    axes.set_title("All types, the largest first")
+    if order.size <= _MOST_NAMED_ROWS:
+        axes.set_yticks(np.arange(order.size) + 1, [label(result.types[kind]) for kind in order])
+    else:
+        axes.set_ylabel("rank by share")
+
+
+def server_panel(axes: Axes, result: JointPlan) -> None:
+    edges = _interval_edges(result)
+    for name, values, style in (("step s", result.server_step, "-"), ("momentum β", result.server_momentum, "--")):
+        axes.step(edges, [*values, values[-1]], where="post", color="black", linestyle=style, label=name)
+    axes.set(title="The server's plan", ylabel="s and β")
+    set_time_axis(axes, result)
+    legend_below(axes, columns=2)
+
+
+def _interval_edges(result: ScheduleEquilibrium) -> Floats:
+    return on_axis(result, np.append(result.interval, result.time[-1]))
+
+
+def _rate_name(result: ScheduleEquilibrium, weights: Sequence[int]) -> str:
+    if not np.ptp(result.schedule, axis=2).any():
+        return "Λ"
+    return (
+        f"Λ for {label(result.parameters[weights[0]])}" if len(weights) == 1 else f"mean Λ of {len(weights):,} weights"
+    )
+
+
 def weight_panel(axes: Axes, result: Equilibrium, comparison: Comparison | None, weight: int) -> None:
     server = result.server[:, weight]
     if isinstance(result, JointPlan):
@@ -84,6 +141,23 @@ def weight_panel(axes: Axes, result: Equilibrium, comparison: Comparison | None,
         # The mesh reaches further into the tails than the band does.
         reach = np.concatenate(shown)
         axes.set_ylim(reach.min() - 0.02 * np.ptp(reach), reach.max() + 0.02 * np.ptp(reach))
+
+
+def equilibria_panel(axes: Axes, result: FeedbackEquilibrium, weight: int) -> None:
+    assert result.found_server is not None
+    assert result.found_cost is not None
+    assert result.found_eigenvalue is not None
+    for index, (server, eigenvalue) in enumerate(zip(result.found_server, result.found_eigenvalue, strict=True)):
+        axes.plot(
+            on_axis(result, result.time),
+            server[:, weight],
+            color=COLOURS[index % len(COLOURS)],
+            linestyle="-" if eigenvalue < 1 else "--",
+            label=f"{'stable' if eigenvalue < 1 else 'unstable'}, cost {result.share @ result.found_cost[index]:.4g}",
+        )
+    axes.set(title="The server in each equilibrium", ylabel=label(result.parameters[weight]))
+    set_time_axis(axes, result)
+    legend_below(axes, columns=2)
 
 
 def risk_panel(axes: Axes, result: Equilibrium) -> None:

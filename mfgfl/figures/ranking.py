@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.figures.style import COLOURS, drawable, label, needs_log_scale, new_figure
-from mfgfl.figures.training import measured_rounds
+from mfgfl.figures.style import COLOURS, drawable, label, measured_rounds, needs_log_scale, new_figure
 from mfgfl.results.ranking import Choice, Ranking
 from mfgfl_solvers.runtime.arrays import Floats
 
@@ -18,7 +17,7 @@ _MOST_CURVES = 7
 
 
 def draw_ranking(ranking: Ranking, choices: FigureChoices) -> Figure:
-    choices.weights_among(())
+    choices.require_no_weights()
     shown = ranking.choices[:_MOST_ROWS]
     failed = len(ranking.failures)
     terms = ranking.terms() + f" Failed, and not drawn: {failed:,}." * bool(failed)

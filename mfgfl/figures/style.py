@@ -19,7 +19,7 @@ from matplotlib.transforms import ScaledTranslation
 from mfgfl.errors import InputError
 from mfgfl.figures.choices import Size
 from mfgfl.output import replacing, require_writable
-from mfgfl_solvers.runtime.arrays import Floats
+from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 # Okabe and Ito's palette, which survives colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A5195", "#666666")
@@ -99,7 +99,18 @@ def _is_constant(values: Floats) -> bool:
 
 
 def drawable(values: Floats) -> Floats:
+    """The values, with NaN in place of those too large to draw."""
     return np.where(np.abs(values) < _LARGEST_DRAWN, values, np.nan)
+
+
+def measured_rounds(risk: Floats) -> Integers:
+    """The rounds that were scored. A line through the NaN of the others would not be drawn at all."""
+    return np.flatnonzero(~np.isnan(risk))
+
+
+def needs_log_scale(values: Floats) -> bool:
+    """Whether the values are positive, and the largest is over twenty times the least."""
+    return bool(values.size and 0 < 20 * np.nanmin(values) < np.nanmax(values))
 
 
 def require_figure_path(path: Path) -> None:
@@ -114,8 +125,3 @@ def save_figure(figure: Figure, path: Path) -> None:
     with replacing(path) as stream, warnings.catch_warnings(), matplotlib.rc_context({"svg.fonttype": "none"}):
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure.savefig(stream, format=path.suffix.lower().removeprefix("."))
-
-
-def needs_log_scale(values: Floats) -> bool:
-    """Whether the values are positive, and the largest is over twenty times the least."""
-    return bool(values.size and 0 < 20 * np.nanmin(values) < np.nanmax(values))

@@ -1,10 +1,7 @@
-"""The figure of a sweep: one dimension along the x axis, one as lines, and the rest as panels."""
+"""The figure of a sweep."""
 
 import itertools
 import math
-import textwrap
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
@@ -15,13 +12,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
-from mfgfl.figures.branches import jumps
+from mfgfl.figures.branches import is_unstable
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.figures.style import COLOURS, drawable, label, needs_log_scale, new_figure
-from mfgfl.figures.training import measured_rounds
-from mfgfl.game.overrides import PRIVACY_LEVELS, is_seed
+from mfgfl.figures.style import COLOURS, measured_rounds, needs_log_scale, new_figure
+from mfgfl.figures.sweep_panels import WEIGHT_DIMENSIONS, Dimension, Panel, panels_of, wrapped
 from mfgfl.results.sweep import Sweep
-from mfgfl.warnings import Code
+from mfgfl.results.tables import counted
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.averages import mean_and_error
 
@@ -31,76 +27,20 @@ _MOST_MARKERS = 25
 _MOST_TICKS = 8
 _MOST_NAMED_LINES = 12
 _SMALLEST_SHOWN_CHANGE = 1e-9
-_WEIGHT_DIMENSIONS = ("parameter", "coefficient")
-
-
-@dataclass(frozen=True)
-class _Dimension:
-    name: str
-    values: NDArray[Any]
-
-    @property
-    def is_numeric(self) -> bool:
-        return self.values.dtype != object and bool(np.isfinite(drawable(self.values)).all())
-
-    @property
-    def is_seed(self) -> bool:
-        return is_seed(self.name)
-
-    @property
-    def rank_as_x(self) -> tuple[bool, ...]:
-        """The least goes on the x axis: no seed, numbers before names, and a level of privacy before others."""
-        return self.is_seed, not self.is_numeric, self.name not in PRIVACY_LEVELS
-
-    @property
-    def order(self) -> NDArray[Any]:
-        """Numbers are drawn in ascending order, and names as they were given."""
-        return np.argsort(self.values) if self.is_numeric else np.arange(self.values.size)
-
-    @property
-    def places(self) -> NDArray[Any]:
-        return self.values[self.order] if self.is_numeric else self.order
-
-    def text(self, index: int) -> str:
-        value = self.values[index]
-        return _wrapped(f"{value:.4g}" if isinstance(value, float) else str(value))
-
-
-@dataclass(frozen=True)
-class _Panel:
-    quantity: str
-    title: str
-    x: _Dimension
-    lines: _Dimension | None
-    values: Floats
-    """(x, line, seed), as are the arrays below."""
-    failed: NDArray[np.bool_]
-    unstable: NDArray[np.bool_]
-    branch: NDArray[np.int64]
-    """Runs along a line have the same number for as long as they stay on one branch of equilibria."""
-    without_privacy: Floats
-    """The quantity of the same game without privacy, or NaN."""
-    epsilons: Floats | None
-    """Each run's ε, which is drawn in place of x where x is the noise multiplier."""
-
-    @property
-    def seeds(self) -> int:
-        return self.values.shape[2] * (self.x.values.size if self.x.is_seed else 1)
 
 
 def draw_sweep(sweep: Sweep, names: list[str], choices: FigureChoices) -> Figure:
     """Draw the first of these quantities, and as many of the others as fit."""
-    panels = list(itertools.islice(_panels(sweep, names[0], choices), _MOST_PANELS + 1)) if names else []
-    if not any(set(_WEIGHT_DIMENSIONS) & set(sweep.quantities[name]) for name in names):
-        choices.weights_among(())
+    panels = list(itertools.islice(panels_of(sweep, names[0], choices), _MOST_PANELS + 1)) if names else []
+    if not any(set(WEIGHT_DIMENSIONS) & set(sweep.quantities[name]) for name in names):
+        choices.require_no_weights()
     for name in names[1:]:
-        more = list(itertools.islice(_panels(sweep, name, choices), _MOST_OVERVIEW_PANELS))
+        more = list(itertools.islice(panels_of(sweep, name, choices), _MOST_OVERVIEW_PANELS))
         if len(panels) + len(more) <= _MOST_OVERVIEW_PANELS:
             panels += more
-    count = sweep.failed.size
     failed = int(sweep.failed.sum())
-    title = f"{count:,} run{'s' * (count > 1)} of {sweep.verb}" + f", {failed:,} failed (×)" * bool(failed)
-    title += ", hollow where unstable" * bool(_unstable(sweep).any())
+    title = f"{counted(sweep.failed.size, 'run')} of {sweep.verb}" + f", {failed:,} failed (×)" * bool(failed)
+    title += ", hollow where unstable" * bool(is_unstable(sweep).any())
     title += f", the first {_MOST_PANELS} panels" * (len(panels) > _MOST_PANELS)
     panels = panels[:_MOST_PANELS]
     if any(np.isfinite(panel.without_privacy).any() for panel in panels):
@@ -121,82 +61,12 @@ def draw_sweep(sweep: Sweep, names: list[str], choices: FigureChoices) -> Figure
     return figure
 
 
-def _panels(sweep: Sweep, name: str, choices: FigureChoices) -> Iterator[_Panel]:
-    """One panel for each combination of the dimensions that are neither x, the lines nor a seed."""
-    values = sweep[name]
-    coordinates = sweep.coordinates
-    dimensions = [_Dimension(dimension, coordinates[dimension]) for dimension in sweep.quantities[name]]
-    named = []
-    if dimensions[-1].name in _WEIGHT_DIMENSIONS and (chosen := choices.weights_among(list(dimensions[-1].values))):
-        values = values[..., chosen]
-        dimensions[-1] = _Dimension(dimensions[-1].name, dimensions[-1].values[chosen])
-        named = [dimensions[-1].text(0)] * (len(chosen) == 1)
-    keys = range(sweep.failed.ndim)
-    varied = [axis for axis, dimension in enumerate(dimensions) if dimension.values.size > 1]
-    if dimensions[-1].name == "round":
-        x = len(dimensions) - 1
-    else:
-        x = min(keys, key=lambda axis: (axis not in varied, *dimensions[axis].rank_as_x))
-    seeds = [axis for axis in varied if axis != x and dimensions[axis].is_seed]
-    others = [axis for axis in varied if axis != x and axis not in seeds]
-    lines = others[:1]
-    facets = others[1:]
-
-    def arranged(array: NDArray[Any]) -> NDArray[Any]:
-        """The array with the axes (…facets, x, line, seed)."""
-        order = [*facets, x, *lines]
-        leading = [array.shape[axis] for axis in (*facets, x)]
-        return np.moveaxis(array, order, range(len(order))).reshape(*leading, array.shape[lines[0]] if lines else 1, -1)
-
-    def by_value(by_run: NDArray[Any]) -> NDArray[Any]:
-        """An array of one value a run, repeated along the quantity's own axes and arranged like it."""
-        return arranged(np.broadcast_to(by_run.reshape(by_run.shape + (1,) * (values.ndim - len(keys))), values.shape))
-
-    reference = f"without_privacy_{name}"
-    plain = drawable(sweep[reference]) if reference in sweep.quantities else np.full(sweep.failed.shape, np.nan)
-    marks = [by_value(own) for own in (sweep.failed, _unstable(sweep), _branches(sweep, dimensions[x], x), plain)]
-    epsilons = None
-    has_epsilons = "privacy_epsilon" in sweep.quantities and name != "privacy_epsilon"
-    if has_epsilons and dimensions[x].name == "privacy.noise_multiplier":
-        epsilons = by_value(drawable(sweep["privacy_epsilon"]))
-    values = arranged(drawable(values))
-    for place in np.ndindex(values.shape[:-3]):
-        shown = (dimensions[axis] for axis in facets)
-        where = [f"{_wrapped(facet.name)} = {facet.text(index)}" for facet, index in zip(shown, place, strict=True)]
-        title = "\n".join([name.replace("_", " ").capitalize().replace("Fedavg", "FedAvg"), *named, *where])
-        line_dimension = dimensions[lines[0]] if lines else None
-        failed, unstable, branch, plain = (own[place] for own in marks)
-        spent = epsilons[place] if epsilons is not None and (epsilons[place] > 0).any() else None
-        yield _Panel(name, title, dimensions[x], line_dimension, values[place], failed, unstable, branch, plain, spent)
-
-
-def _unstable(sweep: Sweep) -> NDArray[np.bool_]:
-    is_known = "stability_stable" in sweep.quantities
-    return sweep["stability_stable"] == 0 if is_known else np.zeros(sweep.failed.shape, bool)
-
-
-def _branches(sweep: Sweep, x: _Dimension, axis: int) -> NDArray[np.int64]:
-    """For each run, how many jumps between branches of equilibria come before it along `axis`."""
-    numbers = np.zeros(sweep.failed.shape, np.int64)
-    if "stability_stable" not in sweep.quantities or not x.is_numeric:
-        return numbers
-    codes = {Code.SEVERAL_EQUILIBRIA, Code.UNSTABLE_EQUILIBRIUM}
-    has_several = np.reshape([bool(codes & set(run.get("warning_codes", ()))) for run in sweep.runs], numbers.shape)
-    servers = sweep["final_server"]
-    least_move = 0.05 * np.nanmedian(sweep["final_std"])
-    order = x.order
-    for others in np.ndindex(*np.delete(numbers.shape, axis)):
-        line = (*others[:axis], order, *others[axis:])
-        numbers[line] = np.cumsum([0, *jumps(x.values[order], servers[line], least_move, has_several[line])])
-    return numbers
-
-
-def _draw_panel(axes: Axes, panel: _Panel) -> None:
+def _draw_panel(axes: Axes, panel: Panel) -> None:
     for line, colour in enumerate(_colours(panel.lines)):
         _draw_line(axes, panel, line, colour)
     axes.set_title(panel.title)
     if panel.epsilons is None:
-        axes.set_xlabel(_wrapped(panel.x.name))
+        axes.set_xlabel(wrapped(panel.x.name))
         _scale_x(axes, panel.x)
     else:
         axes.set_xlabel(f"ε, from {panel.x.name}")
@@ -206,7 +76,7 @@ def _draw_panel(axes: Axes, panel: _Panel) -> None:
         axes.xaxis.set_minor_formatter("")
 
 
-def _draw_line(axes: Axes, panel: _Panel, line: int, colour: Any) -> None:
+def _draw_line(axes: Axes, panel: Panel, line: int, colour: Any) -> None:
     x = panel.x
     order = x.order
     is_ordered = x.is_numeric and not x.is_seed
@@ -247,7 +117,7 @@ def _draw_line(axes: Axes, panel: _Panel, line: int, colour: Any) -> None:
         axes.plot(lost, np.zeros(lost.size), "x", color=colour, transform=axes.get_xaxis_transform(), clip_on=False)
 
 
-def _scale_x(axes: Axes, x: _Dimension) -> None:
+def _scale_x(axes: Axes, x: Dimension) -> None:
     places = x.places
     if not x.is_numeric:
         shown = places[:: math.ceil(places.size / _MOST_MARKERS)]
@@ -279,7 +149,7 @@ def _is_geometric(places: NDArray[Any]) -> bool:
     return bool(log_gaps.max() / log_gaps.sum() < gaps.max() / gaps.sum())
 
 
-def _share_y(drawn: list[tuple[Axes, _Panel]]) -> None:
+def _share_y(drawn: list[tuple[Axes, Panel]]) -> None:
     """Give the panels of one quantity the same y axis, so that they can be compared."""
     for axes, _ in drawn[1:]:
         axes.sharey(drawn[0][0])
@@ -300,20 +170,20 @@ def _scale_y(axes: Axes, drawn: Floats) -> None:
             axes.set_ylim(drawn[0] - 0.05 * abs(drawn[0]), drawn[0] + 0.05 * abs(drawn[0]))
 
 
-def _colours(lines: _Dimension | None) -> list[Any]:
+def _colours(lines: Dimension | None) -> list[Any]:
     count = lines.values.size if lines else 1
     if lines is None or (count <= len(COLOURS) and not (lines.is_numeric and count > 3)):
         return list(COLOURS[:count])
     return list(matplotlib.colormaps["viridis"](0.9 * np.argsort(lines.order) / (count - 1)))
 
 
-def _dashes(panel: _Panel, line: int) -> Any:
+def _dashes(panel: Panel, line: int) -> Any:
     """Named lines get different dashes: two methods often give the same numbers, and one would hide the other."""
     has_names = panel.lines and not panel.lines.is_numeric and panel.x.is_numeric
     return ("-", "--", ":", "-.")[line % 4] if has_names else "-"
 
 
-def _add_legends(figure: Figure, panels: list[_Panel]) -> None:
+def _add_legends(figure: Figure, panels: list[Panel]) -> None:
     """One beside the figure if all panels have the same lines, and otherwise one beside each."""
     is_shared = len({panel.lines and panel.lines.name for panel in panels}) == 1
     for axes, panel in zip(figure.axes[: 1 if is_shared else None], panels, strict=False):
@@ -324,13 +194,7 @@ def _add_legends(figure: Figure, panels: list[_Panel]) -> None:
             (figure if is_shared else axes).legend(
                 [Line2D([], [], color=colours[index], linestyle=_dashes(panel, index)) for index in shown],
                 [lines.text(index) for index in shown],
-                title=_wrapped(lines.name) + f"\n({shown.size} of {count:,} named)" * (shown.size < count),
+                title=wrapped(lines.name) + f"\n({shown.size} of {count:,} named)" * (shown.size < count),
                 loc="outside right center" if is_shared else "upper left",
                 bbox_to_anchor=None if is_shared else (1, 1),
             )
-
-
-def _wrapped(text: str) -> str:
-    """Wrap a long label and keep its end. Swept values often differ only there, and `label` alone would cut it off."""
-    lines = textwrap.wrap(text, 28)
-    return "\n".join(map(label, lines if len(lines) <= 3 else [lines[0], "…", lines[-1]]))

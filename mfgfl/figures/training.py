@@ -9,35 +9,35 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mfgfl.figures.choices import FigureChoices
-from mfgfl.figures.style import COLOURS, drawable, label, legend_below, needs_log_scale, new_figure
+from mfgfl.figures.style import COLOURS, drawable, label, legend_below, measured_rounds, needs_log_scale, new_figure
+from mfgfl.results.forecast import Forecast
+from mfgfl.results.tables import counted
 from mfgfl.results.training_run import TrainingRun
-from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _MOST_NAMED_CLIENTS = 15
 _MOST_WEIGHTS = len(COLOURS)
 
 
 def draw_training(run: TrainingRun, choices: FigureChoices) -> Figure:
-    weights = partial(_draw_weights, chosen=choices.weights_among(run.parameters))
-    panels: dict[str, Callable[[Axes, TrainingRun], None]]
-    panels = {"risk": _draw_risk, "metric": _draw_metric, "weights": weights, "clients": _draw_clients}
+    chosen = choices.weights_among(run.parameters)
+    panels: dict[str, Callable[[Axes, TrainingRun], object]] = {
+        "risk": _draw_risk,
+        "metric": _draw_metric,
+        "weights": partial(draw_weights, chosen=chosen),
+        "clients": _draw_clients,
+    }
     if run.metrics is None:
         del panels["metric"]
     shown = list(choices.parts_among(panels, "training run"))
     rows, columns = (2, 2) if len(shown) == 4 else (1, len(shown))
     with new_figure(1.5 + 4.2 * columns, 0.5 + 3.3 * rows, choices.size) as figure:
         outcome = f", diverged in round {run.risk.size - 1}" * run.diverged
-        figure.suptitle(f"{run.algorithm} on {len(run.clients):,} client{'s' * (len(run.clients) != 1)}{outcome}")
+        figure.suptitle(f"{run.algorithm} on {counted(len(run.clients), 'client')}{outcome}")
         for name, axes in zip(shown, figure.subplots(rows, columns, squeeze=False).flat, strict=True):
             panels[name](axes, run)
             if name != "clients":
                 label_rounds(axes, columns=2 + (name == "weights"))
     return figure
-
-
-def measured_rounds(risk: Floats) -> Integers:
-    """A line joins these. Through the NaN of the rounds between, it would not be drawn at all."""
-    return np.flatnonzero(~np.isnan(risk))
 
 
 def label_rounds(axes: Axes, columns: int) -> None:
@@ -69,13 +69,10 @@ def _draw_metric(axes: Axes, run: TrainingRun) -> None:
     axes.set_title(title)
 
 
-def _draw_weights(axes: Axes, run: TrainingRun, chosen: list[int] | None) -> None:
-    draw_weights(axes, run.server, run.parameters, chosen)
-
-
-def draw_weights(axes: Axes, server: Floats, parameters: tuple[str, ...], chosen: list[int] | None) -> list[int]:
-    """The chosen ones of the server's (round, weight), or else those that moved most. Returns which."""
-    server = drawable(server)
+def draw_weights(axes: Axes, result: TrainingRun | Forecast, chosen: list[int] | None) -> list[int]:
+    """Draw the server's chosen weights by round, or else those that moved most. Returns their positions."""
+    server = drawable(result.server)
+    parameters = result.parameters
     shown = chosen or sorted(np.argsort(-np.abs(server[-1] - server[0]), kind="stable")[:_MOST_WEIGHTS].tolist())
     for index in shown:
         axes.plot(server[:, index], label=label(parameters[index]))

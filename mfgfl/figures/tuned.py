@@ -11,7 +11,7 @@ from mfgfl.results.tuned import Tuned
 
 
 def draw_tuned(tuned: Tuned, choices: FigureChoices) -> Figure:
-    choices.weights_among(())
+    choices.require_no_weights()
     panels = {"gains": _draw_gains, "rates": _draw_rates}
     panels = panels if tuned.test_loss is None else {"risk": _draw_losses, **panels}
     shown = choices.parts_among(panels, "tuning")
