@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mfgfl.results.comparison import Comparison
     from mfgfl.results.equilibrium import Equilibrium
     from mfgfl.results.tuned import Tuned
+
 GuessOption = Annotated[Path | None, typer.Option(metavar="RESULT.h5", help="Start from an earlier result.")]
 ErrorOption = Annotated[
     bool, typer.Option("--estimate-error", help="Solve again on other grids, to estimate the grid's error.")
@@ -246,8 +247,8 @@ def sweep(
         retune=not no_retune,
         follow=follow,
     )
-    step = "To keep the runs and reuse them later, add -o sweep.h5."
-    deliver(result, None, plot, as_json, next_step("draw it", "plot", output) if output else step)
+    step = next_step("draw it", "plot", output) if output else "To keep the runs and reuse them later, add -o sweep.h5."
+    deliver(result, None, plot, as_json, step)  # The sweep has saved itself.
     if output:
         print(f"Wrote {output}", file=sys.stderr)
     if result.failures:

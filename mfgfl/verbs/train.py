@@ -56,30 +56,31 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
         seconds = time.perf_counter() - started
         progress.label = "Scoring the rounds"
         risk, scores = _history(trainer, trajectory.server, progress.advance_to)
-        failed = scorer.diverged_round(trajectory.server, risk.pooled, trainer.risk_limit())
-        kept = slice(None if failed is None else failed + 1)
-        if failed is not None and failed % game.training.score_every:  # The run now ends in an unscored round.
+        diverged_in = scorer.diverged_round(trajectory.server, risk.pooled, trainer.risk_limit())
+        kept = slice(None if diverged_in is None else diverged_in + 1)
+        server = trajectory.server[kept]
+        if diverged_in is not None and diverged_in % game.training.score_every:  # The last round was not scored.
             progress.label = "Scoring the rounds until it diverged"
-            risk, scores = _history(trainer, trajectory.server[kept], progress.advance_to)
-        final = trajectory.server[kept][-1]
+            risk, scores = _history(trainer, server, progress.advance_to)
+        final = server[-1]
         layout = population.layout
         with np.errstate(all="ignore"):
             names, values = layout.coefficients(final) if layout else (population.parameters, final)
         warnings = [*run_warnings(trainer), *rates.warnings]
-        if failed is None:
+        if diverged_in is None:
             warnings += _outcome_warnings(trainer, risk.pooled, scores)
         run = TrainingRun(
             origin=trainer.origin,
             warnings=distinct(warnings),
             algorithm=game.training.algorithm_name,
             **trainer.guarantee(rates),
-            clipped_share=np.array(clipped[:failed]) if game.privacy else None,
-            diverged=failed is not None,
+            clipped_share=np.array(clipped[:diverged_in]) if game.privacy else None,
+            diverged=diverged_in is not None,
             seconds=seconds,
             clients=population.names,
             held_out_clients=(population.federation and population.federation.held_out_clients) or None,
             parameters=population.parameters,
-            server=trajectory.server[kept],
+            server=server,
             steps_so_far=trajectory.steps[kept],
             risk=risk.pooled[kept],
             risk_variance=risk.variance[kept],
@@ -90,10 +91,10 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
             **_score_fields(trainer, scores, kept, final),
         )
     log_warnings(run.warnings)
-    if failed is not None:
-        remedy = "Lower training.step, or the schedule's rates." if failed else "Check [start] and the losses."
+    if diverged_in is not None:
+        remedy = "Lower training.step, or the schedule's rates." if diverged_in else "Check [start] and the losses."
         raise NotConverged(
-            f"Training diverged in round {failed}: the risk went from {run.risk[0]:.4g} to {run.final_risk:.4g}. "
+            f"Training diverged in round {diverged_in}: the risk went from {run.risk[0]:.4g} to {run.final_risk:.4g}. "
             + remedy,
             run,
         )

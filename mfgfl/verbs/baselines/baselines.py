@@ -27,7 +27,7 @@ from mfgfl.training.schedules import Schedule
 from mfgfl.training.scoring import by_round, scored_rounds
 from mfgfl.training.trainer import SeedsFor, Trainer
 from mfgfl.training.warnings import run_warnings
-from mfgfl.verbs.baselines.rivals import bound_warnings, rate_bounds, tuned_baselines
+from mfgfl.verbs.baselines.rivals import bound_warnings, late_gain_warnings, rate_bounds, tuned_baselines
 from mfgfl.warnings import Code, distinct
 from mfgfl_solvers.federated.round import RateTable
 from mfgfl_solvers.models.predictor import MISFIT
@@ -95,11 +95,12 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
         metrics=scorer.metrics or None,
         score=np.array([[one.score for one in row] for row in scored]) if scorer.splits else None,
     )
-    # Where a closer fit is a worse model, advice on how to fit more closely would harm.
-    advice = [] if report.overfits else [*bound_warnings(solved, trainer, rivals, report), *rivals.warnings(report)]
-    if report.overfits and Code.OVERFITS not in report.warning_codes:
+    advice = []
+    if not report.overfits:  # Where a closer fit is a worse model, advice on how to fit more closely would harm.
+        advice = [*bound_warnings(solved, trainer, rivals, report), *late_gain_warnings(rivals, report)]
+    elif Code.OVERFITS not in report.warning_codes:
         remedy = overfitting_remedy(bool(report.risk_is_validation_loss))
-        advice.insert(0, Code.OVERFITS(f"The schedule overfits: a looser fit does better on the test rows. {remedy}"))
+        advice = [Code.OVERFITS(f"The schedule overfits: a looser fit does better on the test rows. {remedy}")]
     report = replace(report, warnings=(*report.warnings, *advice))
     log_warnings(report.warnings)
     return report

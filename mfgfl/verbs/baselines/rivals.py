@@ -1,6 +1,7 @@
 """Tuning the baselines of a result, with warnings where that stopped early or control.max held it back."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -37,18 +38,6 @@ class TunedBaselines(NamedTuple):
     tuned: dict[str, BestSettings]
     seeds: Integers
     is_on_pilot: bool
-
-    def warnings(self, report: Baselines) -> Iterator[CodedWarning]:
-        excess = report.excess_risk[report.best_baseline]
-        least = min(own.risk for own in self.tuned.values())
-        if late := [
-            name
-            for name, own in self.tuned.items()
-            if own.late_gain > max(_NOTABLE_LATE_GAIN * excess, own.risk - least, 1e-12 * abs(least))
-        ]:
-            yield Code.STILL_IMPROVING(
-                f"The tuning of {', '.join(late)} was still gaining at its last trials, so better settings may exist."
-            )
 
 
 def rate_bounds(result: Equilibrium, trainer: Trainer) -> tuple[Floats, Floats]:
@@ -92,11 +81,19 @@ def _tuner(result: Equilibrium, trainer: Trainer) -> Trainer:
     """A shared plan never saw another table, so its rivals are tuned on its pilot too, where that can be read."""
     federation = trainer.population.federation
     if is_shared(result) and federation and federation.sha256 != result.origin.data_sha256:
-        try:
+        with suppress(InputError):
             return Trainer(result.game, solved_types(result, None).population)
-        except InputError:
-            return trainer
     return trainer
+
+
+def late_gain_warnings(rivals: TunedBaselines, report: Baselines) -> Iterator[CodedWarning]:
+    """Warn of baselines whose last trials gained a notable amount, and more than they trail the best by."""
+    least = min(own.risk for own in rivals.tuned.values())
+    notable = max(_NOTABLE_LATE_GAIN * report.excess_risk[report.best_baseline], 1e-12 * abs(least))
+    if late := [name for name, own in rivals.tuned.items() if own.late_gain > max(notable, own.risk - least)]:
+        yield Code.STILL_IMPROVING(
+            f"The tuning of {', '.join(late)} was still gaining at its last trials, so better settings may exist."
+        )
 
 
 @np.errstate(all="ignore")

@@ -39,6 +39,7 @@ def check_forecast(law: RunLaw, own_runs: RealRuns | None, real: RealRuns, preci
             _of_runs(own_runs.finals[:, weight]) if own_runs else of_cells(mean + std * origin, std * spacing, masses)
         )
         distances[weight] = wasserstein(forecast, _of_runs(real.finals[:, weight])) / unit[weight]
+    # Two samples differ by chance as much as one of this size differs from its law.
     size = 1 / (1 / count + (1 / len(own_runs.finals) if own_runs else 0))
     widths = spacing * np.nan_to_num(real.law.server_std[-1] / unit)
     floor = sampling_floor(np.tile(masses, (unit.size, 1)), widths, np.array(size))

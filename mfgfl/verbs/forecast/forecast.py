@@ -1,5 +1,6 @@
 """The verb `forecast`."""
 
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
 
@@ -52,7 +53,8 @@ def forecast(game: Game, schedule: Any = None, check: int = 0, *, runs: int | No
     with showing_progress("Preparing the forecast") as progress:
         trainer, rates = prepared(game, schedule)
         game = trainer.game
-        own_runs = checked = None
+        own_runs = None
+        checked = None
         if check:
             _require_feasible(trainer, int(check), "--check")
         warnings = [*run_warnings(trainer), *rates.warnings]
@@ -66,7 +68,7 @@ def forecast(game: Game, schedule: Any = None, check: int = 0, *, runs: int | No
             seeds = trainer.seeds(SeedsFor.FORECASTING, count)
             own_runs = make_runs(trainer, rates, seeds, progress.advance_to, with_drift=True)
             law = own_runs.law
-            warnings += _run_warnings(own_runs, str(reason))
+            warnings += _sampling_warnings(own_runs, str(reason))
         if runs and not own_runs:
             warnings.append(Code.IGNORED_SETTING(_NO_RUNS_NEEDED))
         if check:
@@ -123,19 +125,14 @@ def _mean_drift(trainer: Trainer, law: RunLaw) -> Floats:
     return np.sqrt(np.sum(shares * np.nan_to_num(law.square_drift), axis=1) / shares.sum(axis=1))
 
 
-def _run_warnings(runs: RealRuns, reason: str) -> list[str]:
+def _sampling_warnings(runs: RealRuns, reason: str) -> Iterator[str]:
     count = len(runs.finals)
-    found: list[str] = [
-        Code.FORECAST_BY_RUNS(
-            f"The normal closure does not apply, because {reason}. The forecast comes from {count:,} real runs, so "
-            f"each spread has a sampling error of {(2 * count - 2) ** -0.5:.0%} or more. The law need not be normal."
-        )
-    ]
+    yield Code.FORECAST_BY_RUNS(
+        f"The normal closure does not apply, because {reason}. The forecast comes from {count:,} real runs, so "
+        f"each spread has a sampling error of {(2 * count - 2) ** -0.5:.0%} or more. The law need not be normal."
+    )
     if runs.diverged_in:
-        found.append(
-            Code.DIVERGES(
-                f"Training diverges in {len(runs.diverged_in):,} of the {count:,} runs, from round "
-                f"{min(runs.diverged_in)} on, so there is no forecast from there. Lower training.step, or the rates."
-            )
+        yield Code.DIVERGES(
+            f"Training diverges in {len(runs.diverged_in):,} of the {count:,} runs, from round "
+            f"{min(runs.diverged_in)} on, so there is no forecast from there. Lower training.step, or the rates."
         )
-    return found

@@ -98,7 +98,7 @@ def _as_ended(client: distributed.Client, futures: list[Any], address: str) -> I
             elif time.monotonic() - last_had_workers > _WORKERLESS_SECONDS:
                 raise InputError(f"The Dask scheduler at {address} has had no workers for a minute.") from None
         else:
-            remaining = remaining - 1
+            remaining -= 1
             last_had_workers = time.monotonic()
             yield future
 

@@ -20,6 +20,7 @@ from numba.core import event
 from mfgfl.errors import InputError, NotConverged
 from mfgfl.game.game import Game
 from mfgfl.progress import hiding_progress, part_of
+from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.forecast import Forecast
 from mfgfl.results.result import Result
@@ -56,16 +57,14 @@ def run_following(job: Job, wanted: list[Position], report: Report, valid: list[
     needed = in_turn[: in_turn.index(last) + 1]
     line_start = None
     for _, line in groupby(needed, key=lambda position: position[1:]):
-        guess = line_start
-        has_solution = False
+        latest = None
         for position in line:
-            outcome, result = _attempt(partial(_result, job, position, report, guess), thread_count())
-            solved = getattr(result, "equilibrium", result)
+            outcome, result = _attempt(partial(_result, job, position, report, latest or line_start), thread_count())
+            solved = result.equilibrium if isinstance(result, Comparison) else result
             if isinstance(solved, Equilibrium) and solved.converged:
-                guess = solved
-                if not has_solution:
+                if latest is None:
                     line_start = solved
-                has_solution = True
+                latest = solved
             if position in wanted:
                 yield position, outcome
 
@@ -123,6 +122,24 @@ def _forecast(job: Job, game: Game, report: Report) -> tuple[Forecast, dict[str,
     return found, chosen | _without_privacy(game, run)
 
 
+def _without_privacy(game: Game, run: Callable[[Game], TrainingRun | Forecast]) -> dict[str, Any]:
+    """The figures of a private game run without [privacy], for its summary. There are none if that run fails."""
+    if not game.privacy:
+        return {}
+    # Clients still count equally, or a change of objective would pass for the cost of privacy.
+    settings: dict[str, Any] = {"privacy": None, "training.averaging": "uniform"}
+    if game.fleet_size:  # Without [privacy] there is no fleet, so the table's own clients must fill the cohort.
+        participation = Trainer(game).setup.participation
+        settings["training.cohort"] = min(participation.seats, participation.candidates.size)
+    try:
+        plain = run(game.updated(settings))
+    except (InputError, NotConverged):
+        return {}
+    summary = plain.summary()
+    kept = {key: summary[key] for key in _KEPT_WITHOUT_PRIVACY if key in summary}
+    return {} if plain.diverged else {"without_privacy": kept}
+
+
 @contextmanager
 def _quietly() -> Iterator[list[warnings.WarningMessage]]:
     """Hide a run's progress and collect its warnings, since the caller shows one bar and each warning once."""
@@ -158,21 +175,3 @@ class _CompileInTurn(event.Listener):
 @cache
 def _user() -> str:
     return quote(psutil.Process().username(), safe="")
-
-
-def _without_privacy(game: Game, run: Callable[[Game], TrainingRun | Forecast]) -> dict[str, Any]:
-    """The figures of a private game run without [privacy], for its summary. There are none if that run fails."""
-    if not game.privacy:
-        return {}
-    # Clients still count equally, or a change of objective would pass for the cost of privacy.
-    settings: dict[str, Any] = {"privacy": None, "training.averaging": "uniform"}
-    if game.fleet_size:  # Without [privacy] there is no fleet, so the table's own clients must fill the cohort.
-        participation = Trainer(game).setup.participation
-        settings["training.cohort"] = min(participation.seats, participation.candidates.size)
-    try:
-        plain = run(game.updated(settings))
-    except (InputError, NotConverged):
-        return {}
-    summary = plain.summary()
-    kept = {key: summary[key] for key in _KEPT_WITHOUT_PRIVACY if key in summary}
-    return {} if plain.diverged else {"without_privacy": kept}

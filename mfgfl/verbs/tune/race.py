@@ -1,7 +1,7 @@
 """Tuning each algorithm's constants: a few trials for all, and then more for those that are still in the race."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -78,11 +78,11 @@ class Race:
                 report(done)
         return [self._contender(entrant, entrant.settings) for entrant in entrants]
 
-    def _scan(self, algorithm: Any, is_scaled: bool, seeds: Integers) -> Settings:
+    def _scan(self, entrant: _Entrant, seeds: Integers) -> Settings:
         """The best constant rate of FedAvg, or of the entrant's algorithm if FedAvg cannot do this game's work."""
-        algorithm = "fedavg" if fits_fedavg(self._game.training) else algorithm
-        entrant = _Entrant("", algorithm, is_scaled)
-        powers = [{"column_power": power} for power in _SCANNED_POWERS] if is_scaled else [{}]
+        if fits_fedavg(self._game.training):
+            entrant = replace(entrant, algorithm="fedavg")
+        powers = [{"column_power": power} for power in _SCANNED_POWERS] if entrant.is_scaled else [{}]
         best = {}
         least = np.inf
         for power in powers:
@@ -101,11 +101,12 @@ class Race:
     def _first_hints(self, entrant: _Entrant, entrants: list[_Entrant], seeds: Integers) -> list[Settings]:
         """Around the best settings so far: a decay, and lower rates that the server's step or momentum makes up for."""
         algorithm = self._validation.folds[0].trainer(entrant.algorithm).setup.problem.algorithm
-        earlier = [own for own in entrants if own.is_scaled == entrant.is_scaled and own.loss < np.inf]
-        if earlier := [own for own in earlier if "server_epsilon" not in own.settings]:
+        finished = [own for own in entrants if own.is_scaled == entrant.is_scaled and own.loss < np.inf]
+        # An adaptive server's step is in other units than the rest's.
+        if earlier := [own for own in finished if "server_epsilon" not in own.settings]:
             best = min(earlier, key=lambda own: own.loss).settings
         else:
-            best = self._scan(entrant.algorithm, entrant.is_scaled, seeds)
+            best = self._scan(entrant, seeds)
         first, last = best["first"], best["last"]
         step = best.get("server_step", 1.0) / (1 - best.get("server_momentum", 0.0))
         given = given_constants(algorithm) | {"server_step": step, "server_momentum": 0.0}

@@ -52,13 +52,7 @@ def tune(game: Game, algorithms: Iterable[Any] | None = None) -> Tuned:
     require_game(game)
     chosen = _algorithms(game, algorithms)
     with showing_progress("Preparing to tune") as progress, np.errstate(all="ignore"):
-        _require_tunable(game)
-        trainer = Trainer(game)
-        _require_free_rates(trainer)
-        for algorithm in chosen.values() if game.privacy else ():  # To refuse one before any work.
-            Trainer(game.updated({"training.algorithm": algorithm}), trainer.population)
-        remedy = less_training(game, trainer.setup)
-        require_feasible("Tuning", memory=0.0, seconds=_LEAST_RUNS * trainer.work.seconds(), remedy=remedy)
+        trainer = _checked_trainer(game, chosen.values())
         started = time.perf_counter()
         validation = Validation(trainer)
         assert trainer.population.layout
@@ -87,7 +81,7 @@ def tune(game: Game, algorithms: Iterable[Any] | None = None) -> Tuned:
         recommended = next((own for own in simpler if losses[own].is_as_good_as(losses[winner])), winner)
 
         progress.label = "Scoring the contenders"
-        warnings = (*run_warnings(trainer), *_ignored_bounds(game), *_doubts(trainer), *growing.warnings)
+        warnings = (*run_warnings(trainer), *_setting_warnings(trainer), *growing.warnings)
         findings = Findings(losses, refined, recommended, len(validation.folds), warnings)
         del validation, race, growing  # A fold holds a copy of the table.
         result = described(findings, trainer, _JUDGING_SHARE * seconds, started, progress.advance_to)
@@ -133,24 +127,34 @@ def _algorithms(game: Game, given: Iterable[Any] | None) -> dict[str, Any]:
     return chosen
 
 
-def _require_tunable(game: Game) -> None:
+def _checked_trainer(game: Game, algorithms: Iterable[Any]) -> Trainer:
+    """The game's trainer. Whatever can be refused is refused here, before any work."""
     if game.data is None:
         raise InputError(
             "tune chooses by the loss on held-out rows, and this game has no [data] table. For clients with formulas, "
             'plan the run with `solve` and solver.objective = "server".'
         )
-
-
-def _require_free_rates(trainer: Trainer) -> None:
+    trainer = Trainer(game)
     if not np.isnan(trainer.setup.fixed_rates).all():
         raise InputError("tune chooses the learning rates, but min = max fixes some of them. Remove those bounds.")
+    if game.privacy:
+        for algorithm in algorithms:  # A trainer refuses an algorithm that cannot be private.
+            Trainer(game.updated({"training.algorithm": algorithm}), trainer.population)
+    remedy = less_training(game, trainer.setup)
+    require_feasible("Tuning", memory=0.0, seconds=_LEAST_RUNS * trainer.work.seconds(), remedy=remedy)
+    return trainer
 
 
-def _doubts(trainer: Trainer) -> Iterator[str]:
+def _setting_warnings(trainer: Trainer) -> Iterator[str]:
     game = trainer.game
     federation = trainer.population.federation
     assert game.data
     assert federation
+    keys = [f"control.{key}" for key in ("min", "max") if key in game.control.given()]
+    keys += ["a client's min and max"] * any(client.given().keys() & {"min", "max"} for client in game.client)
+    keys += ["cost.target"] * bool(game.cost.target)
+    if keys:
+        yield Code.IGNORED_SETTING(f"tune ignores {' and '.join(keys)}: only `solve` keeps to that.")
     if game.training.algorithm == "perfedavg":
         yield Code.IGNORED_SETTING("tune judges the server's model as it is, without Per-FedAvg's step of adaptation.")
     for split, hold_out in game.data.hold_outs.items():
@@ -160,10 +164,3 @@ def _doubts(trainer: Trainer) -> Iterator[str]:
                 f"data.{split} holds out only {clients} of the clients, so the errors cover the luck of their rows, "
                 "and not that of which clients they are. Other clients may gain more or less."
             )
-
-
-def _ignored_bounds(game: Game) -> list[str]:
-    keys = [f"control.{key}" for key in ("min", "max") if key in game.control.given()]
-    keys += ["a client's min and max"] * any(client.given().keys() & {"min", "max"} for client in game.client)
-    keys += ["cost.target"] * bool(game.cost.target)
-    return [Code.IGNORED_SETTING(f"tune ignores {' and '.join(keys)}: only `solve` keeps to that.")] * bool(keys)
