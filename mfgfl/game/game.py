@@ -11,10 +11,9 @@ from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Data
 from mfgfl.game.losses import Formula, Loss
 from mfgfl.game.overrides import apply_overrides
-from mfgfl.game.section import Positive, Section
+from mfgfl.game.section import Positive, Section, UserFunction
 from mfgfl.game.settings import Client, Control, Cost, Dynamics, Fault, Grid, Solver, Start
 from mfgfl.game.training_settings import Privacy, Training
-from mfgfl.game.user_function import UserFunction
 from mfgfl.text import composed
 from mfgfl.warnings import Code, CodedWarning
 
@@ -138,15 +137,15 @@ class Game(Section):
 
     def ignored_settings(self) -> list[CodedWarning]:
         """A warning for each key that was changed to no effect."""
-        is_overruled = self.privacy and self.training.given().get("averaging") == "size"
-        equal = Code.IGNORED_SETTING("training.averaging is ignored: under [privacy], clients count equally.")
-        return [equal] * bool(is_overruled) + [
-            Code.IGNORED_SETTING(f"{name}.{key} is ignored: {reason}.")
-            for name, section in self
-            if isinstance(section, Section)
-            for key, reason in section.inapplicable().items()
-            if getattr(section, key) != type(section).model_fields[key].default
-        ]
+        reasons = {}
+        if self.privacy and self.training.given().get("averaging") == "size":
+            reasons["training.averaging"] = "under [privacy], clients count equally"
+        for name, section in self:
+            if isinstance(section, Section):
+                for key, reason in section.inapplicable().items():
+                    if getattr(section, key) != type(section).model_fields[key].default:
+                        reasons[f"{name}.{key}"] = reason
+        return [Code.IGNORED_SETTING(f"{key} is ignored: {reason}.") for key, reason in reasons.items()]
 
     def lists_by_weight(self) -> Iterator[tuple[str, int]]:
         """The key and length of each list that has one entry a weight."""
@@ -158,7 +157,7 @@ class Game(Section):
         for path, section in sections:
             for key, value in section:
                 if isinstance(value, Formula):
-                    sections.append((f"{path}.{key}", value))
+                    sections.append((f"{path}.{key}", value))  # This loop comes to it later.
                 elif isinstance(value, tuple) and (key != "bounds" or len(value) > 1):
                     yield f"{path}.{key}", len(value)
 

@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from mfgfl.game.section import NonNegative, Section
-from mfgfl.game.user_function import UserFunction, as_user_function
+from mfgfl.game.section import NonNegative, Section, UserFunction, as_user_function
 
 
 class SpreadCost(Section):

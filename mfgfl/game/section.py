@@ -1,9 +1,9 @@
 """What all tables of a game have in common: strict values, known keys, and errors in the file's own terms."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from pydantic import (
@@ -111,6 +111,22 @@ class Section(BaseModel, metaclass=_RaisesInputError):
 
     def __repr_args__(self) -> Any:
         return self.given().items()
+
+
+class UserFunction(Section):
+    """A file stores it as { kind = "python" }, without the callable."""
+
+    kind: Literal["python"] = "python"
+    function: Callable[..., Any] | None = None
+    """The callable. Give it directly as the key's value."""
+
+    @classmethod
+    def in_memory_keys(cls) -> tuple[str, ...]:
+        return ("function",)
+
+
+def as_user_function(value: Any) -> Any:
+    return UserFunction(function=value) if callable(value) else value
 
 
 def _plain(value: Any, depth: int = 0) -> Any:

@@ -17,11 +17,12 @@ from mfgfl.game.section import (
     Number,
     Positive,
     Section,
+    UserFunction,
     Vector,
     Widths,
+    as_user_function,
     per_weight,
 )
-from mfgfl.game.user_function import UserFunction, as_user_function
 
 
 def _noise(value: Any) -> Any:

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mfgfl.errors import InputError
-from mfgfl.game.section import Name
-from mfgfl.game.user_function import UserFunction
+from mfgfl.game.section import Name, UserFunction
 from mfgfl_solvers.federated.rule_calls import RuleError
 from mfgfl_solvers.federated.rules import Aggregator, Algorithm, ClientRule, Rule, ServerRule, constants_of
 

@@ -12,8 +12,7 @@ import numpy as np
 from mfgfl.game.game import Game
 from mfgfl.game.interactions import needs_density
 from mfgfl.game.losses import Formula, Loss
-from mfgfl.game.section import Section
-from mfgfl.game.user_function import UserFunction
+from mfgfl.game.section import Section, UserFunction
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.problem.noise import independent_widths
 from mfgfl.problem.population import load_population

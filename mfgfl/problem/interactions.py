@@ -9,7 +9,7 @@ import numpy as np
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
 from mfgfl.game.interactions import AnyInteraction, EntropyCost, needs_density, spread_weight
-from mfgfl.game.user_function import UserFunction
+from mfgfl.game.section import UserFunction
 from mfgfl.problem.user_calls import UserCall
 from mfgfl_solvers.pde.crowding import DensityCost, DensityCosts
 from mfgfl_solvers.pde.lattice import Lattice

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mfgfl.game.game import Game
-from mfgfl.game.user_function import UserFunction
+from mfgfl.game.section import UserFunction
 from mfgfl.problem.user_calls import UserCall
 from mfgfl_solvers.noise import GeneralNoise, NoiseSource, factor_at
 from mfgfl_solvers.runtime.arrays import Floats

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mfgfl.errors import InputError, NotFinite
-from mfgfl.game.user_function import UserFunction
+from mfgfl.game.section import UserFunction
 from mfgfl_solvers.runtime.arrays import Floats
 
 
