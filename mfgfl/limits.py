@@ -48,10 +48,6 @@ def require_room_for_libraries() -> None:
         )
 
 
-def is_feasible(*, memory: float) -> bool:
-    return memory <= memory_limit_bytes()
-
-
 def memory_limit_bytes() -> float:
     return _memory_limit()[0]
 

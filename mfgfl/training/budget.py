@@ -3,7 +3,6 @@
 import numpy as np
 
 from mfgfl.game.game import Game
-from mfgfl.game.remedies import less_work
 from mfgfl.limits import require_feasible
 from mfgfl.training.setup import RunSetup
 from mfgfl_solvers.federated.compiled_rounds import has_compiled_rounds
@@ -66,7 +65,15 @@ def less_training(game: Game, setup: RunSetup, *others: str) -> str:
     keys = list(others)
     if training.epochs and training.epochs > 1 and not training.takes_one_full_step:
         keys.append("training.epochs")
-    if training.rounds:
-        return less_work(game, setup.participation.seats, *keys)
-    # The rounds fill the horizon, so fewer local steps would only make more rounds.
-    return f"Lower {' or '.join([*keys, 'horizon'])}."
+    if not training.rounds:  # The rounds fill the horizon, so fewer local steps would only make more rounds.
+        return f"Lower {' or '.join([*keys, 'horizon'])}."
+    if training.rounds > 1:
+        keys.append("training.rounds")
+    if training.steps_per_round > 1 and not training.epochs:
+        keys.append("training.local_steps")
+    if setup.participation.seats > 1:
+        keys.append(f"training.{training.cohort_key}")
+    if not keys:
+        return "Use fewer clients or weights."
+    *first, last = keys
+    return f"Lower {', '.join(first)} or {last}." if first else f"Lower {last}."

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mfgfl.limits import is_feasible
+from mfgfl.limits import memory_limit_bytes
 from mfgfl.training.schedules import Schedule
 from mfgfl.training.trainer import Trainer
 from mfgfl_solvers.federated.forms import MomentumForm, momentum_form, step_form
-from mfgfl_solvers.federated.round import RateTable
+from mfgfl_solvers.federated.round import FederatedProblem, RateTable
 from mfgfl_solvers.models.formula_model import table_part
 from mfgfl_solvers.models.row_losses import LINEAR
 from mfgfl_solvers.moments import cubature
@@ -35,7 +35,7 @@ class TrainingClosure:
         problem = trainer.problem_under(schedule)
         participation = trainer.setup.participation
         game = trainer.game
-        self.server_steps = _server_steps(trainer, schedule)
+        self.server_steps = _server_steps(trainer, problem)
         if reason := why_no_closure(problem.model, self.origin.size):
             raise NoClosure(reason)
         if problem.kicks and not problem.kicks.noise.is_constant:
@@ -46,7 +46,7 @@ class TrainingClosure:
         clients = participation.candidates.size
         self.seconds = forward_seconds(problem.model, clients, self.origin.size, game.sgd_steps)
         """The time of following all rounds once."""
-        if self.seconds > max(_MOST_SECONDS, trainer.work.seconds(1000)) or not is_feasible(memory=_memory(trainer)):
+        if self.seconds > max(_MOST_SECONDS, trainer.work.seconds(1000)) or _memory(trainer) > memory_limit_bytes():
             raise NoClosure(f"a covariance for each of {clients:,} clients would cost more than real runs")
         self.run = RunClosure(problem, participation, game.round_count, self.origin)
         self.risk = NormalRisk(trainer.losses.risk, self.origin)
@@ -78,9 +78,8 @@ class TrainingClosure:
                 raise NoClosure("the steps are so long for the batch size that the weights have heavy tails")
 
 
-def _server_steps(trainer: Trainer, schedule: Schedule) -> MomentumForm:
+def _server_steps(trainer: Trainer, problem: FederatedProblem) -> MomentumForm:
     """Raises NoClosure unless the round is equal steps of plain or proximal SGD, and a server with momentum."""
-    problem = trainer.problem_under(schedule)
     participation = trainer.setup.participation
     if trainer.game.privacy:
         raise NoClosure("clipping bends the clients' clouds")
