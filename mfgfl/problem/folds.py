@@ -1,6 +1,7 @@
 """A game's clients once for each fold of its training rows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from mfgfl.data.hold_outs import validation_folds
 from mfgfl.errors import InputError
@@ -16,4 +17,4 @@ def population_folds(game: Game, population: Population, folds: int, seed: int) 
     by = game.data.test.by if game.data.test else "row"
     named = [*population.overridden, *(client for client, _ in population.faults)]
     federations = validation_folds(layout.federation, folds, seed, by, named)
-    return (build_population(game, layout.with_rows(federation)) for federation in federations)
+    return (build_population(game, replace(layout, federation=own)) for own in federations)
