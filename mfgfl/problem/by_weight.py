@@ -14,8 +14,7 @@ from mfgfl.game.interactions import needs_density
 from mfgfl.game.losses import Formula, Loss
 from mfgfl.game.section import Section, UserFunction
 from mfgfl.problem.client_types import ClientTypes
-from mfgfl.problem.noise import independent_widths
-from mfgfl.problem.population import load_population
+from mfgfl.problem.population import independent_widths, load_population
 
 AnySection = TypeVar("AnySection", bound=Section)
 

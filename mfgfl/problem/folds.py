@@ -15,6 +15,5 @@ def population_folds(game: Game, population: Population, folds: int, seed: int) 
     if layout is None or game.data is None:
         raise InputError("This game has no [data] table, so it has no rows to hold out for validation.")
     by = game.data.test.by if game.data.test else "row"
-    named = [*population.overridden, *(client for client, _ in population.faults)]
-    federations = validation_folds(layout.federation, folds, seed, by, named)
+    federations = validation_folds(layout.federation, folds, seed, by, population.singled_out)
     return (build_population(game, replace(layout, federation=own)) for own in federations)

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,15 @@ from mfgfl.data.federation import Federation
 from mfgfl.data.loading import load_federation
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.game import Game, require_game
+from mfgfl.game.section import UserFunction
 from mfgfl.game.settings import Fault
-from mfgfl.problem.noise import client_noise, typical_noise
+from mfgfl.problem.user_calls import UserCall
 from mfgfl.problem.weight_layout import WeightLayout, weight_layout
 from mfgfl.text import composed
-from mfgfl_solvers.noise import GeneralNoise
+from mfgfl_solvers.noise import GeneralNoise, NoiseSource, factor_at
 from mfgfl_solvers.runtime.arrays import Floats, Integers
+
+_SAMPLED_TIMES = 9
 
 
 @dataclass(frozen=True)
@@ -55,8 +59,24 @@ class Population:
         """The clients that can be in a cohort."""
         return np.flatnonzero(self.sizes > 0)
 
+    @property
+    def singled_out(self) -> list[int]:
+        """The clients with a fault or with settings of their own."""
+        return sorted({*self.overridden, *(client for client, _ in self.faults)})
+
     def typical_noise(self, duration: float) -> Floats:
-        return typical_noise(self.noise, self.general_noise, self.start_mean, duration)
+        """(client, weight): σ's largest size at the start over a few times, for choosing boxes and limits."""
+        general = self.general_noise
+        if general is None:
+            return self.noise
+        start = self.start_mean
+
+        def size(source: NoiseSource, time: float) -> Floats:
+            return np.linalg.norm(factor_at(source, time, start[None]).reshape(start.size, -1), axis=1)
+
+        times = np.linspace(0, duration, _SAMPLED_TIMES)
+        sizes = [np.max([size(source, time) for time in times], axis=0) for source in general.sources]
+        return self.noise + np.array([*sizes, np.zeros(start.size)])[general.source_of]
 
 
 def load_population(game: Game) -> Population:
@@ -66,16 +86,9 @@ def load_population(game: Game) -> Population:
 
 def build_population(game: Game, layout: WeightLayout | None) -> Population:
     parameters = layout.parameters() if layout else _formula_parameters(game)
-    federation, (initial_mean, initial_deviations) = (
-        (layout.federation, layout.initial_weights()) if layout else (None, np.zeros((2, len(parameters))))
-    )
-    for key, length in game.lists_by_weight():
-        if length != len(parameters):
-            raise InputError(
-                f"{key} has {length} {'entry' if length == 1 else 'entries'}, but the game's weights are "
-                f"{', '.join(parameters[:6])}{', …' * (len(parameters) > 6)} ({len(parameters)} in all). "
-                "Give one entry a weight, or a single number for all."
-            )
+    federation = layout.federation if layout else None
+    initial_mean, initial_deviations = layout.initial_weights() if layout else np.zeros((2, len(parameters)))
+    _require_one_entry_a_weight(game, parameters)
     if federation is None:
         names = game.client_names
         sizes = np.array([client.share for client in game.client])
@@ -110,10 +123,11 @@ def build_population(game: Game, layout: WeightLayout | None) -> Population:
                 values[index] = getattr(client, key)
         return values
 
-    lowest, highest = by_client("min", game.control.min), by_client("max", game.control.max)
+    lowest = by_client("min", game.control.min)
+    highest = by_client("max", game.control.max)
     for index, weight in np.argwhere(lowest > highest)[:1]:
-        own = index in overridden and game.client[overridden.index(index)].given().keys() & {"min", "max"}
-        table = f"client.{names[index]}" if own else "control"
+        is_own = index in overridden and game.client[overridden.index(index)].given().keys() & {"min", "max"}
+        table = f"client.{names[index]}" if is_own else "control"
         raise InputError(
             f"{table}.min ({lowest[index, weight]:g}) is greater than {table}.max ({highest[index, weight]:g})."
         )
@@ -144,6 +158,63 @@ def _formula_parameters(game: Game) -> tuple[str, ...]:
     return tuple(f"w{position}" for position in range(1, count + 1))
 
 
+def _require_one_entry_a_weight(game: Game, parameters: tuple[str, ...]) -> None:
+    for key, length in game.lists_by_weight():
+        if length != len(parameters):
+            raise InputError(
+                f"{key} has {length} {'entry' if length == 1 else 'entries'}, but the game's weights are "
+                f"{', '.join(parameters[:6])}{', …' * (len(parameters) > 6)} ({len(parameters)} in all). "
+                "Give one entry a weight, or a single number for all."
+            )
+
+
 def first_step_from(time: float, step: float) -> int:
     """The first step that starts at or after `time`, forgiving the rounding of time / step."""
     return math.ceil(time / step - 1e-9)
+
+
+def client_noise(
+    game: Game, clients: int, weights: int, overridden: Sequence[int]
+) -> tuple[Floats, GeneralNoise | None]:
+    """σ by (client, weight), which is 0 for the clients that the general noise covers instead.
+
+    `overridden` numbers the clients of the [[client]] tables, or is empty to leave those out.
+    """
+    settings = [("dynamics.noise", game.dynamics.noise)]
+    setting_of = np.zeros(clients, np.int64)
+    for index, name, client in zip(overridden, game.client_names, game.client, strict=False):
+        if client.noise is not None:
+            setting_of[index] = len(settings)
+            settings.append((f"client.{name}.noise", client.noise))
+    plain = np.zeros((clients, weights))
+    sources = list[NoiseSource]()
+    source_of = np.full(clients, -1)
+    for position in np.unique(setting_of):
+        key, value = settings[position]
+        is_own = setting_of == position
+        if (widths := independent_widths(value)) is not None:
+            plain[is_own] = widths
+        else:
+            source_of[is_own] = len(sources)
+            sources.append(_checked_noise(key, value) if isinstance(value, UserFunction) else np.array(value))
+    return plain, GeneralNoise(tuple(sources), source_of) if sources else None
+
+
+def independent_widths(value: Any) -> Any:
+    """None unless the weights' noises are constant and independent."""
+    if isinstance(value, UserFunction):
+        return None
+    if np.ndim(value) < 2:
+        return value
+    covariance = np.inner(value, value)
+    return None if np.tril(covariance, -1).any() else np.sqrt(np.diag(covariance))
+
+
+def _checked_noise(key: str, setting: UserFunction) -> NoiseSource:
+    call = UserCall(
+        key,
+        setting,
+        "(n, d) or (n, d, m). The number of weights comes from the game's lists, such as start.mean",
+        lambda shape, of_points: shape[:2] == of_points and len(shape) <= 3 and 0 not in shape,
+    )
+    return lambda time, points: call(time, points, lambda part: (float(time), points[part].copy()))

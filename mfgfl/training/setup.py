@@ -11,9 +11,8 @@ from mfgfl.game.game import Game
 from mfgfl.game.training_settings import Training
 from mfgfl.game.user_algorithm import UserAlgorithm
 from mfgfl.problem.client_losses import ClientLosses
-from mfgfl.problem.noise import client_noise
 from mfgfl.problem.participation import averaging_weights, participation_of
-from mfgfl.problem.population import Population
+from mfgfl.problem.population import Population, client_noise
 from mfgfl.training.privacy import made_private, private_mean, require_separate_seats
 from mfgfl_solvers.federated.algorithms.fedavgm import ServerMomentum
 from mfgfl_solvers.federated.cohorts import Participation
