@@ -29,7 +29,8 @@ def what_couples(game: Game) -> str:
         return "each row of the table in [data] has one loss for all of them"
     for key, loss in formulas_of(game).items():
         if not loss.is_sum_over_weights:
-            return f"{key} is {'a Python loss, which is ' * isinstance(loss, Loss)}not known to be a sum over them"
+            kind = "a Python loss, which is " if isinstance(loss, Loss) else ""
+            return f"{key} is {kind}not known to be a sum over them"
     for key, noise in _noises_of(game).items():
         if isinstance(noise, UserFunction):
             return f"{key} is a Python function of all of them"
@@ -50,7 +51,7 @@ def formulas_of(game: Game) -> dict[str, Formula]:
 
 
 def _noises_of(game: Game) -> dict[str, Any]:
-    """Those that apply to some client, by key."""
+    """The settings of σ that apply to some client, by key."""
     noises = {f"client.{name}.noise": own.noise for name, own in zip(game.client_names, game.client, strict=True)}
     if None in noises.values():
         noises["dynamics.noise"] = game.dynamics.noise

@@ -1,4 +1,7 @@
-"""A game's losses as the solvers' `Model` and `Risk`. Training calls them, and the grid tabulates them."""
+"""A game's losses as the solvers' `Model` and `Risk`. Training calls them, and the grid tabulates them.
+
+The risk L* is the clients' Σ α_k L_k, unless `cost.target` or the mean loss of the validation rows replaces it.
+"""
 
 import math
 
@@ -24,7 +27,9 @@ class ClientLosses:
         layout = population.layout
         self.formulas = [client.loss for client in game.client if client.loss]
         self.clean_rows: TableModel | None = None
+        """The table's model with no faults, or None for clients by formula."""
         self.clients_risk: Risk
+        """Σ α_k L_k"""
         if layout:
             table = client_table(layout.federation.train, precision, layout.federation.flipped_targets())
             batch_rows = game.training.batch_rows or 0
@@ -38,10 +43,10 @@ class ClientLosses:
         if game.cost.target:
             self.risk = FormulaRisk([game.cost.target], np.ones(1))
         elif layout and self.clean_rows and (rows := layout.federation.validation):
-            self.risk = held_out_risk(self.clean_rows.predictor, rows, precision)
+            self.risk = _held_out_risk(self.clean_rows.predictor, rows, precision)
 
     def model(self, step_length: float, steps: int, batch_rows: int | None = None) -> Model:
-        """For so many time steps, whose noise is the game's whatever their length.
+        """The losses over so many time steps, faults included. Their noise is the game's, whatever the steps' length.
 
         With `batch_rows`, the noise comes from so many rows, scaled to a real batch's, and so is nearer to normal.
         """
@@ -66,6 +71,7 @@ class ClientLosses:
     def _rows_under(
         self, clean: TableModel, changes: list[LossChange], step_length: float, batch_rows: int | None
     ) -> TableModel:
+        """The table's model with the changes that flip labels, and with its noise scaled to steps of this length."""
         flips_at = clean.table.flips_at.copy()
         for change in changes:
             if not change.formula:
@@ -79,7 +85,7 @@ class ClientLosses:
         return TableModel(clean.predictor, clean.table._replace(flips_at=flips_at), batching, scale)
 
 
-def held_out_risk(predictor: Predictor, rows: Rows, precision: str) -> TableRisk:
+def _held_out_risk(predictor: Predictor, rows: Rows, precision: str) -> TableRisk:
     """The mean loss of the rows, without the penalty."""
     table = client_table(rows, precision)
     pooled = table._replace(starts=table.starts[[0, -1]], flips_at=table.flips_at[:1])
@@ -87,7 +93,7 @@ def held_out_risk(predictor: Predictor, rows: Rows, precision: str) -> TableRisk
 
 
 def client_table(rows: Rows, precision: str, flipped_targets: Floats | None = None) -> ClientTable:
-    """Without faults."""
+    """The rows as the solvers take them. No client's labels flip yet."""
     labels = np.stack([rows.targets] if flipped_targets is None else [rows.targets, flipped_targets])
     with np.errstate(over="ignore"):
         features, targets = (np.require(values, precision, ["C", "W"]) for values in (rows.features, labels))

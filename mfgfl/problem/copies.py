@@ -9,7 +9,7 @@ from mfgfl_solvers.runtime.arrays import Floats
 
 
 def first_model(types: ClientTypes) -> Floats:
-    """A network starts from the initialisation that `train` draws for `training.seed`."""
+    """The mean start. A network's is the initialisation that `train` draws for `training.seed`."""
     game = types.game
     population = types.population
     return np.random.default_rng(game.training.seed).normal(population.start_mean, population.initial_deviations)

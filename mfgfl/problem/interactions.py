@@ -19,8 +19,8 @@ _KEYS = ("interaction", "terminal_interaction")
 
 
 def density_costs(game: Game, floor: float) -> DensityCosts | None:
-    parts = [_density_cost(f"cost.{key}", getattr(game.cost, key)) for key in _KEYS]
-    return DensityCosts(parts[0], parts[1], game.duration, floor) if any(parts) else None
+    running, terminal = (_density_cost(f"cost.{key}", getattr(game.cost, key)) for key in _KEYS)
+    return DensityCosts(running, terminal, game.duration, floor) if running or terminal else None
 
 
 def require_grid_takes_interactions(game: Game) -> None:
@@ -40,7 +40,7 @@ def require_grid_takes_interactions(game: Game) -> None:
 
 
 def require_schedules_take_interactions(game: Game) -> None:
-    """A running spread is one more ε."""
+    """They take only a running spread, which adds to `cost.spread`."""
     for key in _KEYS:
         interaction = getattr(game.cost, key)
         if game.solver.objective == "server" and (needs_density(interaction) or spread_weight(interaction)):

@@ -16,7 +16,7 @@ from mfgfl_solvers.runtime.arrays import Floats
 _HARMLESS_ROUNDING = 0.05
 
 
-def nearest_count(share: float, total: int) -> int:
+def _nearest_count(share: float, total: int) -> int:
     """Halves round up. In binary 0.29 × 100 is 28.999…, and 0.145 × 100 is 14.499…."""
     return math.floor(share * total + 0.5 + 1e-9)
 
@@ -27,7 +27,7 @@ def averaging_weights(game: Game, sizes: Floats) -> Floats:
 
 
 def sampler_of(training: Training, sizes: Floats, population: int | None = None) -> tuple[Sampler, int]:
-    """Among the clients whose size is not 0, with the seats of a cohort. They may stand for a larger `population`."""
+    """A sampler of the clients whose size is not 0, and a cohort's seats. They may stand for a larger `population`."""
     odds = sizes[sizes > 0]
     if population and population < odds.size:
         raise InputError(
@@ -35,7 +35,7 @@ def sampler_of(training: Training, sizes: Floats, population: int | None = None)
             "it. Give the size of the whole fleet, or leave it out."
         )
     clients = population or odds.size
-    seats = training.cohort or max(1, nearest_count(training.fraction, clients))
+    seats = training.cohort or max(1, _nearest_count(training.fraction, clients))
     if seats > clients:
         raise InputError(
             f"training.cohort: {seats:,} is more than the {clients:,} client{'s' * (clients > 1)} that can train. "
@@ -46,7 +46,7 @@ def sampler_of(training: Training, sizes: Floats, population: int | None = None)
     if clients > odds.size:  # A fleet has many clients like each of the pilot's.
         return BySize(np.ones(odds.size) if training.sampling == "uniform" else odds), seats
     if training.sampling == "uniform":
-        return Uniform(odds.size, shuffles_all=nearest_count(training.stragglers, seats) > 0), seats
+        return Uniform(odds.size, shuffles_all=_nearest_count(training.stragglers, seats) > 0), seats
     return (BySize if training.sampling == "size" else BySizeWithoutReplacement)(odds), seats
 
 
@@ -54,7 +54,7 @@ def participation_of(
     training: Training, sizes: Floats, can_stop_early: bool, population: int | None = None
 ) -> Participation:
     sampler, seats = sampler_of(training, sizes, population)
-    stragglers = nearest_count(training.stragglers, seats)
+    stragglers = _nearest_count(training.stragglers, seats)
     keeps_partial_work = training.traits.keeps_partial_work and can_stop_early
     if stragglers == seats and not keeps_partial_work:
         raise InputError(

@@ -1,4 +1,7 @@
-"""Finding classes that a hyperplane separates, for which logistic and softmax regression have no optimum."""
+"""Finding classes that a hyperplane separates, for which logistic and softmax regression have no optimum.
+
+The test is Newton's method on Σ log(1 + exp(−y x·w)), where y is 1 for one class and −1 for all others.
+"""
 
 import numpy as np
 

@@ -92,7 +92,7 @@ class TypeLosses:
         return self.shares @ values[: len(self.shares)]
 
     def running_loss(self, points: Floats, values: Floats) -> Floats:
-        """F for each loss, from the losses' values at the points."""
+        """F = (1 − γ) L* + γ L_k for each loss, from the losses' values at the points."""
         return (1 - self.personal) * self.risk(points, values) + self.personal * values
 
 
@@ -107,12 +107,13 @@ def type_losses(types: ClientTypes) -> TypeLosses:
     clients = ClientLosses(game, types.population)
     type_of = {int(members[0]): kind for kind, members in enumerate(types.members)}
     faults = [(client, fault) for client, fault in types.population.faults if client in type_of]
-    losses: list[TypeLoss] = [
-        FormulaLoss(f"client.{types.names[client]}.loss", formula, clients.gradient_noise(client))
-        for client, formula in enumerate(clients.formulas)
-    ]
-    if clients.clean_rows:
-        losses = [_rows_loss(types, clients.clean_rows, members) for members in types.members]
+    losses: list[TypeLoss] = []
+    for kind, members in enumerate(types.members):
+        if clients.clean_rows:
+            losses.append(_rows_loss(types, clients.clean_rows, members))
+        else:
+            key = f"client.{types.names[kind]}.loss"
+            losses.append(FormulaLoss(key, clients.formulas[kind], clients.gradient_noise(kind)))
     for client, fault in faults:
         if fault.loss:
             losses.append(FormulaLoss("fault.loss", fault.loss, clients.gradient_noise(client)))

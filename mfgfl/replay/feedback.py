@@ -13,9 +13,9 @@ _POINTS_FOR_THREADS = 30_000
 
 
 def step_rates(policy: Strategy, kinds: Integers, step_length: float, horizon: float, added: float = 0) -> RateFunction:
-    """Each step has the rate of its start."""
+    """Each step has the rate of its start, plus `added`. `kinds` (client,) are the clients' types."""
     if isinstance(policy, tuple):
-        return feedback_rates(policy, kinds, step_length, added)
+        return _feedback_rates(policy, kinds, step_length, added)
 
     def rates(batch: Batch, weights: Floats) -> Floats:
         return policy[interval_at(batch.clock * step_length, horizon, len(policy)), kinds[batch.clients]] + added
@@ -23,8 +23,7 @@ def step_rates(policy: Strategy, kinds: Integers, step_length: float, horizon: f
     return rates
 
 
-def feedback_rates(policy: Feedback, kinds: Integers, step_length: float, added: float) -> RateFunction:
-    """`kinds` (client,) are the clients' types, and `added` joins every rate."""
+def _feedback_rates(policy: Feedback, kinds: Integers, step_length: float, added: float) -> RateFunction:
     weights_a_part = len(policy[0].lattice.shape)
 
     def at_moment(moment: int, clients: Integers, weights: Floats) -> Floats:

@@ -12,7 +12,7 @@ from mfgfl.errors import InputError
 from mfgfl.game.game import Game, require_game
 from mfgfl.game.training_settings import Training
 from mfgfl.problem.population import Population
-from mfgfl.replay.feedback import feedback_rates
+from mfgfl.replay.feedback import step_rates
 from mfgfl.replay.solved_rates import (
     added_rate,
     equilibrium_of,
@@ -75,7 +75,8 @@ def _with_algorithm_of(planned: Training, game: Game, own: Training | None = Non
         f"training.algorithm, {training.algorithm_name}, is ignored: the plan is for {planned.algorithm_name}."
     )
     planned_game = game.updated({f"training.{key}": value for key, value in settings.items()})
-    return planned_game, [warning] * (training.algorithm_name not in ("fedavg", own and own.algorithm_name))
+    is_expected = training.algorithm_name in ("fedavg", own and own.algorithm_name)
+    return planned_game, [] if is_expected else [warning]
 
 
 def _replay_of_solved(result: Equilibrium, trainer: Trainer) -> Schedule:
@@ -84,9 +85,10 @@ def _replay_of_solved(result: Equilibrium, trainer: Trainer) -> Schedule:
     if game.training.algorithm == "centralized":
         raise InputError(f'{_MISFIT} it has rates by client, and "centralized" training has no clients.')
     kinds = _types_of_clients(result, trainer)
-    weights = [list(map(composed, names)) for names in (result.parameters, trainer.population.parameters)]
-    _require_same_names("weights", *weights)
-    if weights[0] != weights[1]:
+    solved_weights = list(map(composed, result.parameters))
+    own_weights = list(map(composed, trainer.population.parameters))
+    _require_same_names("weights", solved_weights, own_weights)
+    if solved_weights != own_weights:
         raise InputError(f"{_MISFIT} its weights are in another order: {listed(result.parameters)}.")
     if result.rounds and result.rounds != game.round_count:
         raise InputError(f"{_MISFIT} it has {result.rounds} rounds, and the game {game.round_count}.")
@@ -107,7 +109,8 @@ def _replay_of_solved(result: Equilibrium, trainer: Trainer) -> Schedule:
     if isinstance(result, FeedbackEquilibrium):
         policy = solved_feedback(result, solved_types(result, game))
         step_length = solved.round_length / game.training.steps_per_round if result.rounds else game.training.step
-        return Schedule(feedback_rates(policy, kinds, step_length, added_rate(result)), warnings=tuple(warnings))
+        feedback = step_rates(policy, kinds, step_length, game.duration, added_rate(result))
+        return Schedule(feedback, warnings=tuple(warnings))
     assert isinstance(result, ScheduleEquilibrium)
     rates = rate_table(rates_by_round(result, game), kinds)
     if not isinstance(result, JointPlan):

@@ -20,7 +20,9 @@ def round_work(setup: RunSetup, weights: int) -> Work:
     clients = participation.candidates
     steps = problem.fleet.full_steps[clients]
     form = step_form(problem) or StepForm()
-    gradients_a_step = 1 if not form.inner_step else 2 if form.first_order else 4
+    gradients_a_step = 1
+    if form.inner_step:  # Per-FedAvg
+        gradients_a_step = 2 if form.first_order else 4
 
     step_seconds = Seconds.COMPILED_STEP.seconds(weights) + Seconds.NORMAL_DRAW * problem.fleet.noise.shape[1]
     if rows := table_part(problem.model):

@@ -77,7 +77,7 @@ def given_constants(algorithm: Algorithm) -> Settings:
     return {name: value for rule in parts_of(algorithm) for name, value in constants_of(rule).items()}
 
 
-def named_algorithm(training: Training, name: str) -> Algorithm:
+def _named_algorithm(training: Training, name: str) -> Algorithm:
     """A built-in algorithm, with the game's values of its keys."""
     return algorithm_of(training.model_copy(update={"algorithm": name}))
 
@@ -176,7 +176,7 @@ class Families:
         is_beyond_sgd = bool(training.traits.why_no_game) and training.algorithm != "fedavgm"
         sgd = Algorithm() if is_beyond_sgd else None
         step = constant_ranges(Algorithm(), self._pull)
-        prox = named_algorithm(training, "fedprox")
+        prox = _named_algorithm(training, "fedprox")
         pull = constant_ranges(prox, self._pull)["proximal"]
         families = {
             "constant": self._family(sgd, {"rate": self._rate}),
@@ -185,9 +185,9 @@ class Families:
             "fedprox": self._family(
                 prox, self._decay | {"proximal": pull}, lambda best: [best["exponential"] | {"proximal": pull.low}]
             ),
-            "fedavgm": self._with_constants(named_algorithm(training, "fedavgm"), _with_momentum),
-            "fedadam": self._with_constants(named_algorithm(training, "fedadam"), _like_fedavgm),
-            "scaffold": self._with_constants(named_algorithm(training, "scaffold"), _with_momentum),
+            "fedavgm": self._with_constants(_named_algorithm(training, "fedavgm"), _with_momentum),
+            "fedadam": self._with_constants(_named_algorithm(training, "fedadam"), _like_fedavgm),
+            "scaffold": self._with_constants(_named_algorithm(training, "scaffold"), _with_momentum),
         }
         if self._trainer.game.privacy:
             del families["scaffold"]

@@ -21,7 +21,7 @@ def least_risk(trainer: Trainer, best_model: Floats) -> tuple[Optimum, list[str]
     doubt = Code.UNCERTAIN_OPTIMUM(
         "Excess risk is measured from the least risk that was found, which may not be the global minimum."
     )
-    return optimum, [doubt] * (not (_is_convex(trainer) and optimum.is_reached))
+    return optimum, [] if _is_convex(trainer) and optimum.is_reached else [doubt]
 
 
 def known_least_risk(trainer: Trainer, near: Floats) -> float | None:

@@ -15,7 +15,7 @@ from mfgfl_solvers.federated.rules import Aggregator, Algorithm, ClientRule, kee
 from mfgfl_solvers.federated.seat_mixing import mixes_seats
 
 
-def mechanism_of(game: Game, participation: Participation) -> Mechanism:
+def _mechanism_of(game: Game, participation: Participation) -> Mechanism:
     assert game.privacy
     population = game.fleet_size or participation.candidates.size
     return mechanism_under(
@@ -35,7 +35,7 @@ def private_mean(game: Game, participation: Participation) -> PrivateMean:
     assert privacy
     noise = privacy.noise_multiplier
     if noise is None:
-        noise = noise_for(mechanism_of(game, participation), privacy.epsilon)
+        noise = noise_for(_mechanism_of(game, participation), privacy.epsilon)
     return PrivateMean(privacy.clip, noise, participation.seats)
 
 
@@ -77,7 +77,7 @@ def guarantee(game: Game, participation: Participation, problem: FederatedProble
     if not (game.privacy and (mean := mean_in(problem))):
         return {}
     return {
-        "epsilon": epsilon_of(mechanism_of(game, participation), mean.noise_multiplier),
+        "epsilon": epsilon_of(_mechanism_of(game, participation), mean.noise_multiplier),
         "delta": game.privacy.delta,
         "noise_multiplier": mean.noise_multiplier,
         "clip": float(mean.clip),
@@ -95,7 +95,7 @@ def privacy_warnings(game: Game, participation: Participation) -> Iterator[str]:
     if game.training.sampling != "poisson":
         yield Code.NO_AMPLIFICATION(
             f'With sampling = "{game.training.sampling}", ε gets no credit for small cohorts, and allows for a client '
-            f"moving the sum by {mechanism_of(game, participation).sensitivity:g} clips. Set training.sampling = "
+            f"moving the sum by {_mechanism_of(game, participation).sensitivity:g} clips. Set training.sampling = "
             '"poisson" for a far lower ε.'
         )
     if privacy.delta * (clients := privacy.population or participation.candidates.size) >= 1:

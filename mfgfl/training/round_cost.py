@@ -13,7 +13,7 @@ def round_cost(trainer: Trainer) -> dict[str, float]:
     clients = participation.candidates
     steps = trainer.setup.problem.fleet.full_steps[clients].astype(float)
     sizes = trainer.population.sizes
-    rows = sizes[clients] if trainer.setup.names == trainer.population.names else sizes.sum()[None]
+    rows = sizes.sum()[None] if training.algorithm == "centralized" else sizes[clients]
     if not trainer.population.federation:
         gradients = steps
     elif training.batch_rows and training.epochs:

@@ -173,10 +173,12 @@ class Scorer:
         return how_many_fit(_BLOCK_SECONDS, self.seconds_per_model(), least, most)
 
     def _fill(self, path: Floats, risk: Floats, scores: Floats) -> None:
+        """The first axis of `risk` and of `scores` holds the three fields of a `Spread`."""
         totals = [self._totals(path, *split) for split in self._splits.values()]
         client_risk = self.client_risk(path, *totals[:1])
         risk[0] = self._pooled(client_risk) if self._losses.risk is self._losses.clients_risk else self.risk(path)
         risk[1:] = _spread(client_risk[:, self._population.sizes > 0])
+        # With these signs, the highest score is the worst.
         signs = np.array([-1.0 if metric == "accuracy" else 1.0 for metric in self.metrics])[:, None]
         for index, (table, _) in enumerate(self._splits.values()):
             sizes = np.diff(table.starts)

@@ -35,12 +35,13 @@ class RunSetup:
 
 def run_setup(game: Game, population: Population, losses: ClientLosses) -> RunSetup:
     training = game.training
-    model = losses.model(game.training.step, game.sgd_steps)
+    model = losses.model(training.step, game.sgd_steps)
     names = population.names
     sizes = population.sizes
     noise = population.noise
     general_noise = population.general_noise
-    lowest, highest = population.lowest_rate, population.highest_rate
+    lowest = population.lowest_rate
+    highest = population.highest_rate
     if training.algorithm == "centralized":
         if (rows := losses.clean_rows) is None:
             raise InputError('training.algorithm: "centralized" pools the rows of a table, and this game has none.')

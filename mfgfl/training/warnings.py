@@ -50,7 +50,7 @@ def rising_risk_warnings(risk: Floats) -> list[str]:
         f"The risk rose, from {risk[0]:.4g} to {risk[-1]:.4g}. "
         "Unless noise or a fault explains that, training.step is too large."
     )
-    return [warning] * bool(risk[-1] - risk[0] > 0.01 * abs(risk[0]))
+    return [warning] if risk[-1] - risk[0] > 0.01 * abs(risk[0]) else []
 
 
 def _precision_warnings(game: Game, federation: Federation) -> Iterator[str]:
