@@ -1,16 +1,18 @@
 """Which client each row belongs to: by a column of names, or by an artificial partition."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mfgfl.data.features import Feature
+from mfgfl.data.roles import Roles
 from mfgfl.data.tables.cells import as_text
-from mfgfl.data.tables.labels import merge_spellings, second_spelling
-from mfgfl.data.tables.table import Column
+from mfgfl.data.tables.labels import merge_spellings, read_labels, second_spelling
+from mfgfl.data.tables.table import Column, Table, name_key
 from mfgfl.errors import InputError
-from mfgfl.game.data_settings import Dirichlet, Iid, Shards
+from mfgfl.game.data_settings import Data, Dirichlet, Iid, Shards
 from mfgfl.warnings import Code
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
@@ -18,7 +20,35 @@ _BINS_OF_A_NUMERIC_TARGET = 10
 _PARTITION_STREAM = 1
 
 
-def natural_clients(column: Column, listed: tuple[str, ...], warnings: list[str]) -> tuple[tuple[str, ...], Integers]:
+class Ownership(NamedTuple):
+    clients: tuple[str, ...]
+    owners: Integers
+    """(row,): an index into `clients`."""
+    order: Integers
+    """A fraction is drawn from the rows as they stand in this order."""
+
+
+def assign_clients(
+    data: Data,
+    table: Table,
+    roles: Roles,
+    features: dict[str, Feature],
+    targets: Floats,
+    has_classes: bool,
+    warnings: list[str],
+) -> Ownership:
+    if data.partition:  # It deals the rows in the order of their content, so that the file's order does not matter.
+        order = _order_by_content(_sort_keys(targets, features, roles), table.row_count)
+        clients, dealt = _partition_clients(data.partition, targets[order], has_classes)
+        owners = np.empty_like(dealt)
+        owners[order] = dealt
+        return Ownership(clients, owners, order)
+    assert roles.client is not None
+    listed = table.clients if roles.client.name == table.client else ()
+    return Ownership(*_natural_clients(roles.client, listed, warnings), np.arange(table.row_count))
+
+
+def _natural_clients(column: Column, listed: tuple[str, ...], warnings: list[str]) -> tuple[tuple[str, ...], Integers]:
     """The clients that a column names, in order of first appearance, and each row's index among them."""
     cells, codes = column.distinct
     # A listed spelling outweighs any in the rows.
@@ -30,7 +60,18 @@ def natural_clients(column: Column, listed: tuple[str, ...], warnings: list[str]
     return tuple(names), owners
 
 
-def order_by_content(keys: Iterable[NDArray[Any]], count: int) -> Integers:
+def _sort_keys(targets: Floats, features: dict[str, Feature], roles: Roles) -> Iterator[Floats | Integers]:
+    """Every column that tells one row from another. Features come by name, so that their order does not matter."""
+    if roles.displaced:
+        features = features | {roles.displaced.name: Feature(read_labels(roles.displaced)[1])}
+    for name in sorted(features, key=name_key):
+        yield from features[name].values.reshape(len(targets), -1).T
+    yield targets
+    for marker in roles.markers.values():
+        yield read_labels(marker)[1]
+
+
+def _order_by_content(keys: Iterable[NDArray[Any]], count: int) -> Integers:
     """The rows sorted by the first key, and where that ties by the next. Rows that tie in all are interchangeable."""
     order = np.arange(count)
     tied = np.arange(count)
@@ -51,7 +92,7 @@ def order_by_content(keys: Iterable[NDArray[Any]], count: int) -> Integers:
     return order
 
 
-def partition_clients(
+def _partition_clients(
     partition: Iid | Dirichlet | Shards, targets: Floats, has_classes: bool
 ) -> tuple[tuple[str, ...], Integers]:
     """The names, and each row's client. Every row goes to one client, and every client gets a row."""

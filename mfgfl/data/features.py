@@ -1,5 +1,6 @@
 """From feature columns to a standardised matrix."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -49,14 +50,6 @@ class Feature:
     labels: list[str] | None = None
 
 
-@dataclass(frozen=True)
-class _Indicators:
-    """A text column's part of the matrix, before any memory is spent on it."""
-
-    codes: Integers
-    levels: dict[int, str]
-
-
 def read_features(roles: Roles, numbers: NumberReader, warnings: list[str]) -> dict[str, Feature]:
     features = {}
     for name, column in roles.features.items():
@@ -97,23 +90,24 @@ def encode_features(
     # Once the columns can add up to a constant, each further text column must leave out one level.
     spans_constant = has_intercept
     names = ["intercept"] * has_intercept
-    parts: list[Floats | _Indicators] = [np.broadcast_to(1.0, count)] if has_intercept else []
+    # Each part yields its columns lazily, so that no memory is spent before the size is checked.
+    parts = [_columns_of(np.broadcast_to(1.0, count))] if has_intercept else []
     for name, feature in features.items():
         column = roles.features[name]
         if feature.labels is None:
-            parts.append(feature.values)
+            parts.append(_columns_of(feature.values))
             names += [f"{name}{number + 1}" for number in range(math.prod(column.shape))] if column.shape else [name]
         else:
-            indicators = _indicators(column, feature.labels, feature.values, spans_constant, is_train, warnings)
+            levels, indicators = _indicators(column, feature.labels, feature.values, spans_constant, is_train, warnings)
             parts.append(indicators)
-            names += [f"{name}={level}" for level in indicators.levels.values()]
+            names += [f"{name}={level}" for level in levels]
             spans_constant = not data.has_user_model
     _require_usable(names, count)
     input_shape = _input_shape(roles, data, len(names))
     matrix = np.empty((count, len(names)))
     mean = np.zeros(len(names))
     scale = np.ones(len(names))
-    for position, values in enumerate(_single_columns(parts)):
+    for position, values in enumerate(itertools.chain(*parts)):
         if position >= has_intercept:
             training = values[is_train]
             if _is_constant(training) and (has_intercept or not training[0]) and not data.has_user_model:
@@ -127,12 +121,8 @@ def encode_features(
     return Design(matrix, tuple(names), input_shape, _input_type(roles, data), mean, scale)
 
 
-def _single_columns(parts: list[Floats | _Indicators]) -> Iterator[Floats]:
-    for part in parts:
-        if isinstance(part, _Indicators):
-            yield from (1.0 * (part.codes == code) for code in part.levels)
-        else:
-            yield from map(np.ascontiguousarray, part.reshape(len(part), -1).T)
+def _columns_of(numbers: Floats) -> Iterator[Floats]:
+    yield from map(np.ascontiguousarray, numbers.reshape(len(numbers), -1).T)
 
 
 def _input_shape(roles: Roles, data: Data, width: int) -> tuple[int, ...]:
@@ -175,7 +165,8 @@ def _mean_and_scale(values: Floats, is_centred: bool) -> tuple[float, float]:
 
 def _indicators(
     column: Column, labels: list[str], codes: Integers, drop_one: bool, is_train: Mask, warnings: list[str]
-) -> _Indicators:
+) -> tuple[list[str], Iterator[Floats]]:
+    """The levels that get a column of ones and zeros, and those columns."""
     counts = np.bincount(codes[is_train], minlength=len(labels))
     # The commonest level makes the best-conditioned baseline.
     baseline = int(counts.argmax())
@@ -195,7 +186,7 @@ def _indicators(
                 f"Feature '{column.name}' is {quoted(labels[baseline])} in every training row, and is not used."
             )
         )
-    return _Indicators(codes, levels)
+    return list(levels.values()), (1.0 * (codes == code) for code in levels)
 
 
 def _refuse_doubtful_levels(column: Column, labels: list[str], codes: Integers) -> None:

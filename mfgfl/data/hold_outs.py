@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mfgfl.data.bad_rows import empty_cells
+from mfgfl.data.clients import Ownership
 from mfgfl.data.federation import Federation, Rows
 from mfgfl.data.tables.cells import as_cell, as_label, folded, quoted
 from mfgfl.data.tables.labels import read_labels
@@ -20,14 +21,6 @@ from mfgfl_solvers.runtime.arrays import Integers
 # Each split has its own random stream, as a partition has, so that splits with one seed are still independent.
 _STREAMS = {"test": 2, "validation": 3, "folds": 4}
 _IN_NO_FOLD = -1
-
-
-class Ownership(NamedTuple):
-    clients: tuple[str, ...]
-    owners: Integers
-    """(row,): an index into `clients`."""
-    order: Integers
-    """A fraction is drawn from the rows as they stand in this order."""
 
 
 class Division(NamedTuple):
@@ -50,15 +43,17 @@ def divide_rows(hold_outs: dict[str, Holdout], markers: dict[str, Column], owner
         is_left = is_left & ~parts[key]
         if hold_out.by == "client":
             is_out[owners[parts[key]]] = True
-    return _held_out_last(clients, is_out, owners, {"train": is_left} | parts)
+    return Division(*_held_out_last(clients, is_out, owners), {"train": is_left} | parts)
 
 
-def _held_out_last(clients: tuple[str, ...], is_out: Mask, owners: Integers, parts: dict[str, Mask]) -> Division:
-    """Renumber the clients so that those that are held out come last. Both kinds keep their order."""
+def _held_out_last(
+    clients: tuple[str, ...], is_out: Mask, owners: Integers
+) -> tuple[tuple[str, ...], tuple[str, ...], Integers]:
+    """The clients that stay, those held out, and the owners numbered through both. Each kind keeps its order."""
     turn = np.argsort(is_out, kind="stable")
     names = tuple(clients[client] for client in turn.tolist())
     staying = np.count_nonzero(~is_out)
-    return Division(names[:staying], names[staying:], np.argsort(turn)[owners], parts)
+    return names[:staying], names[staying:], np.argsort(turn)[owners]
 
 
 def _shuffled_clients(clients: tuple[str, ...], among: Integers, random: np.random.Generator) -> Integers:
@@ -215,7 +210,7 @@ def _fold(federation: Federation, is_held: Mask, by: str) -> Federation:
     rows = federation.train
     is_out = np.zeros(len(federation.clients), dtype=bool)
     is_out[rows.owners[is_held]] = by == "client"
-    clients, held_out_clients, owners, _ = _held_out_last(federation.clients, is_out, rows.owners, {})
+    clients, held_out_clients, owners = _held_out_last(federation.clients, is_out, rows.owners)
 
     def taken(chosen: Mask, client_count: int) -> Rows:
         return Rows.owned(rows.features[chosen], rows.targets[chosen], owners[chosen], client_count)

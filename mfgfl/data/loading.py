@@ -1,21 +1,18 @@
 """From the [data] table to a federation."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from mfgfl.data.bad_rows import complete_rows, refuse_rounded_ids
-from mfgfl.data.clients import natural_clients, order_by_content, partition_clients
-from mfgfl.data.features import Feature, encode_features, read_features
+from mfgfl.data.clients import assign_clients
+from mfgfl.data.features import encode_features, read_features
 from mfgfl.data.federation import Federation, Rows
 from mfgfl.data.generators import generate
-from mfgfl.data.hold_outs import Division, Ownership, divide_rows
-from mfgfl.data.roles import Roles, assign_roles, given_shape, request_of
+from mfgfl.data.hold_outs import Division, divide_rows
+from mfgfl.data.roles import assign_roles, given_shape, request_of
 from mfgfl.data.tables.content import Content, read_content, sha256_of
 from mfgfl.data.tables.frames import fingerprint, read_memory
-from mfgfl.data.tables.labels import read_labels
 from mfgfl.data.tables.numbers import NumberReader
-from mfgfl.data.tables.table import Mask, Table, name_key
+from mfgfl.data.tables.table import Mask, Table
 from mfgfl.data.targets import read_targets
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.data_settings import Data
@@ -60,7 +57,7 @@ def read_federation(data: Data, content: Content | None = None) -> Federation:
     is_categorical = roles.target in roles.categorical
     targets, classes, target_values = read_targets(roles.target, data, is_categorical, numbers, warnings)
     features = read_features(roles, numbers, warnings)
-    ownership = _ownership(data, table, roles, features, targets, bool(classes), warnings)
+    ownership = assign_clients(data, table, roles, features, targets, bool(classes), warnings)
     division = divide_rows(data.hold_outs, roles.markers, ownership)
     orders = {name: _by_client(ownership.order, rows, division.owners) for name, rows in division.parts.items()}
     every_row = np.concatenate(list(orders.values()))
@@ -113,37 +110,6 @@ def _read_source(data: Data, content: Content | None) -> tuple[Table, str]:
             "for a loaded result pass the game again, as in compare(result, game=game)."
         )
     return table, fingerprint(table)
-
-
-def _ownership(
-    data: Data,
-    table: Table,
-    roles: Roles,
-    features: dict[str, Feature],
-    targets: Floats,
-    has_classes: bool,
-    warnings: list[str],
-) -> Ownership:
-    if data.partition:
-        order = order_by_content(_sort_keys(targets, features, roles), table.row_count)
-        clients, dealt = partition_clients(data.partition, targets[order], has_classes)
-        owners = np.empty_like(dealt)
-        owners[order] = dealt
-        return Ownership(clients, owners, order)
-    assert roles.client is not None
-    listed = table.clients if roles.client.name == table.client else ()
-    return Ownership(*natural_clients(roles.client, listed, warnings), np.arange(table.row_count))
-
-
-def _sort_keys(targets: Floats, features: dict[str, Feature], roles: Roles) -> Iterator[Floats | Integers]:
-    """Every column that tells one row from another. Features come by name, so that their order does not matter."""
-    if roles.displaced:
-        features = features | {roles.displaced.name: Feature(read_labels(roles.displaced)[1])}
-    for name in sorted(features, key=name_key):
-        yield from features[name].values.reshape(len(targets), -1).T
-    yield targets
-    for marker in roles.markers.values():
-        yield read_labels(marker)[1]
 
 
 def _by_client(order: Integers, chosen: Mask, owners: Integers) -> Integers:

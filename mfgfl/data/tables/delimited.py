@@ -7,7 +7,6 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice, product
 from statistics import mode
@@ -37,9 +36,8 @@ class _Layout:
 def read_delimited(content: bytes, source: str, request: Request) -> Table:
     """`content` is UTF-8."""
     where = f"{source}, line"
-    with ExitStack() as afterwards:
-        usual_limit = csv.field_size_limit(MAX_FILE_BYTES)
-        afterwards.callback(csv.field_size_limit, usual_limit)
+    usual_limit = csv.field_size_limit(MAX_FILE_BYTES)
+    try:
         top = list(islice(_lines(content), ROWS_SEARCHED + _LINES_IN_A_HEADER))
         if not any(name.startswith("#") for name in (*request.wanted, *request.columns)):
             top = [_COMMENT_MARK.sub("", line) for line in top]
@@ -57,6 +55,8 @@ def read_delimited(content: bytes, source: str, request: Request) -> Table:
             columns = parse_columns(rows, source, request)
         except Irregular:
             columns = parse_columns(_rewritten(content, layout, source), source, request)
+    finally:
+        csv.field_size_limit(usual_limit)
     return Table(source, without_empty(columns), layout.delimiter)
 
 
