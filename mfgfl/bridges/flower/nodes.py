@@ -48,8 +48,7 @@ class Nodes:
         """The newest node of each name. One whose query failed is left out, as it may be a client's second."""
         by_client: dict[str | int, int] = {}
         doubts = {}
-        connected = set(nodes)
-        for node in filter(connected.__contains__, self._answers):
+        for node in self._oldest_first(nodes):
             reply = self._answers[node]
             name, cause = self._answer(node, "name")
             if reply is None or (reply.has_error() and _FLOWERS_NO_QUERY not in str(reply.error.reason)):
@@ -67,8 +66,7 @@ class Nodes:
     def in_order_of_names(self, nodes: list[int], planned: Iterable[str], is_first_round: bool) -> list[int]:
         """The nodes of the planned clients in the plan's order, and then any others."""
         by_name: dict[str, int] = {}
-        connected = set(nodes)
-        for node in filter(connected.__contains__, self._answers):
+        for node in self._oldest_first(nodes):
             name, cause = self._answer(node, "name")
             if name is None:
                 if is_first_round:
@@ -80,6 +78,10 @@ class Nodes:
             by_name[composed(str(name))] = node
         places = {name: place for place, name in enumerate(planned)}
         return [by_name[name] for name in sorted(by_name, key=lambda name: (places.get(name, len(places)), name))]
+
+    def _oldest_first(self, nodes: list[int]) -> list[int]:
+        connected = set(nodes)
+        return [node for node in self._answers if node in connected]
 
     def _answer(self, node: int, key: str) -> tuple[Any, str]:
         """The value in the node's reply to the query, or None, and what would explain its lack."""

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from flwr.app import Message
 
+from mfgfl.bridges.flower.messages import Arrays, arrays_of, shapes_of
 from mfgfl.bridges.flower.nodes import Nodes
-from mfgfl.bridges.flower.server import Arrays, move_between
+from mfgfl.bridges.flower.server import move_between
 from mfgfl.bridges.rates_file import RatesFile
 from mfgfl.errors import InputError
 from mfgfl.training.privacy import mechanism_under, why_not_private
@@ -151,15 +152,11 @@ def secret_normals(count: int) -> Floats:
 def _move_in(reply: Message, sent: Arrays) -> Floats:
     if reply.has_error():
         raise ValueError(reply.error.reason)
-    records = [{name: array.numpy() for name, array in own.items()} for own in reply.content.array_records.values()]
-    if [_shapes(record) for record in records] != [_shapes(sent)]:
+    records = [arrays_of(own) for own in reply.content.array_records.values()]
+    if [shapes_of(record) for record in records] != [shapes_of(sent)]:
         raise ValueError("Its reply should name and shape its arrays as the server's message does.")
     with np.errstate(all="ignore"):
         move = np.concatenate([move_between(sent[name], records[0][name]).ravel() for name in sent])
     if not np.isfinite(move).all():
         raise ValueError("Its reply is not finite.")
     return move
-
-
-def _shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in arrays.items()}

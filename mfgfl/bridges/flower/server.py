@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mfgfl.bridges.flower import messages
+from mfgfl.bridges.flower.messages import Arrays
 from mfgfl.bridges.rates_file import PLAIN_STEP_ALGORITHMS, RatesFile
 from mfgfl.errors import InputError
 from mfgfl.game.training_settings import ALGORITHMS, Training
@@ -18,7 +19,6 @@ from mfgfl_solvers.federated.rules import Aggregator, Algorithm, ServerStep, wit
 from mfgfl_solvers.runtime.arrays import Floats
 
 _RUNNABLE = (*PLAIN_STEP_ALGORITHMS, "scaffold")
-Arrays = Mapping[str, Any]
 
 # What PyTorch and Keras call batch normalisation's statistics.
 _USUAL_BUFFERS = ("running_mean", "running_var", "moving_mean", "moving_variance")
@@ -109,12 +109,12 @@ class Server:
 
 
 def buffers_among(arrays: Arrays, named: Collection[str] = ()) -> list[str]:
-    return [name for name, array in arrays.items() if not _is_weight(name, array, named)]
-
-
-def _is_weight(name: str, array: Any, buffers: Collection[str]) -> bool:
-    is_buffer = name in buffers or name.removesuffix(":0").endswith(_USUAL_BUFFERS)
-    return array.dtype.kind == "f" and not is_buffer
+    """The arrays that are no weights: those `named`, batch normalisation's statistics, and any that are not floats."""
+    return [
+        name
+        for name, array in arrays.items()
+        if name in named or name.removesuffix(":0").endswith(_USUAL_BUFFERS) or array.dtype.kind != "f"
+    ]
 
 
 def move_between(start: Any, end: Any) -> Floats:

@@ -6,15 +6,16 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, Result
 from flwr.serverapp.strategy.strategy_utils import sample_nodes
 
 from mfgfl.bridges.flower import messages
+from mfgfl.bridges.flower.messages import Arrays, arrays_of, record_of, shapes_of
 from mfgfl.bridges.flower.nodes import Nodes
 from mfgfl.bridges.flower.private import PrivateRounds, require_harmless
-from mfgfl.bridges.flower.server import Arrays, MeanVariate, Server, buffers_among, client_rule_name, runnable_algorithm
+from mfgfl.bridges.flower.server import MeanVariate, Server, buffers_among, client_rule_name, runnable_algorithm
 from mfgfl.bridges.rates_file import NO_RATES, RatesFile
 from mfgfl.errors import InputError
 from mfgfl.game.training_settings import Training
@@ -89,7 +90,7 @@ class PlannedStrategy(FedAvg):
     ) -> Iterable[Message]:
         self._require_round(server_round)
         index = server_round - 1
-        sent = _arrays_of(arrays)
+        sent = arrays_of(arrays)
         if self._private:
             _require_only_weights(sent)
             self._private.spend(server_round)
@@ -121,19 +122,19 @@ class PlannedStrategy(FedAvg):
         if self._private:
             update, counted = self._private.update(server_round, self._sent, replies)
             self._count_receipts(counted)
-            return _record_of(self._server.after_update(server_round - 1, self._sent, update)), None
+            return record_of(self._server.after_update(server_round - 1, self._sent, update)), None
         if not self._seats:
             no_move = np.zeros(self._server.weight_count)
-            return _record_of(self._server.after_update(server_round - 1, self._sent, no_move)), None
+            return record_of(self._server.after_update(server_round - 1, self._sent, no_move)), None
         trained = self._trained(server_round, list(replies))
         self._count_receipts(trained)
         contents = [reply.content for reply in trained]
         shares = np.array([self._rows_in(content) if self.plan.averages_by_size else 1.0 for content in contents])
         if not shares.sum() > 0:
             raise InputError(f"Round {server_round}: every node gave 0 as its '{self.weighted_by_key}'.")
-        ends = [_arrays_of(_model_in(content)) for content in itertools.compress(contents, shares)]
+        ends = [arrays_of(_model_in(content)) for content in itertools.compress(contents, shares)]
         moved = self._server.after_round(server_round - 1, self._sent, ends, shares[shares != 0] / shares.sum())
-        return _record_of(moved), self.train_metrics_aggr_fn(contents, self.weighted_by_key)
+        return record_of(moved), self.train_metrics_aggr_fn(contents, self.weighted_by_key)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -223,12 +224,8 @@ class PlannedStrategy(FedAvg):
             raise InputError(f"Round {server_round}: every node failed. {cause}{hint}")
         if len(valid) < self._seats:
             log_warning(f"Round {server_round} averages {len(valid)} of the plan's {self._seats}. {cause}")
-        shapes = {name: array.shape for name, array in self._sent.items()}
-        for reply in valid:
-            if {name: tuple(array.shape) for name, array in _model_in(reply.content).items()} != shapes:
-                raise InputError(
-                    "The clients' replies should name and shape their arrays as the server's message does."
-                )
+        if any(shapes_of(_model_in(reply.content)) != shapes_of(self._sent) for reply in valid):
+            raise InputError("The clients' replies should name and shape their arrays as the server's message does.")
         return valid
 
     def _duties(self) -> list[str]:
@@ -273,11 +270,3 @@ def _require_only_weights(arrays: Arrays) -> None:
             f"A private plan clips and noises weights alone, and the model's '{names[0]}' is none. Replace batch "
             "normalisation by group normalisation, and leave constants out of the arrays."
         )
-
-
-def _record_of(arrays: Arrays) -> ArrayRecord:
-    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
-
-
-def _arrays_of(record: ArrayRecord) -> Arrays:
-    return {name: array.numpy() for name, array in record.items()}
