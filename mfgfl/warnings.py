@@ -120,3 +120,8 @@ def distinct(warnings: Iterable[str]) -> tuple[str, ...]:
 
 def log_warning(text: str) -> None:
     logging.getLogger("mfgfl").warning("Warning: %s", text)
+
+
+def log_warnings(texts: tuple[str, ...]) -> None:
+    for text in texts:
+        log_warning(text)

@@ -8,9 +8,8 @@ import mfgfl
 from experiments.accuracy.exact_answers import FixedRate, Herding, Regulator, WavyTarget
 from mfgfl.engines.grid.engine import grid_study
 from mfgfl.engines.grid.mesh import Mesh, WindowSize
+from mfgfl.engines.grid.observing import WindowRunner
 from mfgfl.engines.grid.solved_policy import mean_field_of
-from mfgfl.engines.grid.warnings import coarseness
-from mfgfl.engines.grid.windowing import WindowRunner
 from mfgfl.problem.game_scope import client_types
 from mfgfl.progress import Progress
 from mfgfl_solvers.pde.lattice import Lattice
@@ -152,6 +151,6 @@ def finer_solve(game: mfgfl.Game, result: mfgfl.Equilibrium, is_quick: bool) -> 
     lattice = Lattice.on(box[None], (cells + 1,))
     mesh = Mesh(lattice, HIGH_ORDER, 1e-9, anchor=study.types.population.start_mean).on(lattice)
     trial = study.solve(mesh, mean_field_of(result))
-    if game.dynamics.aggregation == "continuous" and not coarseness(trial):
+    if game.dynamics.aggregation == "continuous" and not trial.coarseness:
         return figures(*trial.estimates)
     return figures(*WindowRunner(trial.grid, WindowSize(refinement=8, steps=400)).estimates(trial))

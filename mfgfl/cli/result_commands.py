@@ -107,7 +107,7 @@ def export(
 def show(path: ResultArgument, as_json: JsonOption = False) -> None:
     """Print a saved result's summary."""
     from mfgfl.results.loading import load
-    from mfgfl.results.result import log_warnings
+    from mfgfl.warnings import log_warnings
 
     result = load(path)
     log_warnings(result.warnings)

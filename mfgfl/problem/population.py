@@ -2,13 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from mfgfl.data.federation import Federation
+from mfgfl.data.hold_outs import validation_folds
 from mfgfl.data.loading import load_federation
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.game import Game, require_game
@@ -218,3 +219,16 @@ def _checked_noise(key: str, setting: UserFunction) -> NoiseSource:
         lambda shape, of_points: shape[:2] == of_points and len(shape) <= 3 and 0 not in shape,
     )
     return lambda time, points: call(time, points, lambda part: (float(time), points[part].copy()))
+
+
+def population_folds(game: Game, population: Population, folds: int, seed: int) -> Iterator[Population]:
+    """The clients once for each fold of their training rows.
+
+    A fold is held out as the test rows are, by row or by client. A client that the game names is never held out whole.
+    """
+    layout = population.layout
+    if layout is None or game.data is None:
+        raise InputError("This game has no [data] table, so it has no rows to hold out for validation.")
+    by = game.data.test.by if game.data.test else "row"
+    federations = validation_folds(layout.federation, folds, seed, by, population.singled_out)
+    return (build_population(game, replace(layout, federation=own)) for own in federations)

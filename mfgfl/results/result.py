@@ -16,7 +16,7 @@ from mfgfl.results.hdf5 import writing_result
 from mfgfl.results.record import Record, add_dataset, not_stored, stored
 from mfgfl.results.tables import paragraph, rounded_up
 from mfgfl.results.warning_codes import codes_of, plain_lists, with_codes
-from mfgfl.warnings import Code, log_warning
+from mfgfl.warnings import Code
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -135,8 +135,3 @@ class PrivateResult(Result):
                 "its noise."
             )
         return f"{report}\n\n{paragraph(line)}"
-
-
-def log_warnings(warnings: tuple[str, ...]) -> None:
-    for warning in warnings:
-        log_warning(warning)

@@ -47,6 +47,7 @@ class SeedsFor(IntEnum):
     PLAN_GRADIENTS = 4
     JUDGING_PLANS = 5
     CONFIRMING_A_PLAN = 6
+    TUNING_A_SWEPT_STEP = 8
     TUNING = 10
     TESTING_A_TUNING = 11
 

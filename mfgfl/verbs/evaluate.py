@@ -11,8 +11,8 @@ from mfgfl.problem.game_scope import client_types
 from mfgfl.progress import Progress, showing_progress
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.evaluation import Evaluation
-from mfgfl.results.result import log_warnings
 from mfgfl.verbs.players import measure_deviation, require_valid_players
+from mfgfl.warnings import log_warnings
 
 
 def evaluate(game: Game, policy: Any, players: int | None = None) -> Evaluation:

@@ -15,8 +15,7 @@ from mfgfl.problem.game_scope import client_types, setting_warnings
 from mfgfl.progress import Progress, showing_progress
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.feedback import FeedbackEquilibrium
-from mfgfl.results.result import log_warnings
-from mfgfl.warnings import Code, distinct
+from mfgfl.warnings import Code, distinct, log_warnings
 
 
 def solve(game: Game, *, guess: Equilibrium | None = None, estimate_error: bool = False) -> Equilibrium:

@@ -11,14 +11,13 @@ from mfgfl.game.game import Game
 from mfgfl.problem.separation import no_optimum_warning, separation_warnings
 from mfgfl.progress import showing_progress
 from mfgfl.replay.fitting import prepared
-from mfgfl.results.result import log_warnings
 from mfgfl.results.training_run import TrainingRun
 from mfgfl.training.privacy import mean_in
 from mfgfl.training.schedules import Schedule
 from mfgfl.training.scoring import Spread, scored_rounds
 from mfgfl.training.trainer import Trainer
 from mfgfl.training.warnings import rising_risk_warnings, run_warnings
-from mfgfl.warnings import distinct
+from mfgfl.warnings import distinct, log_warnings
 from mfgfl_solvers.federated.rules import RoundWork
 from mfgfl_solvers.runtime.arrays import Floats
 

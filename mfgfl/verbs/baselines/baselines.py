@@ -19,7 +19,6 @@ from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.held_out import overfitting_remedy
 from mfgfl.results.recipe import stored_numbers
-from mfgfl.results.result import log_warnings
 from mfgfl.training.held_out import HeldOutRows
 from mfgfl.training.least_risk import estimation_error, least_risk
 from mfgfl.training.round_cost import round_cost
@@ -28,7 +27,7 @@ from mfgfl.training.scoring import by_round, scored_rounds
 from mfgfl.training.trainer import SeedsFor, Trainer
 from mfgfl.training.warnings import run_warnings
 from mfgfl.verbs.baselines.rivals import bound_warnings, late_gain_warnings, rate_bounds, tuned_baselines
-from mfgfl.warnings import Code, distinct
+from mfgfl.warnings import Code, distinct, log_warnings
 from mfgfl_solvers.federated.round import RateTable
 from mfgfl_solvers.models.predictor import MISFIT
 from mfgfl_solvers.runtime.arrays import Floats, Integers

@@ -15,7 +15,6 @@ from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.results.feedback import FeedbackEquilibrium
 from mfgfl.results.joint_plan import server_steps
-from mfgfl.results.result import log_warnings
 from mfgfl.verbs.compare import simulations
 from mfgfl.verbs.compare.density import GridDensity
 from mfgfl.verbs.compare.feedback_particles import feedback_particles
@@ -24,7 +23,7 @@ from mfgfl.verbs.compare.normal import NormalDensity
 from mfgfl.verbs.compare.verdict import judge
 from mfgfl.verbs.evaluate import score
 from mfgfl.verbs.players import require_valid_players
-from mfgfl.warnings import Code
+from mfgfl.warnings import Code, log_warnings
 
 
 def compare(

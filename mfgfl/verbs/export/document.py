@@ -16,10 +16,11 @@ from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium, ScheduleEquilibrium
 from mfgfl.results.joint_plan import JointPlan, is_shared
 from mfgfl.results.recipe import Recipe
-from mfgfl.results.result import PrivateResult, log_warnings
+from mfgfl.results.result import PrivateResult
 from mfgfl.results.tuned import Tuned
 from mfgfl.training.privacy import mechanism_under
 from mfgfl.verbs.export.notes import notes_on
+from mfgfl.warnings import log_warnings
 from mfgfl_solvers.accounting import epsilon_of
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.work import Seconds

@@ -11,7 +11,6 @@ from mfgfl.game.game import Game
 from mfgfl.progress import showing_progress
 from mfgfl.replay.fitting import prepared
 from mfgfl.results.forecast import Forecast
-from mfgfl.results.result import log_warnings
 from mfgfl.training.budget import less_training, rounds_key
 from mfgfl.training.closure import NoClosure
 from mfgfl.training.least_risk import known_least_risk
@@ -27,7 +26,7 @@ from mfgfl.verbs.forecast.laws import (
     require_feasible_runs,
     usual_run_count,
 )
-from mfgfl.warnings import Code, distinct
+from mfgfl.warnings import Code, distinct, log_warnings
 from mfgfl_solvers.runtime.arrays import Floats
 
 _NO_RUNS_NEEDED = "runs is ignored: the normal closure applies, and needs none. Use check to test it against real runs."

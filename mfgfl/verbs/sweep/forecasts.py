@@ -16,7 +16,7 @@ from mfgfl.progress import part_of
 from mfgfl.results.forecast import Forecast
 from mfgfl.training.closure import NoClosure
 from mfgfl.training.round_cost import round_cost
-from mfgfl.training.trainer import Trainer
+from mfgfl.training.trainer import SeedsFor, Trainer
 from mfgfl.training.tuning import best_settings
 from mfgfl.verbs.forecast.forecast import forecast
 from mfgfl.verbs.forecast.laws import law_by_moments, make_runs, require_feasible_runs, usual_run_count
@@ -30,8 +30,6 @@ _REACH = 1000
 """Steps are searched this far on either side of the game's."""
 _NEAR_THE_EDGE = 1.25
 _TRIALS = 32
-_SEED_PURPOSE = 8
-"""Gives the trials other seeds than the final forecast has."""
 _TRIALS_FOR_A_FORECAST = 10
 _LEAST_RUNS = 4
 
@@ -163,7 +161,8 @@ def _cautious_risk(trainer: Trainer) -> float:
     except NoClosure:
         count = max(_LEAST_RUNS, usual_run_count(trainer) // _TRIALS_FOR_A_FORECAST)
         require_feasible_runs(trainer, count, "Lower the budget.")
-        law = make_runs(trainer, rates, trainer.seeds(_SEED_PURPOSE, count), lambda _: None, with_drift=False).law
+        seeds = trainer.seeds(SeedsFor.TUNING_A_SWEPT_STEP, count)
+        law = make_runs(trainer, rates, seeds, lambda _: None, with_drift=False).law
         # A standard error is added, so that lucky seeds do not win.
         risk = float(law.risk[-1] + law.risk_std[-1] / math.sqrt(count))
         return math.inf if np.isnan(risk) else risk

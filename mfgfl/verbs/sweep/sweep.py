@@ -14,7 +14,7 @@ from typing import Any
 from mfgfl.errors import InputError, suggest
 from mfgfl.game.game import Game, require_game
 from mfgfl.progress import showing_progress
-from mfgfl.results.result import Origin, log_warnings
+from mfgfl.results.result import Origin
 from mfgfl.results.sweep import Sweep
 from mfgfl.results.sweep_runs import Outcome, gathered_warnings
 from mfgfl.signals import TERMINATION, stopping_on
@@ -23,6 +23,7 @@ from mfgfl.verbs.sweep.axes import checked_axes, described
 from mfgfl.verbs.sweep.forecasts import fair_options
 from mfgfl.verbs.sweep.job import EndedRuns, Job, Position, Report, plan_runs, schedule_digest
 from mfgfl.verbs.sweep.journal import Journal
+from mfgfl.warnings import log_warnings
 
 _VERBS = ("solve", "compare", "train", "forecast")
 _CRASHED = "Its worker died, and again when it ran alone. It may have run out of memory, or crashed in a Python loss."

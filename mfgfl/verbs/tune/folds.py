@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from mfgfl.game.game import Game
-from mfgfl.problem.folds import population_folds
-from mfgfl.problem.population import Population
+from mfgfl.problem.population import Population, population_folds
 from mfgfl.training.held_out import HeldOutRows, Losses
 from mfgfl.training.privacy import mean_in
 from mfgfl.training.schedules import Schedule, planned_schedule

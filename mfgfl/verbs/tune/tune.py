@@ -11,7 +11,6 @@ from mfgfl.game.game import Game, require_game
 from mfgfl.game.training_settings import Training
 from mfgfl.limits import require_feasible
 from mfgfl.progress import showing_progress
-from mfgfl.results.result import log_warnings
 from mfgfl.results.tuned import AS_GIVEN, Tuned
 from mfgfl.training.budget import less_training
 from mfgfl.training.held_out import LEAST_CLIENTS
@@ -21,7 +20,7 @@ from mfgfl.verbs.tune.describing import Findings, described
 from mfgfl.verbs.tune.folds import Contender, Validation
 from mfgfl.verbs.tune.freedom import GrowingPlan
 from mfgfl.verbs.tune.race import Race, are_unlike, fits_fedavg
-from mfgfl.warnings import Code
+from mfgfl.warnings import Code, log_warnings
 from mfgfl_solvers.planning.plan import Plan
 from mfgfl_solvers.runtime.arrays import Floats
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import mfgfl
-from mfgfl.problem.folds import population_folds
-from mfgfl.problem.population import load_population
+from mfgfl.problem.population import load_population, population_folds
 from mfgfl.training.trainer import Trainer
 
 
