@@ -18,6 +18,8 @@ BY_WEIGHT = "by_weight"
 # HDF5 1.10 checksums its own metadata, attributes and chunk indices included.
 _HDF5_LAYOUT = ("v110", "v110")
 _GROUPS = {"equilibrium", "particles", "fedavg", "comparison", "training", "baselines", "sweep", "forecast", "tuned"}
+# These have a checksum of their own, because the first one of released files leaves them out.
+_OTHER_GROUPS = {"normal_clouds", "deviation", "correlated_particles", "forecast_check"}
 
 
 @contextmanager
@@ -30,7 +32,7 @@ def writing_result(path: Path, game_text: str, data_sha256: str) -> Iterator[h5p
             format_version=FORMAT_VERSION, mfgfl_version=__version__, game=game_text, data_sha256=data_sha256
         )
         yield file
-        file.attrs["text_sha256"] = _text_digest(file)
+        file.attrs.update(text_sha256=_main_checksum(file), other_text_sha256=_other_checksum(file))
     with replacing(path) as stream:
         stream.write(image.getbuffer())
 
@@ -53,7 +55,7 @@ def reading_result(path: Path) -> Iterator[h5py.File]:
                     f"{path} has format version {file.attrs['format_version']}, and mfgfl {__version__} reads "
                     f"up to {FORMAT_VERSION}. Upgrade mfgfl."
                 )
-            if file.attrs["text_sha256"] != _text_digest(file):
+            if not _has_whole_text(file):
                 raise InputError(f"{path} is damaged: its text does not match its checksum.")
             yield file
     except InputError:
@@ -64,11 +66,25 @@ def reading_result(path: Path) -> Iterator[h5py.File]:
         ) from None
 
 
-def _text_digest(file: h5py.File) -> str:
+def _has_whole_text(file: h5py.File) -> bool:
     """HDF5 keeps strings in a heap that none of its own checksums covers."""
-    texts = [file.attrs["game"], file.attrs["data_sha256"]]
+    if "other_text_sha256" in file.attrs and file.attrs["other_text_sha256"] != _other_checksum(file):
+        return False
+    return file.attrs["text_sha256"] == _main_checksum(file)
+
+
+def _main_checksum(file: h5py.File) -> str:
     groups = [file[name] for name in sorted(file.keys() & _GROUPS)]
     groups += [group for _, group in sorted(file.get(BY_WEIGHT, {}).items())]
+    return _checksum(groups, file.attrs["game"], file.attrs["data_sha256"])
+
+
+def _other_checksum(file: h5py.File) -> str:
+    return _checksum([file[name] for name in sorted(file.keys() & _OTHER_GROUPS)])
+
+
+def _checksum(groups: list[h5py.Group], *first_texts: str) -> str:
+    texts = list(first_texts)
     for group in groups:
         texts += [value for _, value in sorted(group.attrs.items()) if isinstance(value, str)]
         for _, dataset in sorted(group.items()):

@@ -102,11 +102,11 @@ class Trainer:
         """The first weights, or None if each seed draws its own."""
         return None if self.start_deviations.any() else self.population.start_mean
 
-    def generator(self, purpose: int) -> np.random.Generator:
-        """Derived from `training.seed` and the purpose, which is one of `SeedsFor`."""
+    def generator(self, purpose: SeedsFor) -> np.random.Generator:
+        """Derived from `training.seed` and the purpose."""
         return np.random.default_rng([self.game.training.seed, purpose])
 
-    def seeds(self, purpose: int, count: int) -> Integers:
+    def seeds(self, purpose: SeedsFor, count: int) -> Integers:
         return self.generator(purpose).integers(2**53, size=count)
 
     def cohorts(self, seeds: Seeds, first_round: int, rounds: int) -> Cohorts:

@@ -165,3 +165,27 @@ def test_a_reader_keeps_its_file_while_a_new_one_is_saved(saved, results):
         results["schedule"].save(saved)
         np.testing.assert_array_equal(reader["equilibrium/density"], results["grid"].density)
     assert mfgfl.load(saved) == results["schedule"]
+
+
+def test_every_text_of_every_group_has_a_checksum(tmp_path):
+    plan = mfgfl.solve(
+        mfgfl.Game(
+            client=[quadratic("a", [1.0]), quadratic("b", [-1.0])],
+            dynamics={"aggregation": "rounds", "noise": 0.1},
+            training={"rounds": 2},
+            solver={"engine": "schedule"},
+        )
+    )
+    path, groups = tmp_path / "result.h5", set()
+    for result in mfgfl.compare(plan, particles=200, replicas=20, players=2), mfgfl.forecast(plan.game, check=10):
+        result.save(path)
+        with h5py.File(path) as file:
+            texts = [own.name for group in file.values() for own in group.values() if own.dtype == object and own.size]
+        for name in texts:
+            result.save(path)
+            with h5py.File(path, "r+") as file:
+                file[name][0] = "damaged"
+            with pytest.raises(mfgfl.InputError, match="checksum"):
+                mfgfl.load(path)
+            groups.add(name.split("/")[1])
+    assert groups >= {"equilibrium", "normal_clouds", "deviation", "forecast"}
