@@ -26,7 +26,7 @@ from mfgfl.training.schedules import Schedule
 from mfgfl.training.scoring import by_round, scored_rounds
 from mfgfl.training.trainer import SeedsFor, Trainer
 from mfgfl.training.warnings import run_warnings
-from mfgfl.verbs.baselines.rivals import bound_warnings, late_gain_warnings, rate_bounds, tuned_baselines
+from mfgfl.verbs.baselines.rivals import bound_warnings, late_gain_warnings, tuned_baselines
 from mfgfl.warnings import Code, distinct, log_warnings
 from mfgfl_solvers.federated.round import RateTable
 from mfgfl_solvers.models.predictor import MISFIT
@@ -81,7 +81,7 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
         **on_test_rows,
         **described_model(trainer.population),
         **_recipes(trainer, dict(zip(rivals.families, schedules[1:], strict=True))),
-        **_rounds_at_bounds(solved, trainer, replay),
+        **_rounds_at_bounds(trainer, replay, rivals.highest_rate),
         tuned_on_pilot=rivals.is_on_pilot,
         risk_is_validation_loss="validation" in scorer.splits and not trainer.game.cost.target,
         contenders=tuple(settings),
@@ -96,7 +96,7 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
     )
     advice = []
     if not report.overfits:  # Where a closer fit is a worse model, advice on how to fit more closely would harm.
-        advice = [*bound_warnings(solved, trainer, rivals, report), *late_gain_warnings(rivals, report)]
+        advice = [*bound_warnings(trainer, rivals, report), *late_gain_warnings(rivals, report)]
     elif Code.OVERFITS not in report.warning_codes:
         remedy = overfitting_remedy(bool(report.risk_is_validation_loss))
         advice = [Code.OVERFITS(f"The schedule overfits: a looser fit does better on the test rows. {remedy}")]
@@ -133,11 +133,10 @@ def _floors(trainer: Trainer, optimum: Floats) -> dict[str, Any]:
     }
 
 
-def _rounds_at_bounds(solved: Equilibrium, trainer: Trainer, replay: Schedule) -> dict[str, Any]:
+def _rounds_at_bounds(trainer: Trainer, replay: Schedule, highest: Floats) -> dict[str, Any]:
     if not isinstance(replay.rates, RateTable):
         return {}
     clients = trainer.setup.participation.candidates
-    _, highest = rate_bounds(solved, trainer)
     highest = highest[clients] if len(highest) > 1 else highest
     at_zero, at_bound = np.zeros((2, clients.size), np.int64)
     for index in range(trainer.game.round_count):

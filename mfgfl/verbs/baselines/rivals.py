@@ -38,9 +38,11 @@ class TunedBaselines(NamedTuple):
     tuned: dict[str, BestSettings]
     seeds: Integers
     is_on_pilot: bool
+    lowest_rate: Floats
+    highest_rate: Floats
 
 
-def rate_bounds(result: Equilibrium, trainer: Trainer) -> tuple[Floats, Floats]:
+def _rate_bounds(result: Equilibrium, trainer: Trainer) -> tuple[Floats, Floats]:
     """The lowest and highest rates that the result was solved within, as (the trainer's client or 1, weight)."""
     if is_shared(result):
         return np.full((1, 1), result.lowest_rate), np.full((1, 1), result.highest_rate)
@@ -53,7 +55,8 @@ def rate_bounds(result: Equilibrium, trainer: Trainer) -> tuple[Floats, Floats]:
 
 def tuned_baselines(result: Equilibrium, trainer: Trainer, seeds: int, progress: Progress) -> TunedBaselines:
     """`seeds` counts the runs of each contender that will follow."""
-    families = Families(trainer, *rate_bounds(result, trainer)).baselines()
+    lowest, highest = _rate_bounds(result, trainer)
+    families = Families(trainer, lowest, highest).baselines()
     tuner = _tuner(result, trainer)
     budget = tuning_budget(tuner)
     contenders = len(families) + 1
@@ -74,7 +77,7 @@ def tuned_baselines(result: Equilibrium, trainer: Trainer, seeds: int, progress:
         return float(tuner.scorer.risk(finals).mean()) if np.isfinite(finals).all() else np.inf
 
     tuned = tune_families(families, tuner, budget, mean_risk, progress)
-    return TunedBaselines(families, tuned, budget.seeds, tuner is not trainer)
+    return TunedBaselines(families, tuned, budget.seeds, tuner is not trainer, lowest, highest)
 
 
 def _tuner(result: Equilibrium, trainer: Trainer) -> Trainer:
@@ -97,18 +100,15 @@ def late_gain_warnings(rivals: TunedBaselines, report: Baselines) -> Iterator[Co
 
 
 @np.errstate(all="ignore")
-def bound_warnings(
-    result: Equilibrium, trainer: Trainer, rivals: TunedBaselines, report: Baselines
-) -> Iterator[CodedWarning]:
+def bound_warnings(trainer: Trainer, rivals: TunedBaselines, report: Baselines) -> Iterator[CodedWarning]:
     """Where a tuned rate is at control.max, try a higher one, and warn if that gains."""
-    lowest, highest = rate_bounds(result, trainer)
     for name in dict.fromkeys((report.best_baseline, "constant")):
         ranges = rivals.families[name].ranges
         settings = rivals.tuned[name].settings
         rates = {key: settings[key] for key in RATE_SETTINGS if key in settings}
         bound = [key for key, rate in rates.items() if ranges[key].least < _NEAR_THE_BOUND * ranges[key].most < rate]
         for factor in _TRIED_FACTORS if bound else ():
-            family = Families(trainer, lowest, factor * highest).baselines()[name]
+            family = Families(trainer, rivals.lowest_rate, factor * rivals.highest_rate).baselines()[name]
             schedule = family.build(trainer, settings | {key: factor * settings[key] for key in bound})
             if gain := _gain(trainer, trainer.run_many(report.seeds, schedule)[:, -1], name, report):
                 yield Code.AT_THE_BOUND(
