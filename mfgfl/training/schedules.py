@@ -31,10 +31,13 @@ def rate_table(values: Floats, columns: Integers) -> RateTable:
     return RateTable(np.require(values, float, ["C", "W"]), columns)
 
 
-def planned_schedule(plan: Plan, kinds: Integers) -> Schedule:
+def followed_types(plan: Plan, kinds: Integers) -> Integers:
     """`kinds` gives each client's type. All clients follow a plan that has rates for only one."""
-    columns = kinds if plan.rates.shape[1] > 1 else np.zeros_like(kinds)
-    return Schedule(rate_table(plan.rates, columns), constants=plan.constants)
+    return kinds if plan.rates.shape[1] > 1 else np.zeros_like(kinds)
+
+
+def planned_schedule(plan: Plan, kinds: Integers) -> Schedule:
+    return Schedule(rate_table(plan.rates, followed_types(plan, kinds)), constants=plan.constants)
 
 
 def user_schedule(schedule: Any, rounds: int, names: Sequence[str], fixed: Floats) -> Schedule:

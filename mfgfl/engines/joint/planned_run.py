@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mfgfl.training.closure import NoClosure, TrainingClosure
-from mfgfl.training.schedules import Schedule, planned_schedule, rate_table
+from mfgfl.training.schedules import Schedule, followed_types, planned_schedule, rate_table
 from mfgfl.training.trainer import Seeds, Trainer
 from mfgfl.warnings import Code, CodedWarning
 from mfgfl_solvers.federated.forms import momentum_form
@@ -69,7 +69,7 @@ class PlannedRun:
         paths = self.trainer.run_many(seeds, schedule, observe=lambda work: starts.append((work.cohort, work.start)))
         if not np.isfinite(paths).all():
             return tree_map(lambda values: np.full(values.shape, np.nan), plan)
-        setting = self.trainer.problem_under(schedule), self._kinds(plan), self.risk, self.risk_weights
+        setting = self.trainer.problem_under(schedule), followed_types(plan, self.kinds), self.risk, self.risk_weights
         blocks = [starts[first : first + rounds] for first in range(0, len(starts), rounds)]
         sums = [gradient_by_runs(plan, *setting, block, checks_rules) for block in blocks]
         return self._with_effort(tree_map(lambda *parts: sum(parts) / len(seeds), *sums), plan)
@@ -100,7 +100,7 @@ class PlannedRun:
         def cost(plan: Plan) -> tuple[float, Plan]:
             server = momentum_form(trainer.problem_under(self.schedule(plan)))
             assert server
-            kinds = self._kinds(plan)[trainer.setup.participation.candidates]
+            kinds = followed_types(plan, self.kinds)[trainer.setup.participation.candidates]
             law = closure.first_law()
             value, gradient = cost_by_closure(plan, server, closure.run, law, kinds, closure.risk, self.risk_weights)
             return value + self._effort(plan), self._with_effort(gradient, plan)
@@ -112,7 +112,7 @@ class PlannedRun:
                 return None
             if not is_exact(model):  # A quadratic's expected risk is right whatever the shape of the law.
                 cost(start)
-                closure.require_near_normal(rate_table(start.rates, self._kinds(start)))
+                closure.require_near_normal(rate_table(start.rates, followed_types(start, self.kinds)))
         except NoClosure:
             return None
         return cost, seconds
@@ -154,9 +154,6 @@ class PlannedRun:
     @cached_property
     def _risk_limit(self) -> float:
         return self.trainer.risk_limit()
-
-    def _kinds(self, plan: Plan) -> Integers:
-        return self.kinds if plan.rates.shape[1] > 1 else np.zeros_like(self.kinds)
 
     def _effort(self, plan: Plan) -> float:
         return float(np.sum(self.shares * self.effort.by_type(plan.rates)))

@@ -4,6 +4,7 @@ The distance is Wasserstein's W₁ = ∫ |F − G| dw between two distribution f
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from mfgfl_solvers.motion import SERVER
 from mfgfl_solvers.particles.distance import of_cells, of_samples, sampling_floor, wasserstein
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 from mfgfl_solvers.runtime.threads import Team
+from mfgfl_solvers.runtime.work import how_many_fit
 
 ERRORS_BY_CHANCE = 3.0
 """The standard errors that sampling may account for."""
@@ -107,7 +109,7 @@ class _Observer:
                     shift[weight], marginals[kind][weight], by_type[kind][weight], shares[kind]
                 )
                 measures[kind].distance[weight] = distance
-        kept = int(np.clip(_KEPT_NUMBERS / np.prod(self._shape), 1, _MOST_KEPT_SAMPLES))
+        kept = how_many_fit(_KEPT_NUMBERS, math.prod(self._shape), 1, _MOST_KEPT_SAMPLES)
         self._samples += [own[:, _evenly_by_share(share, kept)] for own, share in zip(by_type, shares, strict=True)]
         self._marginals += marginals
         self._measures += measures
