@@ -46,7 +46,7 @@ def take_stage(
         rates = row_from(policy[weight], 0) if len(policy) else row_from(scratch[0], game.margin - begin)
         halo -= axis.reach
         turn = scheme.next_turn(own, weight, halo, between)
-        scheme.value_change(axis, turn, rates, arrays.is_exact, scratch[1])
+        scheme.value_change(axis, turn, rates, arrays.is_exact)
     if added is not None:
         add_to_values(game, added, stage, client_type, state_after(own, own.taken), turn, scratch)
     saved_row = arrays.saved_rows[stage]

@@ -190,16 +190,15 @@ def node_at(axis: PackedAxis, index: int) -> Node:
 
 
 @kernel(inline=True)
-def with_state_cost(total: Pack, axis: PackedAxis, index: int) -> Pack:
-    """The total, plus the running cost that no rate changes."""
+def state_cost_at(axis: PackedAxis, index: int) -> Pack:
+    """The running cost that no rate changes. Like `node_at` it branches, so a fast loop calls both first."""
     prices = axis.prices
-    if prices.loss:
-        total = total + prices.loss * load(axis.loss, index)
+    cost = prices.loss * load(axis.loss, index) if prices.loss else filled(0.0)
     if prices.spread or prices.position or prices.gradient:
         offset = load(axis.position, index) - axis.server
-        total = total + (0.5 * prices.spread * offset + prices.position) * offset
-        total = total + prices.gradient * load(axis.gradient, index)
-    return total
+        cost = cost + (0.5 * prices.spread * offset + prices.position) * offset
+        cost = cost + prices.gradient * load(axis.gradient, index)
+    return cost
 
 
 @kernel(inline=True)

@@ -17,8 +17,8 @@ from mfgfl_solvers.pde.coefficients import (
     drift_at,
     half_mobile_mass,
     node_at,
+    state_cost_at,
     variance_at,
-    with_state_cost,
 )
 from mfgfl_solvers.pde.time_stepping import Turn, apply_change, runge_kutta
 from mfgfl_solvers.runtime.arrays import Floats
@@ -106,19 +106,20 @@ def hamiltonian(control: RateTerms, node: Node, first_difference: Pack, second_d
 
 
 @kernel(inline=True)
-def value_change(axis: PackedAxis, turn: Turn, rates: Row, is_exact: bool, scratch: Floats) -> None:
+def value_change(axis: PackedAxis, turn: Turn, rates: Row, is_exact: bool) -> None:
     """The right side of the HJB equation along one axis. It writes the best `rates` too.
 
     `is_exact` takes the grid's true minimum, with no ramp.
     """
     ramp = 0.0 if is_exact else RAMP
     for index in range(turn.begin, turn.end, PACK_SIZE):
-        first_difference, second_difference, sixth_difference = differences(axis, turn.state, index)
         node = node_at(axis, index)
+        state_cost = state_cost_at(axis, index)
+        first_difference, second_difference, sixth_difference = differences(axis, turn.state, index)
         rate = best_rate(axis.control, node, first_difference, second_difference, ramp)
         least = hamiltonian(axis.control, node, first_difference, second_difference, rate)
         damped = damping_at(axis.control, node) * sixth_difference
-        apply_change(turn, index, with_state_cost(damped, axis, index) + least)
+        apply_change(turn, index, state_cost + damped + least)
         store(rates, index, rate)
 
 

@@ -19,8 +19,8 @@ from mfgfl_solvers.pde.coefficients import (
     drift_at,
     half_mobile_mass,
     node_at,
+    state_cost_at,
     variance_at,
-    with_state_cost,
 )
 from mfgfl_solvers.pde.time_stepping import Turn, apply_change, euler
 from mfgfl_solvers.runtime.arrays import Floats
@@ -30,7 +30,7 @@ from mfgfl_solvers.runtime.simd.packs import PACK_SIZE, Pack, Row, load, row_fro
 
 next_turn = euler
 
-# So many nodes go through several loops at a time, while they are in the nearest cache.
+# Flows arrive after this many nodes have sent theirs, while they are still in the nearest cache.
 _CHUNK = 384
 
 
@@ -100,31 +100,31 @@ def exact_rate(control: RateTerms, node: Node, first_difference: Pack, second_di
 
 
 @kernel(inline=True)
-def value_change(axis: PackedAxis, turn: Turn, rates: Row, is_exact: bool, scratch: Floats) -> None:
+def value_change(axis: PackedAxis, turn: Turn, rates: Row, is_exact: bool) -> None:
     """The right side of the HJB equation along one axis. It writes the best `rates` too.
 
-    `is_exact` takes the grid's true minimum. Three short loops keep the processor busier than one long one.
+    `is_exact` takes the grid's true minimum. It has a loop of its own, which keeps the usual one short.
     """
-    for low in range(turn.begin, turn.end, _CHUNK):
-        high = min(low + _CHUNK, turn.end)
-        first = row_from(scratch, -low)
-        second = row_from(scratch, _CHUNK - low)
-        for index in range(low, high, PACK_SIZE):
-            first_difference, second_difference = differences(axis, turn.state, index)
-            store(first, index, first_difference)
-            store(second, index, second_difference)
-        if is_exact:
-            for index in range(low, high, PACK_SIZE):
-                rate = exact_rate(axis.control, node_at(axis, index), load(first, index), load(second, index))
-                store(rates, index, rate)
-        else:
-            for index in range(low, high, PACK_SIZE):
-                rate = best_rate(axis.control, node_at(axis, index), load(first, index), load(second, index))
-                store(rates, index, rate)
-        for index in range(low, high, PACK_SIZE):
-            rate = load(rates, index)
-            least = hamiltonian(axis.control, node_at(axis, index), load(first, index), load(second, index), rate)
-            apply_change(turn, index, with_state_cost(least, axis, index))
+    if is_exact:
+        for index in range(turn.begin, turn.end, PACK_SIZE):
+            _change_value_at(axis, turn, rates, index, True)
+    else:
+        for index in range(turn.begin, turn.end, PACK_SIZE):
+            _change_value_at(axis, turn, rates, index, False)
+
+
+@kernel(inline=True)
+def _change_value_at(axis: PackedAxis, turn: Turn, rates: Row, index: int, is_exact: bool) -> None:
+    node = node_at(axis, index)
+    state_cost = state_cost_at(axis, index)
+    first_difference, second_difference = differences(axis, turn.state, index)
+    if is_exact:
+        rate = exact_rate(axis.control, node, first_difference, second_difference)
+    else:
+        rate = best_rate(axis.control, node, first_difference, second_difference)
+    least = hamiltonian(axis.control, node, first_difference, second_difference, rate)
+    apply_change(turn, index, state_cost + least)
+    store(rates, index, rate)
 
 
 @kernel(inline=True)

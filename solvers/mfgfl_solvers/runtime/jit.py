@@ -120,7 +120,17 @@ typeof_impl.register(_Kernel)(lambda both, context: numba.typeof(both.for_kernel
 unbox(numba.types.Module)(lambda kind, module, context: NativeValue(module))
 
 
-class _EntryLibrary(codegen.JITCodeLibrary):
+class _AlignedLibrary(codegen.JITCodeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        """Or registers that spill to the stack would straddle two cache lines, in some processes and not in others."""
+        for function in module.functions:
+            if not function.is_declaration:
+                function.attributes.alignstack = REGISTER_BITS // 8
+                function.attributes.add("nounwind")  # llvmlite writes the alignment only beside another attribute.
+        super().add_ir_module(module)
+
+
+class _EntryLibrary(_AlignedLibrary):
     def add_ir_module(self, module: Any) -> None:
         """The wrapper only unpacks Python's arguments, and with many arrays it is as long as the kernel."""
         if module.name == "wrapper":
@@ -135,7 +145,7 @@ class _EntryLibrary(codegen.JITCodeLibrary):
         module.data_layout = self._codegen._data_layout
 
 
-class _CalleeLibrary(codegen.JITCodeLibrary):
+class _CalleeLibrary(_AlignedLibrary):
     def _optimize_final_module(self) -> None:
         pass
 
