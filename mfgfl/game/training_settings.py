@@ -161,6 +161,11 @@ class Training(Section):
         return _USERS_ALGORITHM if isinstance(self.algorithm, UserAlgorithm) else ALGORITHMS[self.algorithm]
 
     @property
+    def is_averaged_sgd(self) -> bool:
+        """Whether the clients take plain or proximal SGD steps, and the server averages, with momentum at the most."""
+        return not self.traits.why_no_game or self.algorithm == "fedavgm"
+
+    @property
     def takes_one_full_step(self) -> bool:
         return self.traits.takes_one_full_step
 

@@ -173,8 +173,7 @@ class Families:
     def baselines(self) -> dict[str, BaselineFamily]:
         """The curves run on the game's algorithm if that is plain or proximal SGD, and otherwise on FedAvg."""
         training = self._trainer.game.training
-        is_beyond_sgd = bool(training.traits.why_no_game) and training.algorithm != "fedavgm"
-        sgd = Algorithm() if is_beyond_sgd else None
+        sgd = None if training.is_averaged_sgd else Algorithm()
         step = constant_ranges(Algorithm(), self._pull)
         prox = _named_algorithm(training, "fedprox")
         pull = constant_ranges(prox, self._pull)["proximal"]
@@ -191,7 +190,7 @@ class Families:
         }
         if self._trainer.game.privacy:
             del families["scaffold"]
-        if is_beyond_sgd and training.algorithm not in tuple(families):
+        if not training.is_averaged_sgd and training.algorithm not in tuple(families):
             name = training.algorithm_name + " (yours)" * (training.algorithm_name in ("schedule", *families))
             families[name] = self._with_constants(algorithm_of(training), _with_momentum)
         leaves_at = np.full(len(self._trainer.population.names), np.inf)

@@ -41,13 +41,10 @@ def best_settings(
     """`risk` may be infinite or NaN where training diverges. `hints` are settings worth a trial."""
     from scipy.optimize import minimize  # Slow to import, and every solve imports this file.
 
-    low, high, least, most, is_of_complement = np.array(list(ranges.values()), float).T
+    low, high, least, most, _ = np.array(list(ranges.values()), float).T
     span = np.log(high / low) + (high == low)
     floor, ceiling = np.log(np.stack([least, most]) / low) / span
     tried: dict[tuple[float, ...], float] = {}
-
-    def complement(values: Floats) -> Floats:
-        return np.where(is_of_complement, 1 - values, values)
 
     def inside(place: Floats) -> Floats:
         # Folding at the limits, where clipping would flatten the simplex.
@@ -55,7 +52,8 @@ def best_settings(
 
     def settings_at(place: Floats) -> Settings:
         values = np.select([place == floor, place == ceiling], [least, most], low * np.exp(span * place))
-        return dict(zip(ranges, complement(values.clip(least, most)).tolist(), strict=True))
+        values = values.clip(least, most).tolist()
+        return {name: own.positive(value) for (name, own), value in zip(ranges.items(), values, strict=True)}
 
     def risk_at(place: Floats) -> float:
         if (key := tuple(place)) not in tried:
@@ -67,7 +65,7 @@ def best_settings(
     def best() -> Floats:
         return np.array(min(tried, key=tried.__getitem__))
 
-    hinted = [complement(np.array([hint[name] for name in ranges])).clip(least, most) for hint in hints]
+    hinted = [np.clip([own.positive(hint[name]) for name, own in ranges.items()], least, most) for hint in hints]
     spread = _evenly_spread(max(round(_SPREAD_SHARE * trials), 3), len(ranges)) ** _CROWDING
     for place in [*(np.log(values / low) / span for values in hinted), *spread]:
         risk_at(place.clip(floor, ceiling))

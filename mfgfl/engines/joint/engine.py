@@ -22,7 +22,7 @@ from mfgfl.training.trainer import SeedsFor, Trainer
 from mfgfl.training.warnings import run_warnings
 from mfgfl.warnings import Code
 from mfgfl_solvers.federated.rules import ServerRule
-from mfgfl_solvers.planning.plan import Effort, Plan
+from mfgfl_solvers.planning.plan import SERVER_CONSTANTS, Effort, Plan
 from mfgfl_solvers.planning.variables import Freedom
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.averages import mean_and_error
@@ -190,7 +190,7 @@ def _overfitting(run: PlannedRun, paths: Floats) -> list[str]:
 def _described_constants(run: PlannedRun, plan: Plan) -> dict[str, Any]:
     problem = run.trainer.setup.problem
     given = {"server_momentum": 0.0, **given_constants(problem.algorithm), **problem.constants, **plan.constants}
-    by_round = {name: given[name] + np.zeros(len(plan.rates)) for name in ("server_step", "server_momentum")}
+    by_round = {name: given[name] + np.zeros(len(plan.rates)) for name in SERVER_CONSTANTS}
     planned_by_round = by_round if run.trainer.game.control.server else {}
     others = {name: values[0] for name, values in plan.constants.items() if name not in planned_by_round}
     if not others:

@@ -14,7 +14,7 @@ from mfgfl_solvers.federated.rule_calls import RuleError, is_built_in
 from mfgfl_solvers.federated.rules import parts_of
 from mfgfl_solvers.models.risk import Risk
 from mfgfl_solvers.moments.scope import has_adjoint, is_exact
-from mfgfl_solvers.planning.plan import Effort, Plan
+from mfgfl_solvers.planning.plan import SERVER_CONSTANTS, Effort, Plan
 from mfgfl_solvers.planning.real_runs import RoundStart, cost_by_closure, gradient_by_runs
 from mfgfl_solvers.planning.search import CostAndGradient
 from mfgfl_solvers.runtime.arrays import Floats, Integers
@@ -167,7 +167,7 @@ class PlannedRun:
 def with_server_by_round(plan: Plan) -> Plan:
     """The same plan, with the server's step and momentum free to differ by round."""
     constants = {
-        name: values + np.zeros(len(plan.rates) if name in ("server_step", "server_momentum") else 1)
+        name: values + np.zeros(len(plan.rates) if name in SERVER_CONSTANTS else 1)
         for name, values in plan.constants.items()
     }
     return Plan(plan.rates, constants)

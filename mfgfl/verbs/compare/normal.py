@@ -28,7 +28,7 @@ def require_normal_closure(types: ClientTypes) -> None:
     reason = why_no_closure(model, len(types.parameters))
     if types.general_noise and not types.general_noise.is_constant:
         reason = "the noise is a callable, which may skew the clouds"
-    if training.traits.why_no_game and training.algorithm != "fedavgm":
+    if not training.is_averaged_sgd:
         reason = f"the game does not describe {training.algorithm_name}"
     if types.game.privacy:
         reason = "the game does not describe the clipping of [privacy]"

@@ -22,6 +22,7 @@ from mfgfl.training.privacy import mechanism_under
 from mfgfl.verbs.export.notes import notes_on
 from mfgfl.warnings import log_warnings
 from mfgfl_solvers.accounting import epsilon_of
+from mfgfl_solvers.planning.plan import SERVER_CONSTANTS
 from mfgfl_solvers.runtime.arrays import Floats
 from mfgfl_solvers.runtime.work import Seconds
 
@@ -136,7 +137,7 @@ def _run_keys(source: _Source) -> dict[str, Any]:
     training = recipe.training
     # Only its own rules know whether a user's algorithm has momentum.
     server = ({"server_momentum": 0.0} if training.algorithm_name in ALGORITHMS else {}) | recipe.settings
-    names = [name for name in ("server_step", "server_momentum") if name in server]
+    names = [name for name in SERVER_CONSTANTS if name in server]
     return {
         "fraction": source.cohort / len(source.clients) if training.cohort else training.fraction,
         "cohort": source.cohort,

@@ -15,6 +15,7 @@ from mfgfl.results.comparison import Comparison
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.tuned import Tuned
 from mfgfl.verbs.export.document import rate_document
+from mfgfl_solvers.planning.plan import SERVER_CONSTANTS
 
 # A solved plan of these keeps the columns that programs already read.
 _PLAIN_ALGORITHMS = ("fedsgd", "fedavg", "fedavgm", "fedprox")
@@ -80,7 +81,7 @@ def rates_text(document: dict[str, Any], form: str) -> str:
 
 
 def _columns_by_round(document: dict[str, Any]) -> dict[str, list[Any]]:
-    columns: dict[str, Any] = {key: document[key] for key in ("server_step", "server_momentum") if key in document}
+    columns: dict[str, Any] = {key: document[key] for key in SERVER_CONSTANTS if key in document}
     if "contender" in document or document["algorithm"] not in _PLAIN_ALGORITHMS:
         columns |= {"algorithm": as_text_cell(document["algorithm"]), **document["settings"]}
         if document["epochs"]:

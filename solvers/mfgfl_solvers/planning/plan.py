@@ -12,6 +12,9 @@ import numpy as np
 
 from mfgfl_solvers.runtime.arrays import Floats
 
+SERVER_CONSTANTS = ("server_step", "server_momentum")
+"""The constants that a plan may vary by round."""
+
 
 class Plan(NamedTuple):
     """The controls of each round or interval, or the gradient with respect to them."""
