@@ -71,6 +71,7 @@ class Code(StrEnum):
     RISK_ROSE = auto()
     LAST_ITERATE = auto()
     ADDED_RATE = auto()
+    OTHER_ALGORITHM = auto()
     OTHER_STEPS = auto()
     OTHER_TABLE = auto()
     OTHER_COHORTS = auto()

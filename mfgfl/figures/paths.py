@@ -97,8 +97,9 @@ def schedule_map_panel(axes: Axes, result: ScheduleEquilibrium, weights: Sequenc
 def server_panel(axes: Axes, result: JointPlan) -> None:
     edges = _interval_edges(result)
     for name, values, style in (("step s", result.server_step, "-"), ("momentum β", result.server_momentum, "--")):
-        axes.step(edges, [*values, values[-1]], where="post", color="black", linestyle=style, label=name)
-    axes.set(title="The server's plan", ylabel="s and β")
+        if values is not None:
+            axes.step(edges, [*values, values[-1]], where="post", color="black", linestyle=style, label=name)
+    axes.set(title="The server's plan", ylabel="s" if result.server_momentum is None else "s and β")
     set_time_axis(axes, result)
     legend_below(axes, columns=2)
 

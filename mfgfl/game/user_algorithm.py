@@ -1,14 +1,17 @@
 """An algorithm that a user brings in Python, in place of a built-in one."""
 
+import dataclasses
 import inspect
 import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from mfgfl.errors import InputError
 from mfgfl.game.section import Name, UserFunction
-from mfgfl_solvers.federated.rule_calls import RuleError
+from mfgfl_solvers.federated.rule_calls import RuleError, is_built_in_class
 from mfgfl_solvers.federated.rules import Aggregator, Algorithm, ClientRule, Rule, ServerRule, constants_of
 
 _PARTS = {"client": ClientRule, "aggregator": Aggregator, "server": ServerRule}
@@ -32,9 +35,11 @@ def as_user_algorithm(value: Any) -> UserAlgorithm:
             raise ValueError(f"{type(value).__name__} is one part of an algorithm. Pass Algorithm({key}=…)")
     if not isinstance(value, Algorithm):
         raise ValueError(f"should be an algorithm's name, or an mfgfl.algorithms.Algorithm, not {value!r}")
+    _require_kept_attributes(value)
     parts = {key: getattr(value, key) for key in _PARTS}
     for key, part in parts.items():
         _require_rule(key, part)
+        _require_kept_attributes(part)
         _require_ranges(part)
     _require_distinct_constants(list(parts.values()))
     own_names = [type(part).__name__ for key, part in parts.items() if type(part) is not _PARTS[key]]
@@ -56,14 +61,32 @@ def _require_rule(key: str, part: Any) -> None:
         raise ValueError(f"its {key} is the class {part.__name__}. Pass an instance, as in {part.__name__}()")
     if not isinstance(part, base):
         raise ValueError(f"its {key} should be an instance of a subclass of {base.__name__}, not {part!r}")
-    methods = {name for name, _ in inspect.getmembers(type(part), inspect.isfunction) if not name.startswith("_")}
-    overridden = {name for name in methods if getattr(type(part), name) is not getattr(base, name, None)}
-    # With a method's name mistyped, the rule would be FedAvg's in silence.
-    if overridden and not overridden & {*_METHODS[key], "aggregate"}:
+    parent = next(filter(is_built_in_class, type(part).__mro__))
+    overridden = {name for name, own in _methods_of(type(part)).items() if own is not getattr(parent, name, None)}
+    acting = _METHODS[key] if parent is base else [name for name in _methods_of(parent) if name != "aggregate"]
+    # With a method's name mistyped, the rule would be its parent's in silence.
+    if overridden and not overridden & {*acting, "aggregate"}:
         raise ValueError(
-            f"{type(part).__name__} defines {', '.join(sorted(overridden))}, but would act as FedAvg does. "
-            f"A {base.__name__} acts through {' or '.join(_METHODS[key])}"
+            f"{type(part).__name__} defines {', '.join(sorted(overridden))}, but would act as "
+            f"{'FedAvg' if parent is base else parent.__name__} does. It acts through {' or '.join(acting)}"
         )
+
+
+def _methods_of(rule_class: type) -> dict[str, Any]:
+    return {name: own for name, own in inspect.getmembers(rule_class, inspect.isfunction) if not name.startswith("_")}
+
+
+def _require_kept_attributes(instance: Any) -> None:
+    """A dataclass's constructor overwrites, in silence, what a subclass sets in its body."""
+    own_class = type(instance)
+    for field in dataclasses.fields(instance) if dataclasses.is_dataclass(instance) else ():
+        in_class: Any = getattr(own_class, field.name, field.default)
+        is_set_in_class = in_class is not field.default and not inspect.isdatadescriptor(in_class)
+        if is_set_in_class and not np.array_equal(in_class, getattr(instance, field.name)):
+            raise ValueError(
+                f"{own_class.__name__} sets {field.name} in its class, and its constructor overwrites that. "
+                f"Pass it instead, as in {own_class.__name__}({field.name}=…)"
+            )
 
 
 def _require_ranges(part: Rule) -> None:

@@ -26,7 +26,7 @@ def client_types(game: Game) -> ClientTypes:
     if training.epochs and not training.takes_one_full_step:
         raise InputError(
             "training.epochs: the game needs one clock for all, and epochs give large clients more steps. "
-            "Use training.local_steps, or run it with `train`."
+            "Use training.local_steps, or else `train` or `tune`."
         )
     return ClientTypes(game, load_population(game))
 

@@ -27,11 +27,13 @@ from mfgfl.results.result import Result
 from mfgfl.results.tables import listed
 from mfgfl.results.tuned import Tuned
 from mfgfl.text import composed
+from mfgfl.training.families import given_constants
 from mfgfl.training.schedules import Schedule, rate_table
 from mfgfl.training.trainer import Trainer
 from mfgfl.warnings import Code, CodedWarning
 from mfgfl_solvers.federated.algorithms.fedavgm import ServerMomentum
 from mfgfl_solvers.federated.rules import ServerRule
+from mfgfl_solvers.planning.plan import SERVER_CONSTANTS
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _MISFIT = "The result does not fit this game:"
@@ -45,16 +47,20 @@ def prepared(game: Game, given: Any, population: Population | None = None) -> tu
         return trainer, trainer.schedule(given)
     result = given if isinstance(given, Tuned) else equilibrium_of(given, "schedule")
     warnings: list[str] = []
+    planned = result.recipe().training if isinstance(result, Tuned) else result.game.training
     if isinstance(result, Tuned):
-        game, warnings = _with_algorithm_of(result.recipe().training, game, own=result.game.training)
+        game, warnings = _with_algorithm_of(planned, game, own=result.game.training)
     elif isinstance(result, JointPlan) and result.carries_algorithm:
-        game, warnings = _with_algorithm_of(result.game.training, game)
+        game, warnings = _with_algorithm_of(planned, game)
     if result.game.privacy and not game.privacy:
         warnings.append(
             Code.OTHER_PRIVACY("The result was made for [privacy], and this game has none, so it is NOT private.")
         )
     trainer = Trainer(game, population)
     schedule = _replay_of_tuned(result, trainer) if isinstance(result, Tuned) else _replay_of_solved(result, trainer)
+    if isinstance(result, Tuned | JointPlan):
+        _require_constants_taken(schedule, trainer)
+        warnings += _algorithm_warnings(planned, game.training, schedule)
     return trainer, schedule._replace(warnings=(*schedule.warnings, *warnings))
 
 
@@ -77,6 +83,35 @@ def _with_algorithm_of(planned: Training, game: Game, own: Training | None = Non
     planned_game = game.updated({f"training.{key}": value for key, value in settings.items()})
     is_expected = training.algorithm_name in ("fedavg", own and own.algorithm_name)
     return planned_game, [] if is_expected else [warning]
+
+
+def _require_constants_taken(schedule: Schedule, trainer: Trainer) -> None:
+    """A game without [privacy] has no clip, and gets a warning of its own."""
+    taken = {*SERVER_CONSTANTS, "clip", *given_constants(trainer.problem_under(schedule).algorithm)}
+    if lost := schedule.constants.keys() - taken:
+        raise InputError(
+            f"{_MISFIT} it tuned {listed(sorted(lost))}, which the `ranges` of this game's rules do not name."
+        )
+
+
+def _algorithm_warnings(planned: Training, training: Training, schedule: Schedule) -> Iterator[str]:
+    """Of what the plan took as given, and the game has otherwise."""
+    if _acts_as(planned, schedule) != _acts_as(training, schedule):
+        yield Code.OTHER_ALGORITHM(
+            f"The plan was made for {planned.algorithm_name}, and may not suit this game's {training.algorithm_name}."
+        )
+        return
+    assumed = {"server_step": planned.server_step} | planned.rule_settings
+    actual = {"server_step": training.server_step} | training.rule_settings
+    if keys := [key for key in assumed if key not in schedule.constants and assumed[key] != actual[key]]:
+        settings = " and ".join(f"training.{key} = {assumed[key]}" for key in keys)
+        yield Code.OTHER_ALGORITHM(f"The plan was made for {settings}, and may not suit this game's.")
+
+
+def _acts_as(training: Training, schedule: Schedule) -> str:
+    """A planned momentum makes FedAvg and FedAvgM one algorithm."""
+    is_as_fedavg = training.algorithm == "fedavgm" and "server_momentum" in schedule.constants
+    return "fedavg" if is_as_fedavg else training.algorithm_name
 
 
 def _replay_of_solved(result: Equilibrium, trainer: Trainer) -> Schedule:

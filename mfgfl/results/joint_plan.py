@@ -11,6 +11,7 @@ from mfgfl.results.result import PrivateResult
 from mfgfl.results.tables import numbers, text_table
 from mfgfl.rounding import rounded_text
 from mfgfl_solvers.federated.forms import AVERAGING, MomentumForm
+from mfgfl_solvers.planning.plan import SERVER_CONSTANTS
 from mfgfl_solvers.runtime.arrays import Floats
 
 _MOST_PRINTED_ROUNDS = 12
@@ -39,8 +40,8 @@ class JointPlan(ScheduleEquilibrium, PrivateResult):
     """The bounds that hold for all clients and weights at once."""
 
     server_step: Floats = stored("interval")
-    server_momentum: Floats = stored("interval")
-    """It is 0 for a server rule of the user's that has no such constant."""
+    server_momentum: Floats | None = stored("interval", optional=True)
+    """None for a server rule of the user's that tunes no such constant."""
     setting_names: tuple[str, ...] | None = stored("setting", name="setting", optional=True)
     setting_values: Floats | None = stored("setting", name="setting_value", optional=True)
     """The algorithm's other constants that were tuned, such as FedAdam's `server_epsilon`."""
@@ -65,12 +66,13 @@ class JointPlan(ScheduleEquilibrium, PrivateResult):
     @property
     def constants(self) -> dict[str, Floats]:
         """All that the plan chose but its rates, each by round or for all rounds."""
-        by_round = {"server_step": self.server_step, "server_momentum": self.server_momentum}
-        return (by_round if self.plans_server else {}) | {key: np.array([own]) for key, own in self.settings.items()}
+        by_round = {name: getattr(self, name) for name in SERVER_CONSTANTS if self.plans_server}
+        for_all_rounds = {key: np.array([own]) for key, own in self.settings.items()}
+        return {name: own for name, own in by_round.items() if own is not None} | for_all_rounds
 
     def summary(self) -> dict[str, Any]:
         keys = ("algorithm", "settings", "method", "shared", "cohort", "objective_error", "start_value", "least_value")
-        server = self._plain("server_step", "server_momentum")
+        server = self._plain(*SERVER_CONSTANTS)
         return super().summary() | self._plain(*keys) | {"exploitability": None} | server
 
     def report(self) -> str:
@@ -83,7 +85,9 @@ class JointPlan(ScheduleEquilibrium, PrivateResult):
             else {"least Λ": rates.min(axis=1), "mean Λ by share": rates @ self.share, "greatest Λ": rates.max(axis=1)}
         )
         if self.plans_server:
-            columns |= {"server step": self.server_step, "momentum": self.server_momentum}
+            columns["server step"] = self.server_step
+        if self.plans_server and self.server_momentum is not None:
+            columns["momentum"] = self.server_momentum
         rival = "FedAdam" if self.algorithm == "scaffold" or self.privacy else "SCAFFOLD"
         settings = ", ".join(f"{key} {value:.3g}" for key, value in self.settings.items())
         rows = [
@@ -118,5 +122,6 @@ def is_shared(result: Equilibrium) -> TypeGuard[JointPlan]:
 def server_steps(result: Equilibrium) -> MomentumForm:
     """The game's own server only averages."""
     if isinstance(result, JointPlan):
+        assert result.server_momentum is not None
         return MomentumForm(result.server_step, result.server_momentum)
     return AVERAGING

@@ -189,8 +189,10 @@ def _overfitting(run: PlannedRun, paths: Floats) -> list[str]:
 
 def _described_constants(run: PlannedRun, plan: Plan) -> dict[str, Any]:
     problem = run.trainer.setup.problem
-    given = {"server_momentum": 0.0, **given_constants(problem.algorithm), **problem.constants, **plan.constants}
-    by_round = {name: given[name] + np.zeros(len(plan.rates)) for name in SERVER_CONSTANTS}
+    given = {**given_constants(problem.algorithm), **problem.constants, **plan.constants}
+    if type(problem.algorithm.server) is ServerRule:
+        given.setdefault("server_momentum", 0.0)
+    by_round = {name: given[name] + np.zeros(len(plan.rates)) for name in SERVER_CONSTANTS if name in given}
     planned_by_round = by_round if run.trainer.game.control.server else {}
     others = {name: values[0] for name, values in plan.constants.items() if name not in planned_by_round}
     if not others:

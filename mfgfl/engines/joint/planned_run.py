@@ -10,7 +10,7 @@ from mfgfl.training.schedules import Schedule, followed_types, planned_schedule,
 from mfgfl.training.trainer import Seeds, Trainer
 from mfgfl.warnings import Code, CodedWarning
 from mfgfl_solvers.federated.forms import momentum_form
-from mfgfl_solvers.federated.rule_calls import RuleError, is_built_in
+from mfgfl_solvers.federated.rule_calls import is_built_in
 from mfgfl_solvers.federated.rules import parts_of
 from mfgfl_solvers.models.risk import Risk
 from mfgfl_solvers.moments.scope import has_adjoint, is_exact
@@ -18,7 +18,7 @@ from mfgfl_solvers.planning.plan import SERVER_CONSTANTS, Effort, Plan
 from mfgfl_solvers.planning.real_runs import RoundStart, cost_by_closure, gradient_by_runs
 from mfgfl_solvers.planning.search import CostAndGradient
 from mfgfl_solvers.runtime.arrays import Floats, Integers
-from mfgfl_solvers.runtime.autodiff import leaves, tree_map
+from mfgfl_solvers.runtime.autodiff import inner_product, leaves, tree_map
 from mfgfl_solvers.runtime.work import Bytes, InPasses, Seconds, Work, how_many_fit
 
 _SLOWEST_CLOSURE_SECONDS = 3.0
@@ -27,6 +27,10 @@ _GRADIENT_SECONDS = 0.02
 _SHARE_OF_TRACING = 0.7
 _MOST_GRADIENT_RUNS = 64
 _MOST_GRADIENT_BYTES = 100e6
+# For checking the gradient of a user's rules. The steps are shares of each rate and constant.
+_DIFFERENCE_STEPS = (1e-6, -1e-6, 1e-8, -1e-8)
+_SLOPE_TOLERANCE = 1e-3
+_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class PlannedRun:
         counted = np.flatnonzero(self.risk_weights)
         return self.risks(self.paths(plan, seeds, counted)) @ self.risk_weights[counted] + self._effort(plan)
 
-    def gradient(self, plan: Plan, seeds: Seeds, checks_rules: bool = False) -> Plan:
+    def gradient(self, plan: Plan, seeds: Seeds) -> Plan:
         """The gradient of these runs' mean cost. It is NaN if one of them diverges."""
         schedule = self.schedule(plan)
         rounds = len(plan.rates)
@@ -71,7 +75,7 @@ class PlannedRun:
             return tree_map(lambda values: np.full(values.shape, np.nan), plan)
         setting = self.trainer.problem_under(schedule), followed_types(plan, self.kinds), self.risk, self.risk_weights
         blocks = [starts[first : first + rounds] for first in range(0, len(starts), rounds)]
-        sums = [gradient_by_runs(plan, *setting, block, checks_rules) for block in blocks]
+        sums = [gradient_by_runs(plan, *setting, block) for block in blocks]
         return self._with_effort(tree_map(lambda *parts: sum(parts) / len(seeds), *sums), plan)
 
     def no_gradient_warning(self, plan: Plan, seed: int) -> CodedWarning | None:
@@ -79,14 +83,37 @@ class PlannedRun:
         if all(map(is_built_in, parts_of(self.trainer.setup.problem.algorithm))):
             return None
         try:
-            if all(np.isfinite(part).all() for part in leaves(self.gradient(plan, [seed], checks_rules=True))):
+            gradient = self.gradient(plan, [seed])
+            if not all(np.isfinite(part).all() for part in leaves(gradient)):
+                reason = "its gradient is not finite"
+            elif self._meets_differences(gradient, plan, seed):
                 return None
-            reason = "its gradient is not finite"
-        except (RuleError, TypeError, NotImplementedError) as error:
+            else:
+                reason = (
+                    "its gradient misses finite differences, as when a rule changes an array in place, draws random "
+                    "numbers, keeps something on self, or gives NumPy `where=`"
+                )
+        except MemoryError:
+            raise
+        except Exception as error:  # The backward pass can fail in any way on what the library cannot follow.
             reason = str(error).removesuffix(".")
         return Code.NO_GRADIENT(
             f"{self.trainer.game.training.algorithm_name} cannot be differentiated ({reason}), so only its constants "
             "and a decay of its rate were tuned."
+        )
+
+    def _meets_differences(self, gradient: Plan, plan: Plan, seed: int) -> bool:
+        """Along the gradient's own signs. One of several steps is enough, since a rule may jump within the others."""
+        direction = tree_map(lambda slope, values: np.sign(slope) * values, gradient, plan)
+        slope = inner_product(gradient, direction)
+
+        def cost_at(step: float) -> float:
+            return float(self.costs(tree_map(lambda own, way: own + step * way, plan, direction), [seed])[0])
+
+        cost = cost_at(0.0)
+        return any(
+            abs(cost_at(step) - cost - step * slope) <= _SLOPE_TOLERANCE * abs(step * slope) + _ROUNDING * abs(cost)
+            for step in _DIFFERENCE_STEPS
         )
 
     def exact_cost(self, start: Plan) -> tuple[CostAndGradient, float] | None:

@@ -21,7 +21,7 @@ from mfgfl.results.held_out import overfitting_remedy
 from mfgfl.results.recipe import stored_numbers
 from mfgfl.training.held_out import HeldOutRows
 from mfgfl.training.least_risk import estimation_error, least_risk
-from mfgfl.training.round_cost import round_cost
+from mfgfl.training.round_cost import rows_a_round
 from mfgfl.training.schedules import Schedule
 from mfgfl.training.scoring import by_round, scored_rounds
 from mfgfl.training.trainer import SeedsFor, Trainer
@@ -125,7 +125,7 @@ def _on_test_rows(trainer: Trainer, seeds: Integers, contenders: list[list[_Scor
 def _floors(trainer: Trainer, optimum: Floats) -> dict[str, Any]:
     if (error := estimation_error(trainer, optimum)) is None:
         return {}
-    drawn = trainer.game.round_count * round_cost(trainer)["gradients"]
+    drawn = trainer.game.round_count * rows_a_round(trainer)
     return {
         "noise_floor": error / drawn if trainer.game.training.batch_rows else None,
         # A fleet has more rows than its pilot.

@@ -81,7 +81,9 @@ def _of_solved(solved: Equilibrium) -> _Source:
     if isinstance(solved, JointPlan):
         constants = solved.constants
         cohort = solved.cohort
-        keys |= {"expected_risk": solved.final_risk, "server_momentum": solved.server_momentum.tolist()}
+        keys["expected_risk"] = solved.final_risk
+        if solved.server_momentum is not None:
+            keys["server_momentum"] = solved.server_momentum.tolist()
     recipe = Recipe(game.training, rates_by_round(solved, game), None if is_shared(solved) else kinds, constants)
     start = None if solved.std[0].max() > 1e-12 else solved.server[0]
     return _Source(solved, recipe, tuple(kinds), cohort, start, keys, replay_warnings(solved))

@@ -77,7 +77,8 @@ def described(key: str, values: list[Any]) -> list[Any]:
             plain.append(f"{type(value).__name__} {position}")
     labels, counts = np.unique(coordinate_of(plain), return_counts=True)
     if counts.max() > 1:
-        raise InputError(f"{key}: the value {labels[counts.argmax()]} is given twice.")
+        naming = " Tell algorithms apart by Algorithm(name=…)." * any(isinstance(own, Algorithm) for own in values)
+        raise InputError(f"{key}: the value {labels[counts.argmax()]} is given twice.{naming}")
     return plain
 
 

@@ -104,5 +104,5 @@ class CopiedClients:
         server = self.average(weights)[:, None]
         if not self.motion.coupling:
             return 0.0, server
-        gradients = SeatLosses(self.problem.model, this_round.batch(index).exact()).gradient(weights)
+        gradients = SeatLosses(self.problem.model, this_round.batch(index).exact(), weights.shape).gradient(weights)
         return self.average(gradients)[:, None], server

@@ -136,12 +136,16 @@ class Round:
         known = untraced(weights)
         batch = self.batch(index)
         is_busy = self.cohort.steps > index
-        losses = SeatLosses(self.problem.model, batch, None if is_busy.all() else np.flatnonzero(is_busy))
+        losses = SeatLosses(self.problem.model, batch, known.shape, None if is_busy.all() else np.flatnonzero(is_busy))
         multipliers = rates(batch, known.reshape(-1, known.shape[2]))
         rate = self.problem.fleet.step * multipliers.reshape(*is_busy.shape, -1)
+
+        def for_all_seats(compute: Callable[..., Floats]) -> Callable[..., Floats]:
+            return lambda *given, **named: _with_stand_ins(is_busy, compute(*given, **named))
+
         step = LocalStep(
             weights, self._server, self.start.mean_of_clients, rate, index, self.cohort.round_index,
-            losses.gradient, losses.hessian_product,
+            for_all_seats(losses.gradient), for_all_seats(losses.hessian_product),
         )  # fmt: skip
         direction, states = call_with_seat_states(self._client_rule, "direction", known.shape, step, seats.states)
         moved = self._with_noise(weights - rate * direction, weights, batch)
@@ -152,12 +156,8 @@ class Round:
         start = self.start
         cohort = self.cohort
         algorithm = self.problem.algorithm
-        has_finished = cohort.steps > 0
         moves = seats.weights - self._server
-        rate_sums = _where(has_finished, seats.rate_sums, 1.0)  # A rule may divide by them.
-        local_work = LocalWork(moves, self._server, start.mean_of_clients, rate_sums, cohort.round_index)
-        updates, states = call_with_seat_states(self._client_rule, "send", moves.shape, local_work, seats.states)
-        updates = _where(has_finished, updates, 0.0)
+        updates, states = self._send(moves, seats)
 
         work = RoundWork(cohort, start, moves, updates, shares_of(self.problem.fleet, cohort), self._losses_at_server)
         aggregator = with_constants(algorithm.aggregator, self._constants)
@@ -168,6 +168,15 @@ class Round:
         direction, of_server = call_with_state(server_rule, "direction", update.shape, step, start.of_server)
         server = _as(start.server.dtype, start.server + self._constants["server_step"] * direction)
         return RoundState(server, of_server, states, self._mean_after(states)), work
+
+    def _send(self, moves: Floats, seats: Seats) -> tuple[Floats, Any]:
+        has_finished = self.cohort.steps > 0
+        if not has_finished.any():
+            return moves, seats.states
+        moves, rate_sums, states = _with_stand_ins(has_finished, (moves, seats.rate_sums, seats.states))
+        work = LocalWork(moves, self._server, self.start.mean_of_clients, rate_sums, self.cohort.round_index)
+        updates, states = call_with_seat_states(self._client_rule, "send", moves.shape, work, states)
+        return _where(has_finished, updates, 0.0), states
 
     def _with_noise(self, moved: Floats, weights: Floats, batch: Batch) -> Floats:
         if kicks := self.problem.kicks:
@@ -181,7 +190,8 @@ class Round:
 
     def _losses_at_server(self) -> Floats:
         batch = exact_batch(self.cohort.members.reshape(-1), self.cohort.round_index * self.problem.fleet.clock_steps)
-        return SeatLosses(self.problem.model, batch).value(self.first_seats().weights)
+        weights = self.first_seats().weights
+        return SeatLosses(self.problem.model, batch, weights.shape).value(weights)
 
     def _mean_after(self, states: Any) -> Any:
         if states is None:
@@ -201,6 +211,14 @@ def _where(is_chosen: Flags, chosen: Any, otherwise: Any) -> Any:
     if is_chosen.all():
         return chosen
     return tree_map(lambda new, old: np.where(is_chosen[..., None], new, old), chosen, otherwise)
+
+
+def _with_stand_ins(is_busy: Flags, tree: Any) -> Any:
+    """Idle seats get a busy one's values. What a rule makes of them is dropped, but zeros could make it fail."""
+    if is_busy.all():
+        return tree
+    first_busy = tuple(np.argwhere(is_busy)[0])
+    return _where(is_busy, tree, tree_map(lambda seats: seats[first_busy], tree))
 
 
 def _as(dtype: Any, array: Floats) -> Floats:

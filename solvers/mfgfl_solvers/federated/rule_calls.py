@@ -11,8 +11,12 @@ class RuleError(Exception):
     """A user's rule raised, or returned something unusable. The text starts with the rule's name."""
 
 
+def is_built_in_class(rule_class: type) -> bool:
+    return rule_class.__module__.startswith("mfgfl_solvers.")
+
+
 def is_built_in(rule: object) -> bool:
-    return type(rule).__module__.startswith("mfgfl_solvers.")
+    return is_built_in_class(type(rule))
 
 
 def guarded_call(rule: object, method: str, *arguments: Any) -> Any:

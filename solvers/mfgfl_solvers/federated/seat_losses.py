@@ -12,7 +12,6 @@ from autograd.extend import defvjp, primitive
 from mfgfl_solvers.models.formula_model import central_difference
 from mfgfl_solvers.models.model import Batch, Model
 from mfgfl_solvers.runtime.arrays import Floats, Integers
-from mfgfl_solvers.runtime.autodiff import untraced
 from mfgfl_solvers.runtime.streams import BATCH
 
 
@@ -22,6 +21,8 @@ class SeatLosses(NamedTuple):
     model: Model
     batch: Batch
     """With the replicas' seats one after another."""
+    shape: tuple[int, ...]
+    """Of all seats' weights."""
     busy: Integers | None = None
     """The seats to compute for, if not all. The others get zeros."""
 
@@ -46,9 +47,11 @@ class SeatLosses(NamedTuple):
         return out.reshape(shape)
 
     def _at_each_seat(self, weights: Floats) -> Floats:
-        replicas, seats, size = untraced(weights).shape
-        every_seat = self.batch.clients.size // replicas
-        return weights if seats == every_seat else np.broadcast_to(weights, (replicas, every_seat, size))
+        """The kernels check no bounds, and a user's rule may pass any array."""
+        replicas, _, size = self.shape
+        if np.shape(weights) not in (self.shape, (replicas, 1, size)):
+            raise ValueError(f"weights should be (replica, seat or 1, weight) = {self.shape}, not {np.shape(weights)}")
+        return weights if weights.shape == self.shape else np.broadcast_to(weights, self.shape)
 
     def _for(self, purpose: int) -> "SeatLosses":
         return self if purpose == BATCH else self._replace(batch=self.batch._replace(purpose=purpose))

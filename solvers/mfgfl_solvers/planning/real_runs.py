@@ -9,7 +9,6 @@ import numpy as np
 from mfgfl_solvers.federated.cohorts import Cohort
 from mfgfl_solvers.federated.forms import MomentumForm
 from mfgfl_solvers.federated.round import FederatedProblem, constants_in_round, run_round
-from mfgfl_solvers.federated.rule_calls import RuleError
 from mfgfl_solvers.federated.rules import RoundState
 from mfgfl_solvers.federated.run_state import first_state
 from mfgfl_solvers.models.risk import Risk
@@ -17,7 +16,7 @@ from mfgfl_solvers.moments.normal_risk import NormalRisk
 from mfgfl_solvers.moments.server import RunClosure, ServerLaw
 from mfgfl_solvers.planning.plan import Plan, StageGradient, backwards, in_shape_of
 from mfgfl_solvers.runtime.arrays import Floats, Integers
-from mfgfl_solvers.runtime.autodiff import inner_product, leaves, tree_map, untraced, value_and_gradient
+from mfgfl_solvers.runtime.autodiff import inner_product, tree_map, untraced, value_and_gradient
 
 RoundStart = tuple[Cohort, RoundState]
 
@@ -29,12 +28,10 @@ def gradient_by_runs(
     risk: Risk,
     risk_weights: Floats,
     starts: Sequence[RoundStart],
-    checks_rules: bool,
 ) -> Plan:
     """The gradient, summed over the replicas whose rounds had these `starts`. `kinds` are the clients' types.
 
-    It differentiates `run_round` itself, and so serves any algorithm. With `checks_rules` it raises RuleError if a
-    user's rules do something else when they are traced.
+    It differentiates `run_round` itself, and so serves any algorithm.
     """
     _, first = starts[0]
     clients = problem.fleet.averaging_weights.size
@@ -47,14 +44,10 @@ def gradient_by_runs(
     def pull_back(index: int, start: RoundStart, of_end: RoundState | None) -> StageGradient:
         cohort, before = start
 
-        def end_of(state: RoundState, rates: Floats, constants: dict[str, Any]) -> RoundState:
-            seat_rates = rates[kinds[cohort.members.reshape(-1)]]
-            return run_round(under(constants), state, cohort, lambda batch, weights: seat_rates)[0]
-
         def later_cost(inputs: tuple[RoundState, Floats, dict[str, Any]]) -> Any:
-            end = end_of(*inputs)
-            if checks_rules:
-                _require_same(untraced(end), end_of(*untraced(inputs)))
+            state, rates, constants = inputs
+            seat_rates = rates[kinds[cohort.members.reshape(-1)]]
+            end, _ = run_round(under(constants), state, cohort, lambda batch, weights: seat_rates)
             cost = inner_product(of_end, end)
             if weight := risk_weights[index + 1]:
                 cost = cost + weight * np.sum(risk.gradients(untraced(end.server)) * end.server)
@@ -78,16 +71,6 @@ def gradient_by_runs(
         for name, slope in of_constants.items():
             gradient.constants[name][0] += slope
     return gradient
-
-
-def _require_same(traced: RoundState, plain: RoundState) -> None:
-    """A traced rule may act differently: `x += y` then makes a new array, which another name for x misses."""
-    for own, expected in zip(leaves(traced), leaves(plain), strict=True):
-        if np.linalg.norm(np.subtract(own, expected, dtype=float)) > 1e-8 * np.linalg.norm(expected):
-            raise RuleError(
-                "a round ends differently when it is repeated, as when a rule changes an array in place, draws random "
-                "numbers or keeps something on self"
-            )
 
 
 def _take_lasting(of_clients: Floats, cohort: Cohort) -> Floats:

@@ -1,7 +1,8 @@
 """Gradients of plain NumPy code, by the library `autograd`.
 
 Its traced arrays follow NumPy's operators and ufuncs. Here they also follow NumPy's other functions, so that a rule
-needs no special import. Whatever they cannot follow raises, and never gives a wrong gradient in silence.
+needs no special import. Most of what they cannot follow raises. But the library gets some options of some functions
+wrong in silence, so the gradient of a user's rule is checked by differences.
 
 A tree is arrays and numbers, nested in tuples, lists and dicts. A rule's state is one, and so is its gradient.
 """

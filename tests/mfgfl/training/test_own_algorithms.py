@@ -8,6 +8,7 @@ import pytest
 import mfgfl
 from mfgfl.algorithms import Aggregator, Algorithm, ClientRule, ServerRule, built_in
 from mfgfl.training.closure import NoClosure, TrainingClosure
+from mfgfl.training.round_cost import round_cost
 from mfgfl.training.trainer import Trainer
 from mfgfl.warnings import Code
 
@@ -209,7 +210,27 @@ class Dithering(PulledMomentum):
         return work.move * np.random.default_rng().uniform(0.99, 1.01, work.move.shape), state
 
 
-@pytest.mark.parametrize(("rule", "reason"), [(Writing, "Writing.send"), (InPlace, "in place"), (Dithering, "random")])
+class Masking(PulledMomentum):
+    def send(self, work, state):
+        return work.move * (1 + np.sum(work.move, axis=-1, keepdims=True, where=work.move > 0)), state
+
+
+class Diagonal(PulledMomentum):
+    def send(self, work, state):
+        squares = np.einsum("rsww->rsw", work.move[..., None] * work.move[..., None, :])
+        return work.move / (1 + squares), state
+
+
+@pytest.mark.parametrize(
+    ("rule", "reason"),
+    [
+        (Writing, "Writing.send"),
+        (InPlace, "in place"),
+        (Dithering, "random"),
+        (Masking, "where="),
+        (Diagonal, "subscript"),
+    ],
+)
 def test_a_rule_without_a_true_gradient_is_planned_by_its_constants(tiny, rule, reason):
     game = tiny(algorithm_of(rule()), PLANNING)
     plan = mfgfl.solve(game)
@@ -217,6 +238,79 @@ def test_a_rule_without_a_true_gradient_is_planned_by_its_constants(tiny, rule, 
     assert reason in plan.warnings[plan.warning_codes.index(Code.NO_GRADIENT)]
     assert "beta" in plan.settings
     assert plan.objective_value < mfgfl.train(game).risk[-1]
+
+
+class Normalised(ClientRule):
+    """It fails on zeros, which no client that trains ever gives it."""
+
+    def direction(self, step, state):
+        gradient = step.gradient(step.weights)
+        assert np.all(np.sum(gradient**2, axis=-1) > 0)
+        return gradient / np.linalg.norm(gradient, axis=-1, keepdims=True), state
+
+    def send(self, work, state):
+        assert np.all(np.sum(work.move**2, axis=-1) > 0)
+        return 0.1 * work.move / np.linalg.norm(work.move, axis=-1, keepdims=True), state
+
+
+@pytest.mark.parametrize("cohorts", [{"stragglers": 0.34}, {"fraction": 0.17, "sampling": "poisson", "rounds": 8}])
+def test_a_rule_need_not_know_of_dropped_seats(tiny, cohorts):
+    game = tiny(algorithm_of(Normalised()), PLANNING | {"control": {"shared": True, "min": 0.1, "max": 8.0}}, **cohorts)
+    assert np.isfinite(mfgfl.train(game).risk).all()
+    assert mfgfl.solve(game).method == "runs"
+
+
+class AnchoredSgd(ClientRule):
+    """One more gradient in each of its steps, and a Hessian's product in the first."""
+
+    def direction(self, step, state):
+        gradient = step.gradient(step.weights) - 0.1 * step.gradient(step.server)
+        return gradient + (0 if step.step_index else 0.1 * step.hessian_product(step.weights, gradient)), state
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "a_step"),
+    [(algorithm_of(AnchoredSgd()), 2.5), (algorithm_of(TopTwo()), 1), ("perfedavg", 3), ("scaffold", 1)],
+)
+def test_a_rule_pays_for_the_gradients_that_it_takes(tiny, algorithm, a_step):
+    finishers, steps, batch = 4, 2, 3
+    game = tiny(algorithm, batch=batch, stragglers=0.34)
+    assert round_cost(Trainer(game))["gradients"] == pytest.approx(finishers * steps * batch * a_step)
+
+
+def test_a_replay_says_how_its_run_differs_from_the_planned_one(tiny):
+    plain = mfgfl.solve(tiny("fedavg", PLANNING))
+    adam = mfgfl.solve(tiny("fedadam", PLANNING, server_momentum=0.5))
+
+    def differences(game, plan):
+        run = mfgfl.train(game, plan)
+        return [
+            text for text, code in zip(run.warnings, run.warning_codes, strict=True) if code == Code.OTHER_ALGORITHM
+        ]
+
+    assert differences(tiny("fedavg"), plain) == differences(tiny("fedavg"), adam) == []
+    assert "may not suit this game's fedadam" in differences(tiny("fedadam"), plain)[0]
+    assert "training.server_step = 0.7" in differences(tiny("fedavg", server_step=1.0), plain)[0]
+    assert "training.server_momentum = 0.5" in differences(tiny("fedadam"), adam)[0]
+
+
+def test_a_replay_refuses_rules_that_would_drop_a_tuned_constant(tiny):
+    plan = mfgfl.solve(tiny(algorithm_of(PulledMomentum()), PLANNING))
+    with pytest.raises(mfgfl.InputError, match="it tuned 'beta'"):
+        mfgfl.train(tiny(algorithm_of(broken(PulledMomentum, ranges={}))), plan)
+
+
+def test_a_plan_claims_no_momentum_for_a_server_whose_own_it_does_not_know(tiny, tmp_path):
+    heavy = type("Heavy", (type(built_in("fedavgm").server),), {})(0.7)
+    game = tiny(algorithm_of(heavy), PLANNING | {"control": PLANNING["control"] | {"server": True}})
+    mfgfl.solve(game).save(tmp_path / "plan.h5")
+    plan = mfgfl.load(tmp_path / "plan.h5")
+    assert plan.summary()["server_momentum"] is None
+    assert "momentum" not in plan.report()
+    assert mfgfl.train(game, plan).risk[-1] == pytest.approx(plan.objective_value, rel=1e-10)
+    mfgfl.export(plan, tmp_path / "plan.json")
+    assert "server_momentum" not in (tmp_path / "plan.json").read_text()
+    assert "s" in [axes.get_ylabel() for axes in plan.plot().axes]
 
 
 def standing_still(base, method):
@@ -267,6 +361,10 @@ def broken(base, **attributes):
         (broken(ClientRule, direction=lambda self, step, state: step.weights), "direction should return a pair"),
         (broken(ClientRule, send=lambda self, work, state: (work.server, state)), "send returned an array"),
         (broken(ClientRule, send=lambda self, work, state: (work.move, work.move)), "send returned a state"),
+        (
+            broken(ClientRule, direction=lambda self, step, state: (step.gradient(step.weights[..., :1]), state)),
+            "direction raised ValueError: weights should be",
+        ),
         (broken(TopTwo, init=lambda self, weights: np.zeros((6, 3))), "init returned a state"),
         (broken(ServerRule, direction=lambda self, step, state: (step.update[0], state)), "direction returned"),
     ],
@@ -274,7 +372,7 @@ def broken(base, **attributes):
 def test_a_broken_rule_is_named(tiny, rule, message):
     with pytest.raises(mfgfl.InputError, match=f"Broken.{message}") as caught:
         mfgfl.train(tiny(algorithm_of(rule)))
-    assert isinstance(caught.value.__cause__, ZeroDivisionError) == ("raised" in message)
+    assert isinstance(caught.value.__cause__, ZeroDivisionError | ValueError) == ("raised" in message)
 
 
 @pytest.mark.parametrize(
@@ -284,6 +382,9 @@ def test_a_broken_rule_is_named(tiny, rule, message):
         (Algorithm(client=TopTwo), r"as in TopTwo\(\)"),
         (Algorithm(server=TopTwo()), "subclass of ServerRule"),
         (Algorithm(aggregator=broken(Aggregator, combined=lambda self: 0)), "Broken defines combined"),
+        (Algorithm(client=broken(type(built_in("scaffold").client), sends=lambda self: 0)), "Broken defines sends"),
+        (Algorithm(server=broken(type(built_in("fedavgm").server), server_momentum=0.9)), "sets server_momentum in"),
+        (broken(Algorithm, aggregator=TrimmedMean()), r"as in Broken\(aggregator="),
         (Algorithm(client=broken(TopTwo, ranges={"k": (1, 2)})), r"Broken.ranges\['k'\] should name an attribute"),
         (Algorithm(client=TopTwo(), name="fedavg"), "fedavg"),
         (
