@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
@@ -71,6 +72,12 @@ def _figures(result: Equilibrium, comparison: Comparison | None, chosen: list[in
         figures = _grid_figures(result, comparison, weights, moves)
         if has_too_many:
             figures["overview"] = figures["by_weight"] + figures["overview"][: len(weights)]
+        if result.found_server is not None:
+            gaps = np.ptp(result.found_server, axis=0).max(axis=0)
+            differing = sorted(np.argsort(-gaps, kind="stable")[:_WEIGHTS_IN_A_ROW].tolist())
+            panels = [partial(paths.equilibria_panel, result=result, weight=w) for w in chosen or differing]
+            figures["equilibria"] = [_row(*panels)]
+            figures["overview"] = figures["equilibria"] + figures["overview"]
     else:
         assert isinstance(result, ScheduleEquilibrium)
         rates = _schedule_row(result, weights)
@@ -110,9 +117,6 @@ def _grid_figures(
     if comparison:
         figures["clouds"] = [_clouds(comparison, weights)]
     figures["overview"] += figures["clouds" if comparison and result.rounds else "policy"]
-    if result.found_server is not None:
-        figures["equilibria"] = [_row(*(partial(paths.equilibria_panel, result=result, weight=w) for w in weights))]
-        figures["overview"] = figures["equilibria"] + figures["overview"]
     return figures
 
 

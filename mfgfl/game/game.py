@@ -135,6 +135,23 @@ class Game(Section):
         """The names of the [[client]] tables. One without a name goes by its position."""
         return tuple(client.name or str(position) for position, client in enumerate(self.client, 1))
 
+    @property
+    def has_callable_interaction(self) -> bool:
+        return any(isinstance(own, UserFunction) for own in (self.cost.interaction, self.cost.terminal_interaction))
+
+    @property
+    def may_have_basins(self) -> bool:
+        """Whether a cost may have several wells. Quadratic and linear losses, a spread and an entropy have one."""
+        is_quadratic = all(loss.curvature_by_weight() is not None for loss in self.formulas().values())
+        return self.has_callable_interaction or not is_quadratic
+
+    def formulas(self) -> dict[str, Formula]:
+        """The losses and the target that are given by formula or by callables, by key."""
+        losses = {f"client.{name}.loss": own.loss for name, own in zip(self.client_names, self.client, strict=True)}
+        losses |= {f"fault[{position}].loss": fault.loss for position, fault in enumerate(self.fault, 1)}
+        losses["cost.target"] = self.cost.target
+        return {key: loss for key, loss in losses.items() if loss}
+
     def ignored_settings(self) -> list[CodedWarning]:
         """A warning for each key that was changed to no effect."""
         reasons = {}

@@ -11,7 +11,7 @@ import numpy as np
 
 from mfgfl.game.game import Game
 from mfgfl.game.interactions import needs_density
-from mfgfl.game.losses import Formula, Loss
+from mfgfl.game.losses import Loss
 from mfgfl.game.section import Section, UserFunction
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.problem.population import independent_widths, load_population
@@ -27,7 +27,7 @@ def what_couples(game: Game) -> str:
     """The first setting that ties the weights together, as a clause, or nothing."""
     if game.data:
         return "each row of the table in [data] has one loss for all of them"
-    for key, loss in formulas_of(game).items():
+    for key, loss in game.formulas().items():
         if not loss.is_sum_over_weights:
             kind = "a Python loss, which is " if isinstance(loss, Loss) else ""
             return f"{key} is {kind}not known to be a sum over them"
@@ -40,14 +40,6 @@ def what_couples(game: Game) -> str:
         if needs_density(getattr(game.cost, key)):
             return f"cost.{key} depends on their joint density"
     return 'control.shape = "scalar" gives them one rate' if game.control.shape == "scalar" else ""
-
-
-def formulas_of(game: Game) -> dict[str, Formula]:
-    """The losses and the target that are given by formula or by callables, by key."""
-    losses = {f"client.{name}.loss": own.loss for name, own in zip(game.client_names, game.client, strict=True)}
-    losses |= {f"fault[{position}].loss": fault.loss for position, fault in enumerate(game.fault, 1)}
-    losses["cost.target"] = game.cost.target
-    return {key: loss for key, loss in losses.items() if loss}
 
 
 def _noises_of(game: Game) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from mfgfl.engines.grid.solved_policy import parts_played
 from mfgfl.errors import InputError, Interrupted, NotConverged
 from mfgfl.game.game import Game
 from mfgfl.game.losses import Loss
-from mfgfl.problem.by_weight import formulas_of
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.problem.game_scope import client_types, setting_warnings
 from mfgfl.progress import Progress, showing_progress
@@ -137,7 +136,7 @@ def _require_solvable(types: ClientTypes, guess: Equilibrium | None) -> None:
 def _gradient_warnings(game: Game, result: Equilibrium) -> list[str]:
     low = (result.mean - result.std).min(axis=(0, 1))
     high = (result.mean + result.std).max(axis=(0, 1))
-    losses = formulas_of(game)
+    losses = game.formulas()
     if result.engine != "schedule":  # A grid needs only the target's value.
         losses.pop("cost.target", None)
     return [

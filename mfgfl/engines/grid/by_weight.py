@@ -15,7 +15,7 @@ from mfgfl.engines.grid.solved_policy import mean_field_of, path_fields
 from mfgfl.engines.grid.solving import Study, TooFewSteps
 from mfgfl.errors import InputError
 from mfgfl.limits import require_feasible
-from mfgfl.problem.by_weight import formulas_of, types_of_weight
+from mfgfl.problem.by_weight import types_of_weight
 from mfgfl.problem.client_types import ClientTypes
 from mfgfl.progress import Progress
 from mfgfl.results.feedback import GridEquilibrium, SeparableEquilibrium
@@ -104,7 +104,7 @@ def _flattest_first(study: Study) -> Integers:
     types = study.types
     width = types.population.start_std + types.noise.max(axis=0) * np.sqrt(types.game.duration)
     points = types.population.start_mean[:, None] + np.outer(width, [-1, 1])
-    gradients = np.hstack([loss.gradient_at(points.T).T for loss in formulas_of(types.game).values()])
+    gradients = np.hstack([loss.gradient_at(points.T).T for loss in types.game.formulas().values()])
     return np.argsort(np.abs(gradients).max(axis=1), kind="stable")
 
 

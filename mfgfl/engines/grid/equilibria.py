@@ -23,13 +23,17 @@ _SAME_EQUILIBRIUM = 0.01
 def equilibria_from(study: Study, guess: MeanField | None, wants_estimate: bool) -> list[RefinedSolution]:
     """The one that the method finds, and any others that `auto` meets. The best comes first.
 
-    `auto` looks on both sides of an unstable equilibrium, and of a first guess that repels its iteration.
+    `auto` looks on both sides of an unstable equilibrium, and of a first guess that repels its iteration. So it does
+    for a planner among several basins, since the iteration reaches only the optimum of one.
     """
+    game = study.types.game
     is_auto = study.solver.method == "auto"
     search = _Search(study, wants_estimate, leaves_unstable=is_auto)
     was_repelled = search.start_from(guess)
     # A running cost of the density repels by its stiffness alone.
-    if is_auto and was_repelled and guess is None and not needs_density(study.types.game.cost.interaction):
+    is_on_a_ridge = was_repelled and not needs_density(game.cost.interaction)
+    may_plan_better = game.solver.objective == "social" and game.may_have_basins
+    if is_auto and guess is None and (is_on_a_ridge or may_plan_better):
         axes = np.eye(len(study.types.parameters))
         search.start_towards(0.3 * np.vstack([axes, -axes]))
     return search.ranked()

@@ -137,7 +137,7 @@ class Refinement:
         trial = self._trial
         if not trial.converged or self._study.given_policy:
             return None
-        if self._stability is None or self._stability.eigenvalue.real >= _DOUBTFUL_EIGENVALUE:
+        if self._stability is None or _is_doubtful(self._stability, trial):
             self._stability = _stability(trial)
         if not self._wants_estimate:
             return None
@@ -169,7 +169,8 @@ class Refinement:
         observed = self._observation()
         game = trial.game
         is_usual = self._is_chosen and not (game.grid.accuracy or observed.windows) and game.solver.objective == "nash"
-        is_exploitable = trial.types.shares @ observed.regret > _USUAL_REGRET * trial.scale.cost.max()
+        usual_regret = max(_USUAL_REGRET, trial.residuals[-1])  # No finer grid cures what a loose iteration leaves.
+        is_exploitable = trial.types.shares @ observed.regret > usual_regret * trial.scale.cost.max()
         if is_usual and is_exploitable and trial.mesh.scheme.smooths_jumps:
             return self._refined(Source.CELLS, 1.0)
         return None
@@ -223,13 +224,18 @@ def _stability(trial: Trial) -> Stability:
     study = trial.study
     mean_field = trial.mean_field
     study.progress.label = "Testing the equilibrium's stability"
-    if trial.passes.answers_mean_field:
+    if trial.passes.answers_mean_field and not trial.game.has_callable_interaction:
         coarse = study.grid(trial.mesh.finer(-2))
         steps = coarse.first_steps(mean_field, is_saved=False)
         stability = stability_of(coarse.passes(steps, trial.mesh.knots, is_saved=False), mean_field)
-        if stability.eigenvalue.real < _DOUBTFUL_EIGENVALUE:
+        if not _is_doubtful(stability, trial):
             return stability
     return stability_of(trial.passes, mean_field)
+
+
+def _is_doubtful(stability: Stability, trial: Trial) -> bool:
+    """Whether a finer lattice might change the verdict. A callable can reward patterns too fine for a coarse one."""
+    return not stability.eigenvalue.real < _DOUBTFUL_EIGENVALUE or trial.game.has_callable_interaction
 
 
 def _obstacle_to(mesh: Mesh, trial: Trial, excess: float = 1.0, order: float = 2.0, is_needed: bool = False) -> str:

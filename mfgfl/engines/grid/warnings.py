@@ -78,7 +78,9 @@ def stability_warnings(
 ) -> Iterator[str]:
     """`others` are the equilibria that were met on the way."""
     if stability and stability.eigenvalue.real >= 1:
-        remedy = "`solve --all-equilibria` lists the others."
+        remedy = "`solve --all-equilibria` searches for others."
+        if stability.eigenvalue.imag:
+            remedy = f"The eigenvalue is complex, so they may circle it for ever. {remedy}"
         if types.game.solver.method != "auto":
             remedy = 'solver.method = "auto" seeks a stable one.'
         yield Code.UNSTABLE_EQUILIBRIUM(

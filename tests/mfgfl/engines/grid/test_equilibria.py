@@ -156,10 +156,16 @@ def test_a_plain_sweep_breaks_its_line_where_it_hops():
     assert drawn_pieces(mfgfl.sweep(case("two_wells"), {"start.mean": [-0.1, -0.05, 0.05, 0.1]}, workers=1)) == [2, 2]
 
 
+def test_a_followed_sweep_breaks_its_line_at_a_fold_in_its_last_step():
+    sweep = mfgfl.sweep(case("two_wells"), {"start.mean": [0.3, 0.1, 0.0, -0.1, -0.3]}, follow=True)
+    assert np.sign(sweep["final_server"]).ravel().tolist() == [1, 1, 1, 1, -1]
+    assert drawn_pieces(sweep) == [1, 4]
+
+
 @pytest.mark.parametrize("curve", [np.log, np.sqrt, np.square, lambda x: 1 / (1 + x)])
 def test_a_smooth_curve_over_a_geometric_sweep_has_no_jump(curve):
     places = np.array([0.03, 0.1, 0.3, 1.0, 3.0])
-    assert not jumps(places, curve(places)[:, None], 0.0, np.zeros(5, bool)).any()
+    assert not jumps(places, curve(places)[:, None], 0.0, has_several=False, may_have_several=False).any()
 
 
 def test_following_refuses_what_it_cannot_do():
@@ -193,3 +199,40 @@ def test_a_search_that_does_not_converge_says_so(cli):
     outcome = cli("solve", CASES / "two_wells.toml", "--all-equilibria", "--set", "solver.max_iterations=1")
     assert outcome.status == 3
     assert "NOT CONVERGED" in outcome.out
+
+
+def test_an_instability_that_only_a_fine_lattice_holds_is_found():
+    """Kuramoto's reward of strength a. A wide cloud has no phase, and its eigenvalue is a (1 − e^(−σ²k²)) / 2σ²."""
+    wave, noise, eigenvalue = 8, 0.3, 1.5
+    strength = eigenvalue * 2 * noise**2 / (1 - np.exp(-((noise * wave) ** 2)))
+
+    def reward(points, density, volume):
+        phases = np.exp(1j * wave * points[:, 0])
+        return -strength * (phases * np.conj(volume * phases @ density)).real
+
+    game = mfgfl.Game(
+        client=[{"loss": {"kind": "linear", "slope": -1}}],
+        start={"mean": 0, "std": 1.0},
+        dynamics={"noise": noise, "coupling": 0},
+        control={"min": -3, "max": 3, "reference": 0},
+        cost={"running": 0, "terminal": 0, "effort": 1, "terminal_interaction": reward},
+        solver={"method": "anderson"},
+    )
+    result = mfgfl.solve(game)
+    assert result.eigenvalue == pytest.approx(eigenvalue, rel=0.1)
+    assert Code.UNSTABLE_EQUILIBRIUM in result.warning_codes
+
+
+def test_a_planner_among_two_wells_does_no_worse_than_any_equilibrium():
+    wells = {"loss": {"kind": "double_well", "height": 0.5, "radius": 1, "tilt": 0.1}}
+    game = case("two_wells", client=[wells], start__mean=0.11, cost__spread=3.0)
+    least = min(found.cost.item() for found in mfgfl.equilibria(game))
+    planned = mfgfl.solve(game.updated({"solver.objective": "social"}))
+    assert planned.cost.item() <= least + game.grid.accuracy
+
+
+def test_the_figure_of_equilibria_shows_the_weights_in_which_they_differ():
+    wells = {"loss": {"kind": "double_well", "height": 0.5, "radius": 1}}
+    game = case("two_wells", client=[wells], start__mean=[2.0, -1.5, 0.02, 1.8], solver={"engine": "grid"})
+    figure = mfgfl.equilibria(game)[0].plot("equilibria")
+    assert any("w3" in axes.get_ylabel() for axes in figure.axes)

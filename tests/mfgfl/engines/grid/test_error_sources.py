@@ -161,3 +161,9 @@ def test_the_walls_of_the_coarsest_lattice_do_not_force_a_wider_box():
     errors = np.abs(figures(result.cost, result.final_mean, result.final_std) - problem.exact)
     assert np.all(errors <= figures(result.cost_error, result.final_mean_error, result.final_std_error))
     assert result.w1.size < 55
+
+
+def test_a_loose_tolerance_asks_for_no_finer_grid():
+    usual = mfgfl.solve(case("crowd", grid={}))
+    loose = mfgfl.solve(case("crowd", grid={}, solver={"tolerance": 1e-2}))
+    assert loose.w1.size <= usual.w1.size
