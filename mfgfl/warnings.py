@@ -80,6 +80,7 @@ class Code(StrEnum):
     AT_THE_BOUND = auto()
     OVERFITS = auto()
     FEW_HELD_OUT_CLIENTS = auto()
+    NOTHING_LEARNED = auto()
 
     # Privacy
     NOT_COVERED_BY_EPSILON = auto()

@@ -97,6 +97,8 @@ class Game(Section):
     def resolved(self) -> dict[str, Any]:
         keys = super().resolved()
         keys.pop("horizon", None)
+        if self.privacy and keys["training"].get("averaging") == "size":  # Written out, it would seem to have been set.
+            del keys["training"]["averaging"]
         return keys if self.training.rounds else {"horizon": self.duration, **keys}
 
     @property

@@ -14,3 +14,9 @@ def fewer_rates(game: Game, weights: int) -> str:
 def shorter_steps(game: Game) -> str:
     """Advice for training that diverges even at the lowest rates."""
     return "Lower control.min or training.step." if np.max(game.control.min) > 0 else "Lower training.step."
+
+
+def lower_rates(game: Game) -> str:
+    """Advice for a run that diverges. Under privacy the server's noise may be the cause, which no local rate cures."""
+    quieter = " If the privacy noise is the cause, lower privacy.clip or training.server_step, or use larger cohorts."
+    return "Lower training.step, or the schedule's rates." + quieter * bool(game.privacy)

@@ -28,6 +28,7 @@ from mfgfl.results.tables import listed
 from mfgfl.results.tuned import Tuned
 from mfgfl.text import composed
 from mfgfl.training.families import given_constants
+from mfgfl.training.privacy import mean_in
 from mfgfl.training.schedules import Schedule, rate_table
 from mfgfl.training.trainer import Trainer
 from mfgfl.warnings import Code, CodedWarning
@@ -37,6 +38,7 @@ from mfgfl_solvers.planning.plan import SERVER_CONSTANTS
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 _MISFIT = "The result does not fit this game:"
+_HARMLESS_NOISE_CHANGE = 0.1
 
 
 def prepared(game: Game, given: Any, population: Population | None = None) -> tuple[Trainer, Schedule]:
@@ -200,18 +202,27 @@ def _replay_of_tuned(tuned: Tuned, trainer: Trainer) -> Schedule:
 
 
 def _by_weight(rates: Floats, planned: Sequence[str], wanted: Sequence[str]) -> Floats:
-    """Weights are matched by name. A category that the tuning never saw gets the median rate of its column's."""
-    places = {composed(name): place for place, name in enumerate(planned)}
-    categories: dict[str, list[int]] = {}
-    for name, place in places.items():
-        if "=" in name:
-            categories.setdefault(name.partition("=")[0], []).append(place)
-    medians = {column: np.median(rates[..., own], axis=2) for column, own in categories.items()}
-    names = list(map(composed, wanted))
-    if new := [name for name in names if name not in places and name.partition("=")[0] not in medians]:
+    """Weights are matched by name. One that the tuning never saw gets the median rate of its nearest kin."""
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(planned):
+        for group in _groups_of(composed(name)):
+            places.setdefault(group, []).append(place)
+
+    def kin_of(name: str) -> list[int]:
+        # A category's input is 0 or 1, so where its column had only one, the intercept's rate is safe.
+        groups = _groups_of(composed(name)) + ["intercept→"] * ("=" in name)
+        return next((places[group] for group in groups if group in places), [])
+
+    kin = list(map(kin_of, wanted))
+    if new := [name for name, own in zip(wanted, kin, strict=True) if not own]:
         raise InputError(f"{_MISFIT} it has a rate for each weight, and none for {listed(new)}.")
-    by_weight = [rates[..., places[name]] if name in places else medians[name.partition("=")[0]] for name in names]
-    return np.stack(by_weight, axis=2)
+    return np.stack([np.median(rates[..., own], axis=2) if own[1:] else rates[..., own[0]] for own in kin], axis=2)
+
+
+def _groups_of(weight: str) -> list[str]:
+    """From the narrowest: the weight itself, its input over all classes, and a category's column."""
+    own_input = weight.rpartition("→")[0] or weight
+    return [weight, f"{own_input}→", *[f"{weight.partition('=')[0]}="] * ("=" in own_input)]
 
 
 def _tuning_warnings(tuned: Tuned, trainer: Trainer) -> Iterator[str]:
@@ -224,6 +235,16 @@ def _tuning_warnings(tuned: Tuned, trainer: Trainer) -> Iterator[str]:
         yield Code.OTHER_TABLE("data.standardize differs from the tuning's, so the rates are for other scales.")
     if trainer.game.privacy and not tuned.game.privacy:
         yield Code.OTHER_PRIVACY("The recommendation was tuned without [privacy], and may not suit its noise.")
+    if (privacy := trainer.game.privacy) and tuned.game.privacy:
+        mean = mean_in(trainer.setup.problem)
+        assert mean
+        if not math.isclose(mean.noise_multiplier, tuned.noise_multiplier or 0.0, rel_tol=_HARMLESS_NOISE_CHANGE):
+            yield Code.OTHER_PRIVACY(
+                f"The recommendation was tuned for a noise multiplier of {tuned.noise_multiplier:.3g}, and may not "
+                f"suit this game's {mean.noise_multiplier:.3g}."
+            )
+        if privacy.clip not in (tuned.game.privacy.clip, tuned.clip) and "clip" in tuned.settings:
+            yield Code.IGNORED_SETTING(f"privacy.clip is ignored: the recommendation has its own, {tuned.clip:.3g}.")
     yield from _cohort_warnings(tuned.cohort, trainer)
 
 

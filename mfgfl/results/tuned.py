@@ -17,7 +17,8 @@ from mfgfl.rounding import rounded_text
 from mfgfl_solvers.runtime.arrays import Floats, Integers
 
 AS_GIVEN = "as given"
-_SIGNIFICANT_ERRORS = 2.0
+CLEAR_ERRORS = 2.0
+"""A gain is clear if it is over so many standard errors."""
 _FIGURES = ("validation_loss", "validation_gain", "test_loss", "test_gain", "judged_gain")
 _FREEDOMS = {
     "constants": "tuned constants",
@@ -171,21 +172,24 @@ class Tuned(PrivateResult):
         index = self._index()
         if self.recommended == AS_GIVEN:
             yield "Keep your settings: there is nothing to gain."
-            yield "No tuned contender beats the game as given by more than its standard error on the validation rows."
+            yield "No tuned contender beats the game as given by two standard errors on the validation rows."
             return
-        yield f"Use {printable(self.algorithm)} with {_FREEDOMS[self.freedoms[index]]}."
+        choice = f"{printable(self.algorithm)} with {_FREEDOMS[self.freedoms[index]]}"
         split = "validation" if self.test_loss is None else "test"
         losses = getattr(self, f"{split}_loss")
+        gain, error = (getattr(self, f"{split}_gain{suffix}")[index] for suffix in ("", "_error"))
+        is_contradicted = gain < -CLEAR_ERRORS * error
+        opening = "The test rows contradict the validation rows, which chose" if is_contradicted else "Use"
+        yield f"{opening} {choice}."
         own_loss = f"Its {split} loss is {losses[index]:.4g}"
         if np.isinf(losses[0]):
             yield f"{own_loss}, and the game as given diverges."
             return
-        gain, error = (getattr(self, f"{split}_gain{suffix}")[index] for suffix in ("", "_error"))
         yield f"{own_loss} against {losses[0]:.4g} as given, a gain of {gain:.2g} ± {error:.1g}."
         rounds = self.rates.shape[1]
-        if gain < -_SIGNIFICANT_ERRORS * error:
-            yield "So the test rows contradict the validation rows: see whether the two are alike."
-        elif gain <= _SIGNIFICANT_ERRORS * error:
+        if is_contradicted:
+            yield "The validation rows may be too few, or unlike the test rows. It is safer to keep your settings."
+        elif gain <= CLEAR_ERRORS * error:
             yield "That is within two standard errors, so there may be nothing to gain."
         elif (needed := self.rounds_to_match) and needed < rounds:
             yield f"It does as well as the game as given in {needed} of the {rounds} rounds."
@@ -233,7 +237,8 @@ class Tuned(PrivateResult):
         folds = f" in {self.folds} folds" * (self.folds > 1)
         seconds = rounded_text(self.seconds)
         yield f"The choice took {seconds} s, and went by {self.validation_rows:,} validation rows{folds}."
-        yield "It is the simplest contender that is as good as the best."
+        if self.recommended != AS_GIVEN:
+            yield "It is the simplest contender that is as good as the best, and clearly beats the game as given."
         is_unproven = self.judged_gain <= self.judged_gain_error
         if unproven := [freedom for freedom, is_so in zip(self.freedoms, is_unproven, strict=True) if is_so]:
             yield f"Freedom {' or '.join(unproven)} showed no clear gain on rows that it was not fitted to."

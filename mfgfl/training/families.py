@@ -37,6 +37,7 @@ RATE_SETTINGS = ("rate", "first", "last")
 _RATE_RANGE = 1e-3
 # A search may go this many times beyond the range in which it starts.
 _WIDENING = 1e3
+_USUAL_SIZES = 100.0
 _TRIALS_A_SETTING = 45
 _LEAST_TRIALS_A_SETTING = 10
 # The seeds of a trial are chosen to meet the first budget. Fewer trials are made only beyond the second.
@@ -53,17 +54,24 @@ MOMENTUM = Range(0.1, 1.0, 0.01, 1.0, is_of_complement=True)
 Hints = Callable[[Mapping[str, Settings]], list[Settings]]
 
 
-def constant_ranges(algorithm: Algorithm, pull: float) -> dict[str, Range]:
+def weight_unit(trainer: Trainer) -> float:
+    """The unit of an adaptive server's step and τ: 1, or the size of the first errors if that is far from 1."""
+    risk = trainer.losses.clients_risk.values(trainer.population.start_mean[None])[0]
+    size = float(np.sqrt(2 * abs(risk)))
+    return size if 0 < size < 1 / _USUAL_SIZES or _USUAL_SIZES < size < np.inf else 1.0
+
+
+def constant_ranges(algorithm: Algorithm, pull: float, unit: float) -> dict[str, Range]:
     """Where to search for the server's step and the algorithm's other constants. FedProx's μ lies around `pull`."""
     is_adaptive = isinstance(algorithm.server, ServerAdam)
     built_in = {
         "proximal": _widening(0.01 * pull, 10 * pull),
         "server_momentum": MOMENTUM,
-        "server_epsilon": _widening(1e-4, 1.0),
+        "server_epsilon": _widening(1e-4 * unit, unit),
     }
     if isinstance(algorithm.aggregator, PrivateMean):
         built_in["clip"] = _widening(algorithm.aggregator.clip / 10, algorithm.aggregator.clip * 10)
-    ranges = {"server_step": _widening(0.01, 10.0) if is_adaptive else _widening(0.1, 30.0)}
+    ranges = {"server_step": _widening(0.01 * unit, 10 * unit) if is_adaptive else _widening(0.1, 30.0)}
     for rule in filter(is_built_in, parts_of(algorithm)):
         ranges |= {name: built_in[name] for name in constants_of(rule) if name in built_in}
     return ranges | users_ranges(algorithm)
@@ -169,14 +177,15 @@ class Families:
         self._rate = Range(max(least, _RATE_RANGE * top), top, least, top)
         self._decay = {"first": self._rate, "last": self._rate}
         self._pull = 1 / (top * trainer.game.round_length)
+        self._unit = weight_unit(trainer)
 
     def baselines(self) -> dict[str, BaselineFamily]:
         """The curves run on the game's algorithm if that is plain or proximal SGD, and otherwise on FedAvg."""
         training = self._trainer.game.training
         sgd = None if training.is_averaged_sgd else Algorithm()
-        step = constant_ranges(Algorithm(), self._pull)
+        step = constant_ranges(Algorithm(), self._pull, self._unit)
         prox = _named_algorithm(training, "fedprox")
-        pull = constant_ranges(prox, self._pull)["proximal"]
+        pull = constant_ranges(prox, self._pull, self._unit)["proximal"]
         families = {
             "constant": self._family(sgd, {"rate": self._rate}),
             **{shape: self._family(sgd, self._decay, _constant_rate, shape) for shape in DECAYS},
@@ -185,7 +194,7 @@ class Families:
                 prox, self._decay | {"proximal": pull}, lambda best: [best["exponential"] | {"proximal": pull.low}]
             ),
             "fedavgm": self._with_constants(_named_algorithm(training, "fedavgm"), _with_momentum),
-            "fedadam": self._with_constants(_named_algorithm(training, "fedadam"), _like_fedavgm),
+            "fedadam": self._with_constants(_named_algorithm(training, "fedadam"), self._like_fedavgm),
             "scaffold": self._with_constants(_named_algorithm(training, "scaffold"), _with_momentum),
         }
         if self._trainer.game.privacy:
@@ -212,8 +221,11 @@ class Families:
         simpler = self._family(None, {"rate": self._rate, "server_step": constants["server_step"]})
         return {"server step": simpler, name: self._family(None, every, _with_momentum)}
 
+    def _like_fedavgm(self, best: Mapping[str, Settings]) -> list[Settings]:
+        return [fedadam_like(best["fedavgm"], tau * self._unit) for tau in (1e-3, 1e-2, 0.1, 1.0)]
+
     def _with_constants(self, algorithm: Algorithm, hints: Hints) -> BaselineFamily:
-        return self._family(algorithm, self._decay | constant_ranges(algorithm, self._pull), hints)
+        return self._family(algorithm, self._decay | constant_ranges(algorithm, self._pull, self._unit), hints)
 
     def _family(
         self,
@@ -249,7 +261,3 @@ def _with_momentum(best: Mapping[str, Settings]) -> list[Settings]:
         for beta in (0.0, 0.5)
         for decay in (1.0, 0.2)
     ]
-
-
-def _like_fedavgm(best: Mapping[str, Settings]) -> list[Settings]:
-    return [fedadam_like(best["fedavgm"], tau) for tau in (1e-3, 1e-2, 0.1, 1.0)]

@@ -69,13 +69,13 @@ class Losses(NamedTuple):
     def part(self, groups: slice) -> "Losses":
         return Losses(self.sums[:, groups], self.sizes[groups])
 
-    def is_as_good_as(self, best: "Losses") -> bool:
-        """Whether it is within one standard error of `best`.
+    def is_as_good_as(self, best: "Losses", errors: float = 1.0) -> bool:
+        """Whether it is within so many standard errors of `best`.
 
         That error leaves out the scatter of this loss's own runs, since a blow-up would otherwise excuse itself.
         """
         difference = self.minus(best)
-        return bool(difference.mean <= np.hypot(difference.error_of_rows, best.error_of_runs))
+        return bool(difference.mean <= errors * np.hypot(difference.error_of_rows, best.error_of_runs))
 
 
 class HeldOutRows:

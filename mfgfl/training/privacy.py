@@ -35,7 +35,13 @@ def private_mean(game: Game, participation: Participation) -> PrivateMean:
     assert privacy
     noise = privacy.noise_multiplier
     if noise is None:
-        noise = noise_for(_mechanism_of(game, participation), privacy.epsilon)
+        mechanism = _mechanism_of(game, participation)
+        if (ever_joining := 1 - (1 - mechanism.joining) ** mechanism.rounds) <= privacy.delta:
+            raise InputError(
+                f"privacy.delta: a client joins this run with a chance of only {ever_joining:.2g}, so a δ of "
+                f"{privacy.delta:g} would be met with no noise at all. Set it far below that chance."
+            )
+        noise = noise_for(mechanism, privacy.epsilon)
     return PrivateMean(privacy.clip, noise, participation.seats)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from mfgfl.errors import NotConverged
 from mfgfl.game.game import Game
+from mfgfl.game.remedies import lower_rates
 from mfgfl.problem.separation import no_optimum_warning, separation_warnings
 from mfgfl.progress import showing_progress
 from mfgfl.replay.fitting import prepared
@@ -91,7 +92,7 @@ def train(game: Game, schedule: Any = None) -> TrainingRun:
         )
     log_warnings(run.warnings)
     if diverged_in is not None:
-        remedy = "Lower training.step, or the schedule's rates." if diverged_in else "Check [start] and the losses."
+        remedy = lower_rates(trainer.game) if diverged_in else "Check [start] and the losses."
         raise NotConverged(
             f"Training diverged in round {diverged_in}: the risk went from {run.risk[0]:.4g} to {run.final_risk:.4g}. "
             + remedy,

@@ -16,7 +16,7 @@ from mfgfl.progress import Progress
 from mfgfl.results.equilibrium import Equilibrium
 from mfgfl.results.held_out import NOTABLE_RISE, loss_on, overfitting_remedy
 from mfgfl.results.joint_plan import JointPlan
-from mfgfl.training.families import MOMENTUM, constant_ranges, given_constants, users_ranges
+from mfgfl.training.families import MOMENTUM, constant_ranges, given_constants, users_ranges, weight_unit
 from mfgfl.training.scoring import evenly_spaced_rounds
 from mfgfl.training.trainer import SeedsFor, Trainer
 from mfgfl.training.warnings import run_warnings
@@ -49,7 +49,7 @@ def planned_run(types: ClientTypes) -> tuple[PlannedRun, Freedom]:
     algorithm = trainer.setup.problem.algorithm
     constants = users_ranges(algorithm)
     if game.control.server:
-        constants = constant_ranges(algorithm, pull=1.0)
+        constants = constant_ranges(algorithm, pull=1.0, unit=weight_unit(trainer))
         if type(algorithm.server) is ServerRule:
             constants["server_momentum"] = MOMENTUM
         for name in {"proximal", "clip"} - users_ranges(algorithm).keys():  # These are a part of the game.

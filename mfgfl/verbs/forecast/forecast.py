@@ -8,6 +8,7 @@ import numpy as np
 
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game
+from mfgfl.game.remedies import lower_rates
 from mfgfl.progress import showing_progress
 from mfgfl.replay.fitting import prepared
 from mfgfl.results.forecast import Forecast
@@ -67,7 +68,7 @@ def forecast(game: Game, schedule: Any = None, check: int = 0, *, runs: int | No
             seeds = trainer.seeds(SeedsFor.FORECASTING, count)
             own_runs = make_runs(trainer, rates, seeds, progress.advance_to, with_drift=True)
             law = own_runs.law
-            warnings += _sampling_warnings(own_runs, str(reason))
+            warnings += _sampling_warnings(trainer.game, own_runs, str(reason))
         if runs and not own_runs:
             warnings.append(Code.IGNORED_SETTING(_NO_RUNS_NEEDED))
         if check:
@@ -124,7 +125,7 @@ def _mean_drift(trainer: Trainer, law: RunLaw) -> Floats:
     return np.sqrt(np.sum(shares * np.nan_to_num(law.square_drift), axis=1) / shares.sum(axis=1))
 
 
-def _sampling_warnings(runs: RealRuns, reason: str) -> Iterator[str]:
+def _sampling_warnings(game: Game, runs: RealRuns, reason: str) -> Iterator[str]:
     count = len(runs.finals)
     yield Code.FORECAST_BY_RUNS(
         f"The normal closure does not apply, because {reason}. The forecast comes from {count:,} real runs, so "
@@ -133,5 +134,5 @@ def _sampling_warnings(runs: RealRuns, reason: str) -> Iterator[str]:
     if runs.diverged_in:
         yield Code.DIVERGES(
             f"Training diverges in {len(runs.diverged_in):,} of the {count:,} runs, from round "
-            f"{min(runs.diverged_in)} on, so there is no forecast from there. Lower training.step, or the rates."
+            f"{min(runs.diverged_in)} on, so there is no forecast from there. {lower_rates(game)}"
         )

@@ -101,8 +101,9 @@ class Validation:
         """(fold, run)"""
         return self._generator.integers(2**53, size=(len(self.folds), runs))
 
-    def losses(self, contender: Contender, seeds: Integers) -> Losses:
-        return Losses.joined([fold.losses(contender, own)[0] for fold, own in zip(self.folds, seeds, strict=True)])
+    def losses(self, contender: Contender, seeds: Integers, after_round: int = -1) -> Losses:
+        pairs = zip(self.folds, seeds, strict=True)
+        return Losses.joined([fold.losses(contender, own, [after_round])[0] for fold, own in pairs])
 
     def work(self, algorithm: Any) -> Work:
         """The time of `losses`, by the number of runs in each fold."""

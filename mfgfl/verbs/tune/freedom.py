@@ -98,8 +98,10 @@ class GrowingPlan:
             clients = len(trainer.setup.names)
             fold = self._validation.folds[0]
             rows = trainer.population.sizes.sum() if self._fits_training_rows else fold.rows.sizes.sum() / 2
-            is_thin = rows < _LEAST_ROWS_A_CLIENT * clients or not trainer.population.sizes.all()
-            if fold.by_client or is_thin or not 1 < clients <= _MOST_RATES / rates.size:
+            trained = trainer.population.candidates.size
+            is_thin = rows < _LEAST_ROWS_A_CLIENT * trained
+            is_for_other_clients = fold.by_client or trainer.game.fleet_size
+            if is_for_other_clients or is_thin or not 1 < trained <= _MOST_RATES / rates.size:
                 return None
             rates = rates + np.zeros((clients, 1))
             influence = trainer.population.shares

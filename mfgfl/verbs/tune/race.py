@@ -8,7 +8,7 @@ import numpy as np
 
 from mfgfl.errors import InputError
 from mfgfl.game.training_settings import Training
-from mfgfl.training.families import constant_ranges, decayed_plan, fedadam_like, given_constants
+from mfgfl.training.families import constant_ranges, decayed_plan, fedadam_like, given_constants, weight_unit
 from mfgfl.training.trainer import Trainer
 from mfgfl.training.tuning import Settings, best_settings
 from mfgfl.verbs.tune.folds import Contender, Validation
@@ -100,7 +100,8 @@ class Race:
 
     def _first_hints(self, entrant: _Entrant, entrants: list[_Entrant], seeds: Integers) -> list[Settings]:
         """Around the best settings so far: a decay, and lower rates that the server's step or momentum makes up for."""
-        algorithm = self._validation.folds[0].trainer(entrant.algorithm).setup.problem.algorithm
+        trainer = self._validation.folds[0].trainer(entrant.algorithm)
+        algorithm = trainer.setup.problem.algorithm
         finished = [own for own in entrants if own.is_scaled == entrant.is_scaled and own.loss < np.inf]
         # An adaptive server's step is in other units than the rest's.
         if earlier := [own for own in finished if "server_epsilon" not in own.settings]:
@@ -123,7 +124,8 @@ class Race:
         ]
         if not isinstance(algorithm.server, ServerAdam):
             return hints
-        return [fedadam_like(hint, tau) for hint in hints[:2] for tau in (1e-3, 3e-2, 1.0)]
+        unit = weight_unit(trainer)
+        return [fedadam_like(hint, tau * unit) for hint in hints[:2] for tau in (1e-3, 3e-2, 1.0)]
 
     def _improve(
         self, entrant: _Entrant, hints: list[Settings], seeds: Integers, seconds: float, is_narrow: bool
@@ -170,8 +172,10 @@ def _natural_rate(trainer: Trainer, squares: Floats | None) -> float:
 
 
 def tunable_ranges(trainer: Trainer, pull: float) -> dict[str, Range]:
-    ranges = constant_ranges(trainer.setup.problem.algorithm, pull)
-    return ranges | {"server_step": ranges["server_step"]._replace(most=_MOST_SERVER_STEP)}
+    algorithm = trainer.setup.problem.algorithm
+    unit = weight_unit(trainer) if isinstance(algorithm.server, ServerAdam) else 1.0
+    ranges = constant_ranges(algorithm, pull, unit)
+    return ranges | {"server_step": ranges["server_step"]._replace(most=_MOST_SERVER_STEP * unit)}
 
 
 def are_unlike(squares: Floats | None) -> bool:

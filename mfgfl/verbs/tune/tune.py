@@ -8,12 +8,13 @@ import numpy as np
 
 from mfgfl.errors import InputError
 from mfgfl.game.game import Game, require_game
+from mfgfl.game.settings import Control
 from mfgfl.game.training_settings import Training
 from mfgfl.limits import require_feasible
 from mfgfl.progress import showing_progress
-from mfgfl.results.tuned import AS_GIVEN, Tuned
+from mfgfl.results.tuned import AS_GIVEN, CLEAR_ERRORS, Tuned
 from mfgfl.training.budget import less_training
-from mfgfl.training.held_out import LEAST_CLIENTS
+from mfgfl.training.held_out import LEAST_CLIENTS, Losses
 from mfgfl.training.trainer import Trainer
 from mfgfl.training.warnings import run_warnings
 from mfgfl.verbs.tune.describing import Findings, described
@@ -34,6 +35,10 @@ _RACING_SHARE = 0.5
 _JUDGING_SHARE = 0.008
 _LEAST_RUNS = 250
 _JUDGING_RUNS = (3, 40)
+_NOTHING_LEARNED = Code.NOTHING_LEARNED(
+    "On the validation rows the recommendation does no better than the untrained model, within one standard error. "
+    "The table or the run may hold too little to learn from."
+)
 
 
 def tune(game: Game, algorithms: Iterable[Any] | None = None) -> Tuned:
@@ -73,19 +78,35 @@ def tune(game: Game, algorithms: Iterable[Any] | None = None) -> Tuned:
         growing = GrowingPlan(validation, best, (1 - _RACING_SHARE) * seconds)
         refined = list(growing.steps(progress.advance_to))
         losses |= {step.contender: validation.losses(step.contender, seeds) for step in refined}
-        has_grown = growing.best is not best and np.isfinite(losses[growing.best].mean)
-        winner = growing.best if has_grown else best
-        # A grown plan has beaten the race's winner on other rows, so only the game as given may displace it.
-        simpler = contenders[:1] if has_grown else contenders
-        recommended = next((own for own in simpler if losses[own].is_as_good_as(losses[winner])), winner)
+        recommended = _recommended(losses, contenders, None if growing.best is best else growing.best)
+        untrained = validation.losses(recommended, seeds, after_round=0)
 
         progress.label = "Scoring the contenders"
         warnings = (*run_warnings(trainer), *_setting_warnings(trainer), *growing.warnings)
+        warnings += (_NOTHING_LEARNED,) * untrained.is_as_good_as(losses[recommended])
         findings = Findings(losses, refined, recommended, len(validation.folds), warnings)
         del validation, race, growing  # A fold holds a copy of the table.
         result = described(findings, trainer, _JUDGING_SHARE * seconds, started, progress.advance_to)
     log_warnings(result.warnings)
     return result
+
+
+def _recommended(losses: dict[Contender, Losses], raced: list[Contender], grown: Contender | None) -> Contender:
+    """The simplest that is as good as the best, among those that clearly beat the game as given.
+
+    Clearly is by two standard errors, since the best of many trials has luck on its side. A `grown` plan has beaten
+    the race's winner on other rows, so it comes first.
+    """
+    given, *tuned = raced
+
+    def is_proven(own: Contender) -> bool:
+        return bool(np.isfinite(losses[own].mean)) and not losses[given].is_as_good_as(losses[own], CLEAR_ERRORS)
+
+    if grown and is_proven(grown):
+        return grown
+    proven = list(filter(is_proven, tuned)) or [given]
+    best = min(proven, key=lambda own: losses[own].mean)
+    return next((own for own in proven if losses[own].is_as_good_as(losses[best])), best)
 
 
 def _seconds_worth(trainer: Trainer, squares: Floats | None) -> float:
@@ -149,7 +170,7 @@ def _setting_warnings(trainer: Trainer) -> Iterator[str]:
     federation = trainer.population.federation
     assert game.data
     assert federation
-    keys = [f"control.{key}" for key in ("min", "max") if key in game.control.given()]
+    keys = [f"control.{key}" for key in ("min", "max") if getattr(game.control, key) != getattr(Control(), key)]
     keys += ["a client's min and max"] * any(client.given().keys() & {"min", "max"} for client in game.client)
     keys += ["cost.target"] * bool(game.cost.target)
     if keys:

@@ -228,3 +228,15 @@ def test_what_epsilon_does_not_cover_is_warned_of():
     assert Code.NOT_COVERED_BY_EPSILON in mfgfl.train(private(data__standardize=True)).warning_codes
     assert Code.LARGE_DELTA in mfgfl.train(private(privacy__delta=0.05)).warning_codes
     assert "No privacy" in mfgfl.train(private(privacy__noise_multiplier=0)).report()
+
+
+def test_a_delta_that_needs_no_noise_is_refused():
+    """In 5 rounds of 4 among ten million, a client joins with the chance 2e-6."""
+    game = private(privacy={"clip": 0.2, "epsilon": 1.0, "delta": 1e-5, "population": 10**7})
+    with pytest.raises(mfgfl.InputError, match="a chance of only 2e-06"):
+        mfgfl.train(game)
+
+
+def test_a_stored_private_game_ignores_no_setting_that_was_never_made(tmp_path):
+    mfgfl.train(private()).save(tmp_path / "run.h5")
+    assert mfgfl.load(tmp_path / "run.h5").game.ignored_settings() == []

@@ -10,9 +10,10 @@ import mfgfl
 from mfgfl.algorithms import Aggregator, Algorithm
 from mfgfl.data.loading import load_federation
 from mfgfl.problem.population import load_population
-from mfgfl.replay.fitting import prepared
+from mfgfl.replay.fitting import _by_weight, prepared
 from mfgfl.training.held_out import Losses
 from mfgfl.verbs.tune.freedom import GrowingPlan, Refined
+from mfgfl.verbs.tune.tune import _recommended
 from mfgfl.warnings import Code
 
 SCALES = np.array([30.0, 1.0, 0.03])
@@ -84,6 +85,7 @@ def test_it_says_when_there_is_nothing_to_gain():
     found = mfgfl.tune(game_of(columns, step=1e-12, standardize=True, test=None), "fedavg")
     assert (found.recommended, found.algorithm) == ("as given", "fedavg")
     assert found.report().startswith("Keep your settings: there is nothing to gain.")
+    assert found.warning_codes == (Code.NOTHING_LEARNED,)
     assert found.summary()["contenders"]["as given"]["test_loss"] is None
     np.testing.assert_array_equal(mfgfl.train(found.game, found).server, mfgfl.train(found.game).server)
 
@@ -243,3 +245,52 @@ def test_a_columns_categories_share_a_factor_until_each_gets_its_own():
     # The inputs are the intercept, x and three categories. Then come the output's intercept and its two weights.
     assert np.bincount(layout.weight_groups(False)).tolist() == [2, 6, 2, 1, 2]
     assert np.bincount(layout.weight_groups(True)).tolist() == [2, 2, 2, 2, 2, 1, 2]
+
+
+@pytest.mark.parametrize(("errors", "expected"), [(1.9, "given"), (2.1, "tuned")])
+def test_only_a_gain_of_two_standard_errors_displaces_the_game_as_given(errors, expected):
+    scatter = np.resize([1.0, -1.0], 100)
+    gains = scatter + errors * scatter.std(ddof=1) / 10
+    given = Losses(np.full((3, 100), 5.0), np.ones(100, int))
+    losses = {"given": given, "tuned": Losses(given.sums - gains, given.sizes)}
+    assert _recommended(losses, ["given", "tuned"], None) == expected
+    assert _recommended(losses, ["given"], "tuned") == expected
+
+
+def test_a_client_with_only_test_rows_takes_no_freedom_away_and_a_pilot_gets_none_by_client():
+    def freedoms(game):
+        return mfgfl.tune(game, ["fedavg"]).freedoms
+
+    columns = table() | {"id": np.arange(600)}
+    columns["client"] = np.where(columns["id"] == 0, 99, columns["client"])
+    game = game_of(columns, features=["b"], test={"column": "id", "values": list(range(100))})
+    game = game.updated({"training.rounds": 2, "training.local_steps": 1})
+    assert "by client" in freedoms(game)
+    privacy = {"clip": 1.0, "noise_multiplier": 0.1, "delta": 1e-6, "population": 5000}
+    assert "by client" not in freedoms(game.updated({"privacy": privacy, "training.sampling": "poisson"}))
+
+
+def test_a_new_class_and_a_column_that_had_one_category_get_their_kins_rates():
+    planned = ["intercept→p", "intercept→q", "a→p", "a→q"]
+    wanted = ["a→p", "a→s", "g=u→p", "intercept→s"]
+    rates = _by_weight(np.array([[[1.0, 3.0, 10.0, 30.0]]]), planned, wanted)
+    assert rates.ravel().tolist() == [10.0, 20.0, 2.0, 2.0]
+
+
+def test_fedadam_is_tuned_as_well_for_a_target_in_large_units():
+    columns = table()
+    game = game_of(columns | {"y": 1e6 * columns["y"]}, standardize=True)
+    loss = mfgfl.tune(game, ["fedadam"]).summary()["contenders"]["fedadam"]["test_loss"]
+    assert loss < 1e12 * 0.17
+
+
+def test_a_replay_under_another_budget_or_clip_is_warned_of(monkeypatch):
+    monkeypatch.setattr("mfgfl.verbs.tune.tune._SECONDS", (0.3, 0.3))
+    privacy = {"clip": 1.0, "noise_multiplier": 0.1, "delta": 1e-5}
+    game = game_of(standardize=True).updated({"privacy": privacy})
+    tuned = mfgfl.tune(game, ["fedavg"])
+    assert not prepared(game, tuned)[1].warnings
+    (noisier,) = prepared(game.updated({"privacy.noise_multiplier": 0.6}), tuned)[1].warnings
+    assert "noise multiplier of 0.1" in noisier
+    (tighter,) = prepared(game.updated({"privacy.clip": 0.01}), tuned)[1].warnings
+    assert "privacy.clip is ignored" in tighter
