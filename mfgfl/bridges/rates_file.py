@@ -44,6 +44,7 @@ class RatesFile(BaseModel):
     local_steps: int | None
     epochs: int | None = None
     batch: int | Literal["all"]
+    model: str | None = None
     parameters: list[str]
     notes: list[str]
     learning_rates: dict[str, list[Rate]]

@@ -68,7 +68,8 @@ def _require_rule(key: str, part: Any) -> None:
     if overridden and not overridden & {*acting, "aggregate"}:
         raise ValueError(
             f"{type(part).__name__} defines {', '.join(sorted(overridden))}, but would act as "
-            f"{'FedAvg' if parent is base else parent.__name__} does. It acts through {' or '.join(acting)}"
+            f"{'FedAvg' if parent is base else parent.__name__} does. It acts through {' or '.join(acting)}. "
+            "If that is meant, begin those names with an underscore"
         )
 
 
@@ -81,8 +82,8 @@ def _require_kept_attributes(instance: Any) -> None:
     own_class = type(instance)
     for field in dataclasses.fields(instance) if dataclasses.is_dataclass(instance) else ():
         in_class: Any = getattr(own_class, field.name, field.default)
-        is_set_in_class = in_class is not field.default and not inspect.isdatadescriptor(in_class)
-        if is_set_in_class and not np.array_equal(in_class, getattr(instance, field.name)):
+        harmless: list[Any] = [field.default, getattr(instance, field.name)]
+        if not (any(np.array_equal(in_class, own) for own in harmless) or inspect.isdatadescriptor(in_class)):
             raise ValueError(
                 f"{own_class.__name__} sets {field.name} in its class, and its constructor overwrites that. "
                 f"Pass it instead, as in {own_class.__name__}({field.name}=…)"

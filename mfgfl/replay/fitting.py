@@ -193,9 +193,10 @@ def _replay_of_tuned(tuned: Tuned, trainer: Trainer) -> Schedule:
     kinds = np.zeros(len(trainer.setup.names), np.int64)
     if recipe.type_of_client is not None:
         known = {composed(name): kind for name, kind in recipe.type_of_client.items()}
-        if new := [name for name in trainer.setup.names if composed(name) not in known]:
+        training_clients = [trainer.setup.names[client] for client in trainer.setup.participation.candidates]
+        if new := [name for name in training_clients if composed(name) not in known]:
             raise InputError(f"{_MISFIT} it has rates by client, and none for {listed(new)}.")
-        kinds = np.array([known[composed(name)] for name in trainer.setup.names], np.int64)
+        kinds = np.array([known.get(composed(name), 0) for name in trainer.setup.names], np.int64)
     return Schedule(
         rate_table(rates, kinds), constants=recipe.constants, warnings=tuple(_tuning_warnings(tuned, trainer))
     )

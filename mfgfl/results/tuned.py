@@ -76,6 +76,7 @@ class Tuned(PrivateResult):
     rate_factors: Floats = stored("contender", "parameter")
     """Λ is `rates` × `rate_factors`."""
     clients: tuple[str, ...] = stored("client", name="client")
+    """Those with training rows."""
     client_rates: Floats | None = stored("round", "client", optional=True)
     """In place of `rates`, for the contender by client."""
     setting_names: tuple[str, ...] = stored("setting", name="setting")
@@ -172,7 +173,7 @@ class Tuned(PrivateResult):
         index = self._index()
         if self.recommended == AS_GIVEN:
             yield "Keep your settings: there is nothing to gain."
-            yield "No tuned contender beats the game as given by two standard errors on the validation rows."
+            yield "On the validation rows, no tuned contender beats the game as given by more than luck could."
             return
         choice = f"{printable(self.algorithm)} with {_FREEDOMS[self.freedoms[index]]}"
         split = "validation" if self.test_loss is None else "test"

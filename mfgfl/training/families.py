@@ -56,7 +56,7 @@ Hints = Callable[[Mapping[str, Settings]], list[Settings]]
 
 def weight_unit(trainer: Trainer) -> float:
     """The unit of an adaptive server's step and τ: 1, or the size of the first errors if that is far from 1."""
-    risk = trainer.losses.clients_risk.values(trainer.population.start_mean[None])[0]
+    risk = trainer.losses.clients_risk.values(trainer.start(trainer.game.training.seed)[None])[0]
     size = float(np.sqrt(2 * abs(risk)))
     return size if 0 < size < 1 / _USUAL_SIZES or _USUAL_SIZES < size < np.inf else 1.0
 

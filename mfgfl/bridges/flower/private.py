@@ -33,7 +33,7 @@ _REFUSALS = {
 }
 # The share of ε by which the accountant's rounding may differ between machines.
 _ACCOUNTING_ROUNDING = 1e-6
-_NOTABLE_CHANGE_OF_FLEET = 0.2
+NOTABLE_CHANGE_OF_FLEET = 0.2
 _SYSTEM = random.SystemRandom()
 
 
@@ -90,7 +90,7 @@ class PrivateRounds:
         if sampling.startswith("size"):
             sizes = {node: size for node in nodes if (size := known.usable_size(node))}
             nodes = list(sizes)
-        if is_first_round and not math.isclose(len(nodes), privacy.population, rel_tol=_NOTABLE_CHANGE_OF_FLEET):
+        if is_first_round and not math.isclose(len(nodes), privacy.population, rel_tol=NOTABLE_CHANGE_OF_FLEET):
             log_warning(
                 f"The plan is for {privacy.population:,} clients, and {len(nodes):,} of the "
                 f"{len(connected):,} connected nodes can be drawn. Its ε holds, but the run may train less well."

@@ -14,7 +14,7 @@ from flwr.serverapp.strategy.strategy_utils import sample_nodes
 from mfgfl.bridges.flower import messages
 from mfgfl.bridges.flower.messages import Arrays, arrays_of, record_of, shapes_of
 from mfgfl.bridges.flower.nodes import Nodes
-from mfgfl.bridges.flower.private import PrivateRounds, require_harmless
+from mfgfl.bridges.flower.private import NOTABLE_CHANGE_OF_FLEET, PrivateRounds, require_harmless
 from mfgfl.bridges.flower.server import MeanVariate, Server, buffers_among, client_rule_name, runnable_algorithm
 from mfgfl.bridges.rates_file import NO_RATES, RatesFile
 from mfgfl.errors import InputError
@@ -92,7 +92,7 @@ class PlannedStrategy(FedAvg):
         index = server_round - 1
         sent = arrays_of(arrays)
         if self._private:
-            _require_only_weights(sent)
+            _require_only_weights(sent, self.plan)
             self._private.spend(server_round)
         self._sent = sent
         is_first_round = not index or self._server is None
@@ -160,11 +160,11 @@ class PlannedStrategy(FedAvg):
         # Under privacy all tickets are 1, since a count would tell each client how many were drawn before it.
         self._tickets = itertools.repeat(1) if self._private else itertools.count(1)
         self._has_warned_of_receipts = False
-        if plan.moves_server and self._server.weight_count > len(plan.parameters):
+        if (plan.moves_server or plan.privacy) and self._server.weight_count > len(plan.parameters):
+            remedy = "Name any arrays that are no weights in PlannedStrategy(buffers=…)."
             log_warning(
                 f"The plan has {len(plan.parameters):,} weights, and its server rule will move "
-                f"{self._server.weight_count:,} numbers. Name any arrays that are no weights in "
-                "PlannedStrategy(buffers=…)."
+                f"{self._server.weight_count:,} numbers. {'Send only trained weights.' if plan.privacy else remedy}"
             )
         step = max(plan.constants["server_step"])
         if step > _LARGE_SERVER_STEP and (rounding := step * self._server.rounding) > _NOTABLE_ROUNDING:
@@ -189,6 +189,8 @@ class PlannedStrategy(FedAvg):
     def _cohort(self, grid: Grid, index: int) -> list[int]:
         """The nodes that train in a round that is not private, drawn as `train` draws its clients."""
         nodes = sorted(sample_nodes(grid, self.min_available_nodes, self.min_train_nodes)[1])
+        if not index:
+            self._warn_of_another_cohort(len(nodes))
         is_uniform = self.plan.sampling in ("uniform", "poisson")
         takes_all = is_uniform and self._training.fraction == 1
         if self._variate or not takes_all:
@@ -206,6 +208,15 @@ class PlannedStrategy(FedAvg):
             np.ones(len(nodes), np.int64), np.array([training.seed]), index, 1
         )
         return [nodes[member] for member in cohorts.members[cohorts.steps > 0]]
+
+    def _warn_of_another_cohort(self, nodes: int) -> None:
+        seats = self._training.fraction * nodes
+        planned = self.plan.cohort
+        if planned and abs(seats - planned) > max(NOTABLE_CHANGE_OF_FLEET * planned, 0.5):
+            log_warning(
+                f"The plan is for cohorts of {planned:,} clients, and the {nodes:,} connected nodes give about "
+                f"{seats:,.0f}. Wait for more with min_available_nodes, or set fraction_train."
+            )
 
     def _sizes(self, nodes: list[int], are_needed: bool, need: str) -> list[float]:
         return [self._nodes.size_of(node, need) if are_needed else 1.0 for node in nodes]
@@ -264,9 +275,16 @@ def _model_in(content: RecordDict) -> ArrayRecord:
     return next(iter(content.array_records.values()))
 
 
-def _require_only_weights(arrays: Arrays) -> None:
+def _require_only_weights(arrays: Arrays, plan: RatesFile) -> None:
     if names := buffers_among(arrays):
         raise InputError(
             f"A private plan clips and noises weights alone, and the model's '{names[0]}' is none. Replace batch "
             "normalisation by group normalisation, and leave constants out of the arrays."
+        )
+    weights = len(plan.parameters)
+    # A built-in model may grow, where the fleet has categories that the pilot lacked.
+    if plan.model == "torch" and (count := sum(array.size for array in arrays.values())) > weights:
+        raise InputError(
+            f"The private plan has {weights:,} weights, and would clip and noise all {count:,} of these numbers. "
+            "Send each trained tensor once, and leave out frozen ones and buffers."
         )

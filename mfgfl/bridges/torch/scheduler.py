@@ -1,6 +1,7 @@
 """A client's learning rates from an exported plan."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,7 +17,8 @@ class PlannedLR(torch.optim.lr_scheduler.LRScheduler):
 
     It starts at `round_index`, counted from 0. Call `step()` after each round, also one that the client sits out.
     A diagonal plan has a rate for each weight, and needs `weights`: the model's tensors, or views of them, whose
-    entries are in the order of the file's `parameters`. For `nn.Linear` that is `[model.bias, model.weight.T]`.
+    entries are in the order of the file's `parameters`. For a built-in model in an `nn.Linear`, that is
+    `[model.bias, model.weight.T]`. For a plan of a `TorchModel`, it is the trained ones of `model.parameters()`.
     """
 
     last_epoch: int
@@ -41,14 +43,8 @@ class PlannedLR(torch.optim.lr_scheduler.LRScheduler):
             )
         self.rates = plan.rates_of(str(client))
         self._require_round(round_index)
-        count = sum(tensor.numel() for tensor in weights)
-        if plan.is_diagonal and count != len(plan.parameters):
-            names = ", ".join(plan.parameters[:6]) + ", …" * (len(plan.parameters) > 6)
-            raise InputError(
-                f"The plan has a rate for each of {len(plan.parameters)} weights ({names}), and `weights` holds "
-                f"{count}. Give the model's tensors in that order, as in weights=[model.bias, model.weight.T], or "
-                'solve with control.shape = "scalar".'
-            )
+        if plan.is_diagonal:
+            _require_plans_order(plan, [tensor.numel() for tensor in weights])
         if round_index == 0:
             for need in _other_needs(plan):
                 log_warning(f"These rates need {need}")
@@ -81,6 +77,21 @@ class PlannedLR(torch.optim.lr_scheduler.LRScheduler):
     def _require_round(self, index: int) -> None:
         if not 0 <= index < len(self.rates):
             raise InputError(f"The plan has the rounds 0 to {len(self.rates) - 1}, and no round {index}.")
+
+
+def _require_plans_order(plan: RatesFile, sizes: list[int]) -> None:
+    """A module's weights are named after its tensors, so there a wrong order can show."""
+    is_of_module = plan.model == "torch"
+    planned = list(Counter(name.partition("[")[0] for name in plan.parameters).values())
+    is_reordered = is_of_module and sizes != planned and sorted(sizes) == sorted(planned)
+    if is_reordered or sum(sizes) != len(plan.parameters):
+        names = ", ".join(plan.parameters[:6]) + ", …" * (len(plan.parameters) > 6)
+        example = "list(model.parameters())" if is_of_module else "[model.bias, model.weight.T]"
+        raise InputError(
+            f"The plan has a rate for each of {len(plan.parameters)} weights ({names}), and `weights` holds "
+            f"{'them in another order' if is_reordered else sum(sizes)}. Give the model's tensors in that order, as in "
+            f'weights={example}, or solve with control.shape = "scalar".'
+        )
 
 
 def _other_needs(plan: RatesFile) -> Iterator[str]:

@@ -76,7 +76,7 @@ def _of_solved(solved: Equilibrium) -> _Source:
     game = solved.game
     kinds = {name: kind for name, kind in type_by_client(solved).items() if kind >= 0}
     keys: dict[str, Any] = {"objective": solved.objective, "shape": solved.shape}
-    constants = {}
+    constants = {"server_step": np.ones(1)}  # The game's server only averages.
     cohort = None
     if isinstance(solved, JointPlan):
         constants = solved.constants
@@ -144,6 +144,7 @@ def _run_keys(source: _Source) -> dict[str, Any]:
         "fraction": source.cohort / len(source.clients) if training.cohort else training.fraction,
         "cohort": source.cohort,
         "sampling": training.sampling,
+        **({"stragglers": training.stragglers} if training.stragglers else {}),
         "shared": recipe.type_of_client is None,
         **{name: np.full(len(recipe.rates), server[name]).tolist() for name in names},
     }

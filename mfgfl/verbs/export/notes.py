@@ -89,6 +89,8 @@ def _cohorts(document: dict[str, Any]) -> Iterator[str]:
         yield f"{draw}. `fraction` is a share of the population, {privacy['population']:,} clients."
     elif document.get("sampling") == "poisson":
         yield "Each client joins each round by itself, with the probability cohort / clients. If none does, Δ is 0."
+    if late := document.get("stragglers"):
+        yield f"The rates suit a fleet in which {late:.0%} of a cohort are late. Nobody is made late on purpose."
 
 
 def _guarantee(document: dict[str, Any]) -> Iterator[str]:
@@ -116,6 +118,8 @@ def _model(document: dict[str, Any], data: Data) -> Iterator[str]:
         is_regression = data.model == "linear" or is_network_regression
         loss = "½ (prediction − y)², so halve an MSE" if is_regression else "the cross-entropy"
         yield f"The loss is a batch's mean of {loss}."
+    if data.model == "mlp":
+        yield "The hidden units are tanh. The first weights must be small and random, or those units stay alike."
     if data.l2:
         yield f"The l2 penalty is {data.l2:g}/2 times the squared weights, intercepts excepted."
     if data.standardize:

@@ -107,13 +107,15 @@ def _with_errors(name: str, losses: list[Any]) -> dict[str, Any]:
 def _plans(contenders: list[Contender], trainer: Trainer) -> dict[str, Any]:
     """A contender's rates are a curve by round, times a factor by weight. One contender may have a curve by client."""
     weights = len(trainer.population.parameters)
-    factors = [own.plan.rates.sum(axis=(0, 1)) for own in contenders]
+    clients = trainer.setup.participation.candidates
+    rates = [own.plan.rates[:, clients] if own.plan.rates.shape[1] > 1 else own.plan.rates for own in contenders]
+    factors = [own.sum(axis=(0, 1)) for own in rates]
     factors = [own / np.median(own) if own.all() else np.ones(1) for own in factors]
-    curves = [(own.plan.rates / factor).mean(axis=2) for own, factor in zip(contenders, factors, strict=True)]
+    curves = [(own / factor).mean(axis=2) for own, factor in zip(rates, factors, strict=True)]
     return {
         "rates": np.array([curve.mean(axis=1) for curve in curves]),
         "rate_factors": np.array([factor + np.zeros(weights) for factor in factors]),
-        "clients": trainer.setup.names,
+        "clients": tuple(trainer.setup.names[client] for client in clients),
         "client_rates": next((curve for curve in curves if curve.shape[1] > 1), None),
         **stored_numbers("setting", [own.settings for own in contenders]),
         **stored_numbers("constant", [own.plan.constants for own in contenders], (trainer.game.round_count,)),

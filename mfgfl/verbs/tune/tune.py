@@ -94,13 +94,14 @@ def tune(game: Game, algorithms: Iterable[Any] | None = None) -> Tuned:
 def _recommended(losses: dict[Contender, Losses], raced: list[Contender], grown: Contender | None) -> Contender:
     """The simplest that is as good as the best, among those that clearly beat the game as given.
 
-    Clearly is by two standard errors, since the best of many trials has luck on its side. A `grown` plan has beaten
-    the race's winner on other rows, so it comes first.
+    Clearly is by two standard errors, since the best of many trials has luck on its side. One is enough for half the
+    loss, since a few large rows keep any gain near one. A `grown` plan has beaten the race's winner, so it comes first.
     """
     given, *tuned = raced
 
     def is_proven(own: Contender) -> bool:
-        return bool(np.isfinite(losses[own].mean)) and not losses[given].is_as_good_as(losses[own], CLEAR_ERRORS)
+        errors = 1.0 if losses[own].mean < losses[given].mean / 2 else CLEAR_ERRORS
+        return bool(np.isfinite(losses[own].mean)) and not losses[given].is_as_good_as(losses[own], errors)
 
     if grown and is_proven(grown):
         return grown

@@ -217,7 +217,9 @@ def _with_stand_ins(is_busy: Flags, tree: Any) -> Any:
     """Idle seats get a busy one's values. What a rule makes of them is dropped, but zeros could make it fail."""
     if is_busy.all():
         return tree
-    first_busy = tuple(np.argwhere(is_busy)[0])
+    has_busy = is_busy.any(axis=1)
+    replicas = np.where(has_busy, np.arange(has_busy.size), has_busy.argmax())  # Each its own, if it can.
+    first_busy = replicas[:, None], is_busy[replicas].argmax(axis=1, keepdims=True)
     return _where(is_busy, tree, tree_map(lambda seats: seats[first_busy], tree))
 
 

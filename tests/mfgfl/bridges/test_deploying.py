@@ -236,6 +236,22 @@ def test_the_scheduler_gives_each_weight_its_own_rate(rates_file):
         np.testing.assert_allclose(unit_step(model, optimizer), rates[index + 1], atol=1e-6)
 
 
+def test_the_scheduler_refuses_a_modules_tensors_in_another_order(rates_file):
+    names = ["weight[0,0]", "weight[0,1]", "weight[0,2]", "bias[0]"]
+    rewrite(rates_file, model="torch", parameters=names, learning_rates={"a": [[0.1] * 4] * 4})
+    model = torch.nn.Linear(3, 1)
+    optimizer = torch.optim.SGD(model.parameters())
+    PlannedLR(optimizer, rates_file, "a", weights=list(model.parameters()))
+    with pytest.raises(mfgfl.InputError, match=r"in another order.*list\(model.parameters\(\)\)"):
+        PlannedLR(optimizer, rates_file, "a", weights=[model.bias, model.weight.T])
+
+
+def test_a_shared_plan_on_too_few_nodes_is_warned_of(rates_file, caplog):
+    rewrite(rates_file, shared_rates=[0.1] * 4, cohort=4)
+    PlannedStrategy(rates_file).configure_train(1, zeros(), app.ConfigRecord(), LocalGrid("ab"))
+    assert "cohorts of 4 clients, and the 2 connected nodes give about 2" in caplog.text
+
+
 def test_the_scheduler_refuses_what_the_plan_does_not_cover(rates_file):
     weights = list(torch.nn.Linear(3, 1).parameters())
     with pytest.raises(mfgfl.InputError, match="without momentum"):

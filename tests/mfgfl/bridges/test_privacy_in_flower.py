@@ -295,6 +295,14 @@ def test_a_model_with_buffers_is_refused_before_any_message(exported, buffer):
     assert not grid.sent
 
 
+def test_a_frozen_tensor_is_refused_and_not_noised(exported):
+    exported()
+    Path("rates.json").write_text(json.dumps(document() | {"model": "torch"}))
+    arrays = app.ArrayRecord({"w": torch.zeros(4), "frozen": torch.zeros(3)})
+    with pytest.raises(mfgfl.InputError, match="has 4 weights, and would clip and noise all 7"):
+        PlannedStrategy("rates.json").start(grid_that_sends(dict), arrays)
+
+
 @pytest.mark.parametrize(
     ("keys", "privacy", "message"),
     [

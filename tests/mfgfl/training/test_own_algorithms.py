@@ -1,5 +1,6 @@
 """Algorithms written from docs/algorithms.md, against plain loops that borrow only the rows and the cohorts."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -258,6 +259,29 @@ def test_a_rule_need_not_know_of_dropped_seats(tiny, cohorts):
     game = tiny(algorithm_of(Normalised()), PLANNING | {"control": {"shared": True, "min": 0.1, "max": 8.0}}, **cohorts)
     assert np.isfinite(mfgfl.train(game).risk).all()
     assert mfgfl.solve(game).method == "runs"
+
+
+class Gossiping(ClientRule):
+    def direction(self, step, state):
+        gradient = step.gradient(step.weights)
+        return gradient + gradient.mean(axis=1, keepdims=True), state
+
+
+def test_a_run_with_dropped_seats_is_the_same_beside_any_other(tiny):
+    trainer = Trainer(tiny(algorithm_of(Gossiping()), stragglers=0.34))
+    np.testing.assert_allclose(trainer.run_many([1, 5])[1], trainer.run(5).server, rtol=1e-12)
+
+
+def test_a_dataclass_rule_keeps_its_value_in_a_sweeps_worker(tiny):
+    @dataclasses.dataclass
+    class Pulled(ClientRule):
+        pull: float = 0.1
+
+        def direction(self, step, state):
+            return step.gradient(step.weights) + self.pull * (step.weights - step.server), state
+
+    sweep = mfgfl.sweep(tiny("fedavg"), {"training.algorithm": [algorithm_of(Pulled(5.0))]}, verb="train", workers=1)
+    assert sweep["final_risk"].item() == pytest.approx(mfgfl.train(tiny("fedprox", proximal=5.0)).final_risk)
 
 
 class AnchoredSgd(ClientRule):

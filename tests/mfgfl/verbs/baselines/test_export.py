@@ -76,3 +76,9 @@ def test_a_refusal_loses_nothing(cli, plan, arguments, message):
     outcome = cli("export", *arguments)
     assert (outcome.status, Path("rates.csv").read_text()) == (2, "kept")
     assert message in outcome.err
+
+
+def test_a_schedule_that_was_solved_for_plain_averaging_exports_no_server_step(tmp_path):
+    game = mfgfl.load_game("server_plan", {"training.rounds": 2, "training.server_step": 2.0})
+    mfgfl.export(mfgfl.solve(game), tmp_path / "rates.json")
+    assert json.loads((tmp_path / "rates.json").read_text())["settings"]["server_step"] == 1

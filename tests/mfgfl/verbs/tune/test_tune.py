@@ -257,6 +257,26 @@ def test_only_a_gain_of_two_standard_errors_displaces_the_game_as_given(errors, 
     assert _recommended(losses, ["given"], "tuned") == expected
 
 
+def test_a_few_large_rows_do_not_hide_a_large_gain():
+    given = Losses(np.append(np.ones(98), [1e4, 3e3])[None].repeat(3, axis=0), np.ones(100, int))
+    assert given.mean < 2 * given.error
+    losses = {"given": given, "tuned": Losses(np.full((3, 100), 0.01), given.sizes)}
+    assert _recommended(losses, ["given", "tuned"], None) == "tuned"
+
+
+def test_clients_without_training_rows_are_no_part_of_an_export(monkeypatch, tmp_path):
+    monkeypatch.setattr("mfgfl.verbs.tune.tune._SECONDS", (0.3, 0.3))
+    columns = table()
+    game = game_of(columns | {"site": columns["client"]}, features=["b"], test={"column": "site", "values": [0, 1, 2]})
+    privacy = {"clip": 1.0, "noise_multiplier": 1.0, "delta": 1e-5}
+    tuned = mfgfl.tune(game.updated({"privacy": privacy, "training.sampling": "poisson"}), ["fedavg"])
+    mfgfl.export(tuned, tmp_path / "rates.json")
+    exported = json.loads((tmp_path / "rates.json").read_text())
+    assert sorted(exported["learning_rates"]) == list("3456789")
+    assert exported["privacy"]["joining_probability"] == 5 / 7
+    assert exported["privacy"]["epsilon"] == tuned.epsilon
+
+
 def test_a_client_with_only_test_rows_takes_no_freedom_away_and_a_pilot_gets_none_by_client():
     def freedoms(game):
         return mfgfl.tune(game, ["fedavg"]).freedoms
