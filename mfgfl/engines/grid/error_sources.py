@@ -38,7 +38,7 @@ class Source(StrEnum):
 
 
 Errors = dict[Source, Estimates]
-_MARGINS = {Source.STEPS: 1.05, Source.WALLS: 5.0, Source.KNOTS: 2.0, Source.FLOOR: 2.0}
+_MARGINS = {Source.STEPS: 1.05, Source.WALLS: 3.0, Source.KNOTS: 2.0, Source.FLOOR: 2.0}
 """Each multiplies the change that its probe shows. Doubling a linear cause needs at least 1, and halving it 2."""
 
 
