@@ -111,6 +111,11 @@ class RatesFile(BaseModel):
         return {key: own if isinstance(own, list) else [own] for key, own in numbers.items()}
 
     @property
+    def is_of_module(self) -> bool:
+        """Whether the model is a user's PyTorch module."""
+        return self.model == "torch"
+
+    @property
     def is_diagonal(self) -> bool:
         return isinstance((self.shared_rates or next(iter(self.learning_rates.values())))[0], list)
 

@@ -26,10 +26,11 @@ def branch_numbers(sweep: Sweep, axis: int, places: Floats) -> Integers:
     has_several = np.reshape([bool(codes & set(run.get("warning_codes", ()))) for run in sweep.runs], numbers.shape)
     servers = sweep["final_server"]
     least_move = 0.05 * np.nanmedian(sweep["final_std"])
+    may_have_several = sweep.game.may_have_basins
     order = np.argsort(places)
     for others in np.ndindex(*np.delete(numbers.shape, axis)):
         line = (*others[:axis], order, *others[axis:])
-        is_jump = jumps(places[order], servers[line], least_move, any(has_several[line]), sweep.game.may_have_basins)
+        is_jump = jumps(places[order], servers[line], least_move, any(has_several[line]), may_have_several)
         numbers[line] = np.cumsum([0, *is_jump])
     return numbers
 

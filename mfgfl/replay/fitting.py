@@ -193,8 +193,7 @@ def _replay_of_tuned(tuned: Tuned, trainer: Trainer) -> Schedule:
     kinds = np.zeros(len(trainer.setup.names), np.int64)
     if recipe.type_of_client is not None:
         known = {composed(name): kind for name, kind in recipe.type_of_client.items()}
-        training_clients = [trainer.setup.names[client] for client in trainer.setup.participation.candidates]
-        if new := [name for name in training_clients if composed(name) not in known]:
+        if new := [name for name in trainer.setup.candidate_names if composed(name) not in known]:
             raise InputError(f"{_MISFIT} it has rates by client, and none for {listed(new)}.")
         kinds = np.array([known.get(composed(name), 0) for name in trainer.setup.names], np.int64)
     return Schedule(

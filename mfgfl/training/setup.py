@@ -32,6 +32,11 @@ class RunSetup:
     fixed_rates: Floats
     """(client, weight): the Λ that min = max fixes, or NaN."""
 
+    @property
+    def candidate_names(self) -> tuple[str, ...]:
+        """Of the clients that can train."""
+        return tuple(self.names[client] for client in self.participation.candidates)
+
 
 def run_setup(game: Game, population: Population, losses: ClientLosses) -> RunSetup:
     training = game.training

@@ -283,7 +283,7 @@ def _require_only_weights(arrays: Arrays, plan: RatesFile) -> None:
         )
     weights = len(plan.parameters)
     # A built-in model may grow, where the fleet has categories that the pilot lacked.
-    if plan.model == "torch" and (count := sum(array.size for array in arrays.values())) > weights:
+    if plan.is_of_module and (count := sum(array.size for array in arrays.values())) > weights:
         raise InputError(
             f"The private plan has {weights:,} weights, and would clip and noise all {count:,} of these numbers. "
             "Send each trained tensor once, and leave out frozen ones and buffers."

@@ -81,12 +81,11 @@ class PlannedLR(torch.optim.lr_scheduler.LRScheduler):
 
 def _require_plans_order(plan: RatesFile, sizes: list[int]) -> None:
     """A module's weights are named after its tensors, so there a wrong order can show."""
-    is_of_module = plan.model == "torch"
     planned = list(Counter(name.partition("[")[0] for name in plan.parameters).values())
-    is_reordered = is_of_module and sizes != planned and sorted(sizes) == sorted(planned)
+    is_reordered = plan.is_of_module and sizes != planned and sorted(sizes) == sorted(planned)
     if is_reordered or sum(sizes) != len(plan.parameters):
         names = ", ".join(plan.parameters[:6]) + ", …" * (len(plan.parameters) > 6)
-        example = "list(model.parameters())" if is_of_module else "[model.bias, model.weight.T]"
+        example = "list(model.parameters())" if plan.is_of_module else "[model.bias, model.weight.T]"
         raise InputError(
             f"The plan has a rate for each of {len(plan.parameters)} weights ({names}), and `weights` holds "
             f"{'them in another order' if is_reordered else sum(sizes)}. Give the model's tensors in that order, as in "

@@ -85,7 +85,7 @@ def baselines(result: Equilibrium | Comparison, game: Game | None = None, seeds:
         tuned_on_pilot=rivals.is_on_pilot,
         risk_is_validation_loss="validation" in scorer.splits and not trainer.game.cost.target,
         contenders=tuple(settings),
-        clients=tuple(trainer.population.names[client] for client in trainer.setup.participation.candidates),
+        clients=trainer.setup.candidate_names,
         seeds=np.array(fresh),
         tuning_seeds=np.array(rivals.seeds),
         **stored_numbers("setting", list(settings.values())),

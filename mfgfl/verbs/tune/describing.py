@@ -115,7 +115,7 @@ def _plans(contenders: list[Contender], trainer: Trainer) -> dict[str, Any]:
     return {
         "rates": np.array([curve.mean(axis=1) for curve in curves]),
         "rate_factors": np.array([factor + np.zeros(weights) for factor in factors]),
-        "clients": tuple(trainer.setup.names[client] for client in clients),
+        "clients": trainer.setup.candidate_names,
         "client_rates": next((curve for curve in curves if curve.shape[1] > 1), None),
         **stored_numbers("setting", [own.settings for own in contenders]),
         **stored_numbers("constant", [own.plan.constants for own in contenders], (trainer.game.round_count,)),

@@ -66,6 +66,9 @@ class Fold:
         paths = trainer.run_many(seeds, contender.schedule(trainer), kept_rounds=np.array(rounds))
         return [self.rows.losses(models) for models in paths.swapaxes(0, 1)]
 
+    def untrained_losses(self, seeds: Integers) -> Losses:
+        return self.rows.losses(np.array([self._trainer.start(seed) for seed in seeds]))
+
     def work(self, algorithm: Any) -> Work:
         """The time of `losses`, by the number of runs."""
         trainer = self.trainer(algorithm)
@@ -101,9 +104,11 @@ class Validation:
         """(fold, run)"""
         return self._generator.integers(2**53, size=(len(self.folds), runs))
 
-    def losses(self, contender: Contender, seeds: Integers, after_round: int = -1) -> Losses:
-        pairs = zip(self.folds, seeds, strict=True)
-        return Losses.joined([fold.losses(contender, own, [after_round])[0] for fold, own in pairs])
+    def losses(self, contender: Contender, seeds: Integers) -> Losses:
+        return Losses.joined([fold.losses(contender, own)[0] for fold, own in zip(self.folds, seeds, strict=True)])
+
+    def untrained_losses(self, seeds: Integers) -> Losses:
+        return Losses.joined([fold.untrained_losses(own) for fold, own in zip(self.folds, seeds, strict=True)])
 
     def work(self, algorithm: Any) -> Work:
         """The time of `losses`, by the number of runs in each fold."""

@@ -101,7 +101,7 @@ class GrowingPlan:
             trained = trainer.population.candidates.size
             is_thin = rows < _LEAST_ROWS_A_CLIENT * trained
             is_for_other_clients = fold.by_client or trainer.game.fleet_size
-            if is_for_other_clients or is_thin or not 1 < trained <= _MOST_RATES / rates.size:
+            if is_for_other_clients or is_thin or trained < 2 or clients * rates.size > _MOST_RATES:
                 return None
             rates = rates + np.zeros((clients, 1))
             influence = trainer.population.shares

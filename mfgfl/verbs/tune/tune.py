@@ -79,7 +79,7 @@ def tune(game: Game, algorithms: Iterable[Any] | None = None) -> Tuned:
         refined = list(growing.steps(progress.advance_to))
         losses |= {step.contender: validation.losses(step.contender, seeds) for step in refined}
         recommended = _recommended(losses, contenders, None if growing.best is best else growing.best)
-        untrained = validation.losses(recommended, seeds, after_round=0)
+        untrained = validation.untrained_losses(seeds)
 
         progress.label = "Scoring the contenders"
         warnings = (*run_warnings(trainer), *_setting_warnings(trainer), *growing.warnings)

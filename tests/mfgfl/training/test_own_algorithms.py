@@ -385,10 +385,6 @@ def broken(base, **attributes):
         (broken(ClientRule, direction=lambda self, step, state: step.weights), "direction should return a pair"),
         (broken(ClientRule, send=lambda self, work, state: (work.server, state)), "send returned an array"),
         (broken(ClientRule, send=lambda self, work, state: (work.move, work.move)), "send returned a state"),
-        (
-            broken(ClientRule, direction=lambda self, step, state: (step.gradient(step.weights[..., :1]), state)),
-            "direction raised ValueError: weights should be",
-        ),
         (broken(TopTwo, init=lambda self, weights: np.zeros((6, 3))), "init returned a state"),
         (broken(ServerRule, direction=lambda self, step, state: (step.update[0], state)), "direction returned"),
     ],
@@ -396,7 +392,14 @@ def broken(base, **attributes):
 def test_a_broken_rule_is_named(tiny, rule, message):
     with pytest.raises(mfgfl.InputError, match=f"Broken.{message}") as caught:
         mfgfl.train(tiny(algorithm_of(rule)))
-    assert isinstance(caught.value.__cause__, ZeroDivisionError | ValueError) == ("raised" in message)
+    assert isinstance(caught.value.__cause__, ZeroDivisionError) == ("raised" in message)
+
+
+def test_a_gradient_at_the_wrong_number_of_weights_is_refused(tiny):
+    rule = broken(ClientRule, direction=lambda self, step, state: (step.gradient(step.weights[..., :1]), state))
+    with pytest.raises(mfgfl.InputError, match=r"Broken\.direction raised ValueError: weights should be") as caught:
+        mfgfl.train(tiny(algorithm_of(rule)))
+    assert isinstance(caught.value.__cause__, ValueError)
 
 
 @pytest.mark.parametrize(
